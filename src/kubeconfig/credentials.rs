@@ -1,0 +1,141 @@
+//! What a client holds once it has loaded its configuration.
+
+use std::{path::PathBuf, sync::Arc};
+
+use hyper::HeaderMap;
+use rustls::pki_types::ServerName;
+
+use super::{
+    Authorization, Secret, Url,
+    files::{Files, Role},
+};
+use crate::{
+    finding::{Finding, Kind, Step},
+    tls::{KeyPair, Trust},
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Credentials {
+    pub(crate) fixed: Arc<Fixed>,
+    pub(super) reread: Reread,
+    /// Says where these came from, and is no part of their value.
+    pub(crate) origin: Arc<str>,
+}
+
+/// What a client reads at its start only. It holds meanings, not spellings, so two are equal
+/// when a restart would change nothing.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Fixed {
+    pub(crate) route: Route,
+    pub(crate) impersonation: HeaderMap,
+    pub(crate) plugin: Option<Plugin>,
+    pub(super) key_pair: Option<KeyPair>,
+    pub(super) key_files: Option<(NamedFile, NamedFile)>,
+    pub(super) authorization: Option<Authorization>,
+    pub(super) token_file: Option<NamedFile>,
+}
+
+/// How to reach a server and whom to take for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Route {
+    pub(crate) server: Url,
+    pub(crate) proxy: Option<Url>,
+    /// `tls-server-name`
+    pub(crate) name: Option<ServerName<'static>>,
+    pub(crate) trust: Trust,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Plugin {
+    pub(crate) command: PathBuf,
+    pub(crate) args: Vec<Secret>,
+    /// `KUBERNETES_EXEC_INFO` is the last.
+    pub(crate) env: Vec<(String, Secret)>,
+    pub(crate) api_version: String,
+}
+
+#[derive(Clone)]
+pub(super) struct NamedFile {
+    pub(super) path: PathBuf,
+    /// What an error calls it.
+    pub(super) label: String,
+}
+
+/// What a running client reads again by itself.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Reread {
+    pub(super) key_pair: Option<Result<KeyPair, Finding>>,
+    pub(super) token: Option<Result<Authorization, Finding>>,
+}
+
+impl Credentials {
+    pub(crate) fn key_pair(&self) -> Result<Option<KeyPair>, Finding> {
+        Ok(self.reread.key_pair.clone().transpose()?.or_else(|| self.fixed.key_pair.clone()))
+    }
+
+    pub(crate) fn authorization(&self) -> Option<Authorization> {
+        let from_file = self.reread.token.clone().and_then(Result::ok);
+        // Go's HTTP client sets a login from the URL first, and client-go then leaves it.
+        let from_url = self.fixed.route.server.authorization();
+        from_url.or(from_file).or_else(|| self.fixed.authorization.clone())
+    }
+
+    /// Why the inline token stands in for `tokenFile`. The target may be able to read that file.
+    pub(crate) fn token_file_problem(&self) -> Option<&Finding> {
+        self.reread.token.as_ref()?.as_ref().err()
+    }
+
+    /// As a running client takes a new reading: it keeps the last good token, but not the last
+    /// good key pair.
+    pub(super) fn updated(&self, mut reread: Reread) -> Self {
+        if let (Some(Err(_)), Some(Ok(_))) = (&reread.token, &self.reread.token) {
+            reread.token.clone_from(&self.reread.token);
+        }
+        Self { reread, ..self.clone() }
+    }
+
+    pub(crate) fn same_fixed(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.fixed, &other.fixed) || self.fixed == other.fixed
+    }
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.same_fixed(other) && self.reread == other.reread
+    }
+}
+
+impl Fixed {
+    pub(super) fn reread(&self, files: &mut Files) -> Reread {
+        let mut read = |file: &NamedFile, step| {
+            files.read(&file.path, Role::Reread).map_err(|why| why.at(step, &file.label))
+        };
+        let key_pair = self.key_files.as_ref().map(|(certificate, key)| {
+            let certificate_pem = read(certificate, Step::ClientCertificate)?;
+            let key_pem = read(key, Step::ClientCertificate)?;
+            KeyPair::parse((&certificate_pem, &certificate.label), (&key_pem, &key.label))
+        });
+        let token = self.token_file.as_ref().map(|file| {
+            let invalid = |why| Kind::KubeconfigInvalid.at(Step::Identity, why).within(&file.label);
+            match String::from_utf8_lossy(&read(file, Step::Identity)?).trim() {
+                "" => Err(invalid("is empty")),
+                token => Authorization::bearer(token).ok_or_else(|| invalid(NOT_A_HEADER)),
+            }
+        });
+        Reread { key_pair, token }
+    }
+}
+
+pub(super) const NOT_A_HEADER: &str = "holds a line break or another control character";
+
+impl PartialEq for NamedFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}
+
+impl std::fmt::Debug for NamedFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.label)
+    }
+}

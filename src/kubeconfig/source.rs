@@ -1,0 +1,223 @@
+//! Where the configuration comes from, and which of its entries are meant.
+
+use std::{
+    collections::BTreeMap,
+    env, fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{
+    Credentials,
+    files::{self, Content, Files, Role, Unreadable},
+    raw::{Cluster, Config, Context, Entry, Material, User},
+    resolve::{Selected, resolve},
+};
+use crate::{
+    finding::{Finding, Kind, Step},
+    text,
+};
+
+const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+const AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
+
+pub(crate) struct Source {
+    place: Place,
+    context: Option<String>,
+    server: Option<String>,
+}
+
+enum Place {
+    File(PathBuf),
+    /// A pipe can be read only once, so its content is kept.
+    Pipe(PathBuf, Content),
+    /// `$KUBECONFIG`
+    List(Vec<PathBuf>),
+    InCluster(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "no kubeconfig found: give --kubeconfig, set $KUBECONFIG, mount a service account, or create ~/.kube/config"
+)]
+pub(crate) struct NoKubeconfig;
+
+impl Source {
+    pub(crate) fn find(
+        named: Option<PathBuf>,
+        context: Option<String>,
+        server: Option<String>,
+    ) -> Result<Self, NoKubeconfig> {
+        let listed = || {
+            let mut list: Vec<_> = env::split_paths(&env::var_os("KUBECONFIG")?).collect();
+            list.retain(|path| !path.as_os_str().is_empty());
+            (!list.is_empty()).then_some(Place::List(list))
+        };
+        let home = || {
+            let path = Path::new(&env::var_os("HOME")?).join(".kube/config");
+            path.symlink_metadata().is_ok().then_some(Place::File(path))
+        };
+        let place = named
+            .map(Place::File)
+            .or_else(listed)
+            .or_else(|| in_cluster_server().map(Place::InCluster))
+            .or_else(home)
+            .ok_or(NoKubeconfig)?;
+        Ok(Self { place, context, server })
+    }
+
+    /// Lets a one-shot command take `--kubeconfig <(…)`.
+    pub(crate) fn accept_pipe(mut self, patience: Duration) -> Self {
+        let single = match &self.place {
+            Place::File(path) => Some(path),
+            Place::List(paths) if paths.len() == 1 => paths.first(),
+            _ => None,
+        };
+        if let Some(path) = single
+            && let Some(content) = files::drain_pipe(path, patience)
+        {
+            self.place = Place::Pipe(path.clone(), content);
+        }
+        self
+    }
+
+    pub(super) fn load(&self, files: &mut Files) -> Result<Credentials, Finding> {
+        match &self.place {
+            Place::File(path) => {
+                self.select(&parse(path, files.read(path, Role::Kubeconfig))?, files)
+            }
+            Place::Pipe(path, content) => self.select(&parse(path, content.clone())?, files),
+            Place::InCluster(server) => self.in_cluster(server, files),
+            Place::List(paths) => {
+                let mut merged: Option<Config> = None;
+                for path in paths {
+                    let content = files.read(path, Role::Kubeconfig);
+                    if content != Err(Unreadable::Missing) {
+                        merged.get_or_insert_default().fill_from(parse(path, content)?);
+                    }
+                }
+                if merged.is_none() && in_cluster_server().is_none() {
+                    return Err(Unreadable::Missing.at(Step::File, &self.to_string()));
+                }
+                self.select(&merged.unwrap_or_default(), files)
+            }
+        }
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn load_bytes(bytes: &[u8], path: &Path) -> Result<Credentials, Finding> {
+        let place = Place::Pipe(path.into(), Ok(bytes.to_vec().into()));
+        Self { place, context: None, server: None }.load(&mut Files::default())
+    }
+
+    fn select(&self, config: &Config, files: &mut Files) -> Result<Credentials, Finding> {
+        let invalid = |why: String| Kind::KubeconfigInvalid.at(Step::Context, why).within(self);
+        let name = self.context.as_ref().unwrap_or(&config.current_context);
+        let shown = text::foreign(name);
+        let context = match config.contexts.get(name) {
+            Some(entry) => &entry.value,
+            None if name.is_empty() => &Context::default(),
+            None => {
+                let known = config.contexts.keys().map(|name| text::foreign(name));
+                let known = text::list(known, 5);
+                return Err(invalid(format!(
+                    "there is no context \"{shown}\"; it defines {known}"
+                )));
+            }
+        };
+        let (no_cluster, no_user) = (Cluster::default(), User::default());
+        let mut cluster = pick(&config.clusters, "cluster", &context.cluster, &no_cluster);
+        let user = pick(&config.users, "user", &context.user, &no_user);
+        let overridden;
+        if let Some(server) = &self.server {
+            // Go drops tls-server-name along with the server that it was meant for.
+            let server_name = String::new();
+            overridden = Cluster { server: server.clone(), server_name, ..cluster.value.clone() };
+            cluster.value = &overridden;
+            cluster.place += " with --server";
+        } else if !config.clusters.contains_key(&context.cluster) {
+            // Go calls this an empty configuration.
+            if let Some(server) = in_cluster_server() {
+                return self.in_cluster(&server, files);
+            }
+            return Err(invalid(match name.as_str() {
+                "" if config.clusters.is_empty() => "is empty: it defines no cluster".into(),
+                "" => "current-context: is not set".into(),
+                _ => {
+                    let cluster = text::foreign(&context.cluster);
+                    format!("context \"{shown}\": there is no cluster \"{cluster}\"")
+                }
+            }));
+        }
+        let origin = format!(
+            "\"{shown}\": cluster \"{}\", user \"{}\"{}",
+            text::foreign(&context.cluster),
+            text::foreign(&context.user),
+            if config.users.contains_key(&context.user) { "" } else { ", which is not defined" },
+        );
+        resolve(&cluster, &user, origin, files)
+    }
+
+    fn in_cluster(&self, server: &str, files: &mut Files) -> Result<Credentials, Finding> {
+        let (file, place) = (Path::new("/"), String::from("the service account"));
+        if let Some(context) = &self.context {
+            let why = format!("there is no context \"{}\"", text::foreign(context));
+            return Err(Kind::KubeconfigInvalid.at(Step::Context, why).within(place));
+        }
+        let cluster = Cluster {
+            server: self.server.as_deref().unwrap_or(server).into(),
+            authority: Material { path: AUTHORITY.into(), data: Vec::new() },
+            ..Cluster::default()
+        };
+        let user = User { token_file: TOKEN.into(), ..User::default() };
+        resolve(
+            &Selected { value: &cluster, file, place: place.clone() },
+            &Selected { value: &user, file, place },
+            "the pod's service account".into(),
+            files,
+        )
+    }
+}
+
+fn parse(path: &Path, content: Content) -> Result<Config, Finding> {
+    let name = files::shown(path);
+    let bytes = content.map_err(|why| why.at(Step::File, &name))?;
+    Config::parse(&bytes, path).map_err(|finding| finding.within(name))
+}
+
+/// Go treats an entry that is not there as one with no fields.
+fn pick<'a, T>(
+    entries: &'a BTreeMap<String, Entry<T>>,
+    noun: &str,
+    name: &str,
+    absent: &'a T,
+) -> Selected<'a, T> {
+    let place = format!("{noun} \"{}\"", text::foreign(name));
+    match entries.get(name) {
+        Some(Entry { file, value }) => {
+            Selected { value, file, place: format!("{}: {place}", files::shown(file)) }
+        }
+        None => Selected { value: absent, file: Path::new("/"), place },
+    }
+}
+
+fn in_cluster_server() -> Option<String> {
+    let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let (host, port) = (set("KUBERNETES_SERVICE_HOST")?, set("KUBERNETES_SERVICE_PORT")?);
+    std::fs::metadata(TOKEN).ok().filter(|token| !token.is_dir())?;
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    Some(format!("https://{host}:{port}"))
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::File(path) | Place::Pipe(path, _) => f.write_str(&files::shown(path)),
+            Place::List(paths) => {
+                let paths = text::list(paths.iter().map(|path| files::shown(path)), 5);
+                write!(f, "$KUBECONFIG ({paths})")
+            }
+            Place::InCluster(_) => f.write_str("in-cluster"),
+        }
+    }
+}

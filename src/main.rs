@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    kube_authprobe::run(std::env::args_os())
+}

@@ -1,0 +1,207 @@
+//! Serves the snapshot. It never probes, and each port has a thread of its own, so neither a
+//! round nor a flood on the other port can make an answer late.
+
+mod metrics;
+mod readiness;
+mod routes;
+mod status;
+
+pub(crate) use routes::Routes;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    convert::Infallible,
+    fs::File,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    rc::Rc,
+    str::FromStr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::{
+    io::Errno,
+    process::{Resource, getrlimit},
+};
+use socket2::{Domain, Socket, Type};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch::Receiver,
+    task::{JoinHandle, LocalSet, spawn_local},
+};
+
+use crate::sidecar::Snapshot;
+
+/// `HOST:PORT`, or `:PORT` for every interface.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Address {
+    Everywhere(u16),
+    One(SocketAddr),
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = match text.rsplit_once(':') {
+            Some(("", port)) => port.parse().ok().map(Self::Everywhere),
+            Some(("localhost", port)) => {
+                port.parse().ok().map(|port: u16| Self::One((Ipv4Addr::LOCALHOST, port).into()))
+            }
+            _ => text.parse().ok().map(Self::One),
+        };
+        address.ok_or("expected :PORT, or an IP address and a port such as 127.0.0.1:10279")
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Everywhere(port) => write!(f, ":{port}"),
+            Self::One(address) => address.fmt(f),
+        }
+    }
+}
+
+fn bind(address: Address) -> io::Result<std::net::TcpListener> {
+    let listen = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        // With a short queue, a burst would cost kubelet's connection a retry, which takes 1 s.
+        socket.listen(4096)?;
+        Ok(socket.into())
+    };
+    match address {
+        Address::One(address) => listen(address),
+        Address::Everywhere(port) => listen((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_: io::Error| listen((Ipv4Addr::UNSPECIFIED, port).into())),
+    }
+}
+
+/// Binds, and then serves in the background for as long as the process lives.
+pub(crate) fn start(
+    address: Address,
+    routes: Routes,
+    snapshots: Receiver<Arc<Snapshot>>,
+) -> io::Result<SocketAddr> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = {
+        let _context = runtime.enter();
+        TcpListener::from_std(bind(address)?)?
+    };
+    let bound = listener.local_addr()?;
+    let serve = move || {
+        let server = Rc::new(Server { routes, snapshots, open: RefCell::default() });
+        LocalSet::new().block_on(&runtime, server.accept(listener))
+    };
+    std::thread::Builder::new().spawn(serve)?;
+    Ok(bound)
+}
+
+struct Server {
+    routes: Routes,
+    snapshots: Receiver<Arc<Snapshot>>,
+    open: RefCell<HashMap<u64, Open>>,
+}
+
+struct Open {
+    last_used: Rc<Cell<Instant>>,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    async fn accept(self: Rc<Self>, listener: TcpListener) {
+        // Given up when no descriptor is left, so that kubelet's connection can have it.
+        let mut spare = None;
+        let mut short = false;
+        for id in 0.. {
+            if spare.is_none() && !short {
+                spare = File::open("/").ok();
+            }
+            short = false;
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    while self.open.borrow().len() >= self.cap() && self.shed().await {}
+                    let last_used = Rc::new(Cell::new(Instant::now()));
+                    let task = spawn_local(self.clone().serve(id, stream, last_used.clone()));
+                    self.open.borrow_mut().insert(id, Open { last_used, task });
+                    // A flood of connections must not starve those that are open.
+                    tokio::task::yield_now().await;
+                }
+                Err(error) => {
+                    tracing::debug!(%error, "cannot accept a connection");
+                    short =
+                        matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
+                    if !(short && (spare.take().is_some() || self.shed_idle().await)) {
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Both ports together leave more than half of the descriptors to the rounds.
+    fn cap(&self) -> usize {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let usable = usize::try_from(limit.saturating_sub(24)).unwrap_or(usize::MAX);
+        match self.routes {
+            Routes::All => (usable / 3).clamp(2, 256),
+            Routes::Metrics => (usable / 8).clamp(1, 32),
+        }
+    }
+
+    /// The kernel reports a shortage even when nobody waits, so a connection that has only just
+    /// come must not pay for it.
+    async fn shed_idle(&self) -> bool {
+        let idle = |open: &Open| open.last_used.get().elapsed() > Duration::from_millis(100);
+        let any = self.open.borrow().values().any(idle);
+        any && self.shed().await
+    }
+
+    /// Closes the connection that has gone longest without a request. Refusing the new one would
+    /// lock kubelet out.
+    async fn shed(&self) -> bool {
+        let oldest = self
+            .open
+            .borrow()
+            .iter()
+            .min_by_key(|(_, open)| open.last_used.get())
+            .map(|(id, _)| *id);
+        let Some(open) = oldest.and_then(|id| self.open.borrow_mut().remove(&id)) else {
+            return false;
+        };
+        open.task.abort();
+        let _closed = open.task.await;
+        true
+    }
+
+    async fn serve(self: Rc<Self>, id: u64, stream: TcpStream, last_used: Rc<Cell<Instant>>) {
+        let service = service_fn(|request| {
+            last_used.set(Instant::now());
+            let snapshot = self.snapshots.borrow().clone();
+            let response = self.routes.answer(request.method(), request.uri(), &snapshot);
+            std::future::ready(Ok::<_, Infallible>(response))
+        });
+        let served = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(Duration::from_secs(2))
+            .max_buf_size(8192)
+            .half_close(true)
+            .writev(false)
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+        if let Err(error) = served {
+            tracing::trace!(%error, "a connection ended early");
+        }
+        self.open.borrow_mut().remove(&id);
+    }
+}

@@ -1,0 +1,329 @@
+//! The loops that feed the verdict and publish a snapshot.
+
+mod journal;
+mod snapshot;
+#[cfg(test)]
+mod soak;
+mod watch;
+
+pub(crate) use snapshot::{Set, Snapshot};
+
+use std::{
+    cell::RefCell,
+    convert::Infallible,
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{
+        Notify,
+        watch::{Receiver, Sender},
+    },
+    task::JoinSet,
+    time::{Interval, MissedTickBehavior, sleep},
+};
+
+use crate::{
+    contain::unless_panic,
+    finding::{Class, Finding},
+    judge::{Judge, Plan},
+    kubeconfig::{Credentials, Loader},
+    probe::{self, Prober, dns},
+    target::health::{Endpoint, Health},
+    tracker::{Presence, Reading, Situation},
+    verdict::{Policy, Round},
+};
+use journal::Journal;
+use watch::Watcher;
+
+pub(crate) struct Settings {
+    pub(crate) probe: probe::Settings,
+    pub(crate) policy: Policy,
+    pub(crate) interval: Duration,
+    pub(crate) dry_run: bool,
+    /// `None` for `--target-process none`.
+    pub(crate) process: Option<String>,
+    pub(crate) process_was_named: bool,
+    pub(crate) health: Option<Endpoint>,
+    pub(crate) dns: Vec<dns::Query>,
+}
+
+/// The sidecar must exit, so that its next container mounts the host's new file.
+pub(crate) struct Remount;
+
+pub(crate) struct Sidecar {
+    settings: Settings,
+    loader: Loader,
+    published: Sender<Arc<Snapshot>>,
+    journal: RefCell<Journal>,
+    /// Wakes the rounds.
+    change: Notify,
+    start: Instant,
+}
+
+/// Never borrowed across an `await`.
+struct State {
+    judge: Judge<Credentials>,
+    last_broken: Option<Finding>,
+}
+
+impl Sidecar {
+    pub(crate) fn new(settings: Settings, loader: Loader) -> Self {
+        let not_yet = || String::from("it has not been asked yet");
+        let expected = settings.process.as_deref().filter(|_| settings.process_was_named);
+        let snapshot = Snapshot {
+            source: loader.source().to_string().into(),
+            dry_run: settings.dry_run,
+            expected_process: expected.map(Into::into),
+            stalls_after: 3 * (settings.interval + 2 * settings.probe.timeout),
+            last_round: Instant::now(),
+            rounds: 0,
+            held: Set::default(),
+            disk: Set::default(),
+            durations: snapshot::durations(),
+            situation: Situation::default(),
+            target_restarts: 0,
+            health: settings.health.as_ref().map(|_| Health::Unknown(not_yet())),
+            dns: settings.dns.iter().map(|query| (query.clone(), Err(not_yet()))).collect(),
+            restarts: Vec::new(),
+        };
+        Self {
+            settings,
+            loader,
+            published: Sender::new(Arc::new(snapshot)),
+            journal: RefCell::new(Journal::new()),
+            change: Notify::new(),
+            start: Instant::now(),
+        }
+    }
+
+    pub(crate) fn snapshots(&self) -> Receiver<Arc<Snapshot>> {
+        self.published.subscribe()
+    }
+
+    pub(crate) async fn run(&self) -> Remount {
+        // DNS has nothing to do with the files, so it does not wait for them.
+        tokio::select! {
+            remount = self.follow_target() => remount,
+            never = self.ask_dns() => match never {},
+        }
+    }
+
+    async fn follow_target(&self) -> Remount {
+        let mut watcher = Watcher::new(self.loader.clone(), self.settings.process.clone());
+        let judge = Judge::new(watcher.read(None).await.disk, &self.settings.policy);
+        let state = RefCell::new(State { judge, last_broken: None });
+        // Time for a writer that was caught half-way to go on.
+        sleep(Duration::from_millis(50)).await;
+        self.look(&mut watcher, &state).await;
+        tokio::select! {
+            remount = self.keep_looking(&mut watcher, &state) => remount,
+            never = self.run_rounds(&state) => match never {},
+            never = self.ask_health(&state) => match never {},
+        }
+    }
+
+    async fn keep_looking(&self, watcher: &mut Watcher, state: &RefCell<State>) -> Remount {
+        let period = self.settings.interval.min(Duration::from_secs(1));
+        // A native sidecar starts first, so the target gets a few looks to appear.
+        let mut until_warning = 3;
+        loop {
+            sleep(period).await;
+            if let Some(remount) = self.look(watcher, state).await {
+                return remount;
+            }
+            if let Some(name) = &self.settings.process
+                && self.published.borrow().situation.presence == Presence::Untracked
+            {
+                until_warning -= 1;
+                if until_warning == 0 {
+                    until_warning = 600_000 / period.as_millis().max(1);
+                    warn_untracked(name, &watcher.visible_processes().await);
+                }
+            }
+        }
+    }
+
+    async fn look(&self, watcher: &mut Watcher, state: &RefCell<State>) -> Option<Remount> {
+        let held = state.borrow().judge.tracker.held().cloned();
+        let look = watcher.look(held).await;
+        let state = &mut *state.borrow_mut();
+        let change = state.judge.look(look, self.start.elapsed());
+        if change.remount {
+            return Some(Remount);
+        }
+        if state.judge.changed() {
+            self.change.notify_one();
+            self.publish_verdict(state, |snapshot| {
+                if change.new_target {
+                    (snapshot.held.outcome, snapshot.disk.outcome) = (None, None);
+                    snapshot.target_restarts +=
+                        u64::from(snapshot.situation.presence != Presence::Untracked);
+                }
+            });
+        }
+        None
+    }
+
+    async fn run_rounds(&self, state: &RefCell<State>) -> Infallible {
+        let mut timer = self.timer();
+        let mut held = Prober::new(self.settings.probe.clone(), true);
+        let mut disk = Prober::new(self.settings.probe.clone(), false);
+        let mut generation = 0;
+        loop {
+            let timed = tokio::select! {
+                biased;
+                _ = timer.tick() => true,
+                () = self.until(|| state.borrow().judge.changed()) => false,
+            };
+            let plan = state.borrow_mut().judge.begin(self.start.elapsed());
+            if std::mem::replace(&mut generation, plan.generation) != generation {
+                held.reset();
+            }
+            tokio::select! {
+                () = self.round(&plan, (&mut held, &mut disk), timed, state) => {}
+                () = self.until(|| state.borrow().judge.generation() != generation) => {}
+            }
+        }
+    }
+
+    async fn round(
+        &self,
+        plan: &Plan<Credentials>,
+        (held, disk): (&mut Prober, &mut Prober),
+        timed: bool,
+        state: &RefCell<State>,
+    ) {
+        let (held, disk) = tokio::join!(probe(held, &plan.held), async {
+            match &plan.disk {
+                Some(reading) => Some(probe(disk, reading).await),
+                None => {
+                    disk.reset();
+                    None
+                }
+            }
+        });
+        let disk = disk.unwrap_or_else(|| held.clone());
+        let round =
+            Round { held: held.0.finding.kind, at_risk: held.0.at_risk, disk: disk.0.finding.kind };
+        // A time-out that fires this late means that the sidecar itself was not running.
+        let paused = held.1 > self.settings.probe.timeout + Duration::from_secs(1);
+        let state = &mut *state.borrow_mut();
+        if !state.judge.end(plan, round, timed && !paused, self.start.elapsed()) {
+            return;
+        }
+        if round.held.class() == Class::Broken {
+            state.last_broken = Some(held.0.finding.clone());
+        }
+        self.publish_verdict(state, |snapshot| snapshot.record_round(held, disk));
+    }
+
+    async fn ask_health(&self, state: &RefCell<State>) -> Infallible {
+        let Some(endpoint) = &self.settings.health else {
+            return pending().await;
+        };
+        let mut timer = self.timer();
+        loop {
+            timer.tick().await;
+            let generation = state.borrow().judge.generation();
+            let health = Box::pin(endpoint.ask()).await;
+            let state = &mut *state.borrow_mut();
+            if state.judge.generation() == generation {
+                state.judge.verdict.target_health(matches!(health, Health::Failing(_)));
+                self.publish_verdict(state, |snapshot| snapshot.health = Some(health));
+            }
+        }
+    }
+
+    /// Each query keeps its own pace, so that nothing else can delay it.
+    async fn ask_dns(&self) -> Infallible {
+        let (results, mut received) = tokio::sync::mpsc::channel(1);
+        let mut tasks = JoinSet::new();
+        for (index, query) in self.settings.dns.iter().cloned().enumerate() {
+            let (results, mut timer) = (results.clone(), self.timer());
+            let timeout = self.settings.probe.timeout;
+            tasks.spawn(async move {
+                while !results.is_closed() {
+                    timer.tick().await;
+                    let result = unless_panic(query.run(timeout)).await;
+                    let result = result.unwrap_or_else(|| Err("internal error".into()));
+                    let _ = results.send((index, result)).await;
+                }
+            });
+        }
+        while let Some((index, result)) = received.recv().await {
+            self.publish(|snapshot| {
+                if let Some((_, last)) = snapshot.dns.get_mut(index) {
+                    *last = result;
+                }
+            });
+        }
+        pending().await
+    }
+
+    /// Its first tick is at once, and ticks that were missed are not made up for.
+    fn timer(&self) -> Interval {
+        let mut timer = tokio::time::interval(self.settings.interval);
+        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        timer
+    }
+
+    async fn until(&self, condition: impl Fn() -> bool) {
+        while !condition() {
+            self.change.notified().await;
+        }
+    }
+
+    fn publish_verdict(&self, state: &State, update: impl FnOnce(&mut Snapshot)) {
+        self.publish(|snapshot| {
+            update(snapshot);
+            snapshot.situation = state.judge.tracker.situation(self.start.elapsed());
+            let explain = |condition| snapshot.explain(condition, state.last_broken.as_ref());
+            snapshot.restarts = state.judge.verdict.counting().map(explain).collect();
+        });
+    }
+
+    fn publish(&self, update: impl FnOnce(&mut Snapshot)) {
+        let old = self.published.borrow().clone();
+        let mut new = Snapshot::clone(&old);
+        update(&mut new);
+        self.journal.borrow_mut().record(&old, &new);
+        self.published.send_replace(Arc::new(new));
+    }
+}
+
+async fn probe(prober: &mut Prober, reading: &Reading<Credentials>) -> snapshot::Probed {
+    let start = Instant::now();
+    let outcome = match reading {
+        Ok(credentials) => prober.probe(credentials).await,
+        Err(problem) => {
+            prober.reset();
+            problem.clone().into()
+        }
+    };
+    (Arc::new(outcome), start.elapsed())
+}
+
+fn warn_untracked(name: &str, visible: &str) {
+    let cure = match std::process::id() {
+        1 => "set shareProcessNamespace: true on the pod",
+        _ => "name the target with --target-process, or choose this with --target-process none",
+    };
+    tracing::warn!(
+        name,
+        visible,
+        cure,
+        "no target process is in view, so stale credentials go unnoticed"
+    );
+}
+
+/// The first snapshot of a sidecar with default flags, with this condition counting.
+#[cfg(test)]
+pub(crate) fn tests_snapshot(counting: Option<crate::verdict::Condition>) -> Snapshot {
+    let sidecar = crate::cli::sidecar_for_test(&["--kubeconfig", "/nowhere"]);
+    let mut snapshot = Snapshot::clone(&sidecar.snapshots().borrow());
+    snapshot.restarts.extend(counting.map(|condition| snapshot.explain(condition, None)));
+    snapshot
+}

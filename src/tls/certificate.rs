@@ -1,0 +1,142 @@
+//! The facts in one X.509 certificate.
+
+use std::net::IpAddr;
+
+use rustls::pki_types::{CertificateDer, ServerName};
+use x509_parser::{
+    certificate::X509Certificate, extensions::GeneralName, oid_registry as oid, prelude::FromDer,
+    public_key::PublicKey, x509::X509Version,
+};
+
+use crate::text;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Certificate {
+    pub(crate) subject: String,
+    pub(crate) issuer: String,
+    pub(crate) common_name: Option<String>,
+    pub(crate) not_before: i64,
+    pub(crate) not_after: i64,
+    pub(crate) for_clients: bool,
+    pub(super) der: CertificateDer<'static>,
+    pub(super) raw_subject: Vec<u8>,
+    pub(super) raw_issuer: Vec<u8>,
+    pub(super) public_key: Vec<u8>,
+    pub(super) for_servers: bool,
+    /// Go lets a v1 certificate sign, as it cannot say that it is a CA.
+    pub(super) is_ca: bool,
+    pub(super) signs_certificates: bool,
+    pub(super) max_intermediates: Option<u32>,
+    /// A key that rustls has no algorithm for, though Go may.
+    pub(super) unusual_key: bool,
+    /// Signed with SHA-1 or MD5.
+    pub(super) weakly_signed: bool,
+    dns_names: Vec<String>,
+    addresses: Vec<IpAddr>,
+}
+
+impl Certificate {
+    pub(crate) fn parse(der: &[u8]) -> Option<Self> {
+        let ([], cert) = X509Certificate::from_der(der).ok()? else {
+            return None;
+        };
+        let constraints = cert.basic_constraints().ok()?.map(|found| found.value);
+        let key_usage = cert.key_usage().ok()?.map(|found| found.value);
+        let usage = cert.extended_key_usage().ok()?.map(|found| found.value);
+        let names = cert.subject_alternative_name().ok()?;
+        let (mut dns_names, mut addresses) = (Vec::new(), Vec::new());
+        for name in names.iter().flat_map(|found| &found.value.general_names) {
+            match *name {
+                GeneralName::DNSName(name) => dns_names.push(name.to_owned()),
+                GeneralName::IPAddress(bytes) => addresses.extend(address(bytes)),
+                _ => {}
+            }
+        }
+        let common_name = cert.subject().iter_common_name().next();
+        Some(Self {
+            subject: text::foreign(&cert.subject().to_string()),
+            issuer: text::foreign(&cert.issuer().to_string()),
+            common_name: common_name.and_then(|name| name.as_str().ok().map(text::foreign)),
+            not_before: cert.validity().not_before.timestamp(),
+            not_after: cert.validity().not_after.timestamp(),
+            for_clients: usage.is_none_or(|usage| usage.any || usage.client_auth),
+            der: der.to_vec().into(),
+            raw_subject: cert.subject().as_raw().to_vec(),
+            raw_issuer: cert.issuer().as_raw().to_vec(),
+            public_key: cert.public_key().raw.to_vec(),
+            for_servers: usage.is_none_or(|usage| usage.any || usage.server_auth),
+            is_ca: constraints.map_or(cert.version() != X509Version::V3, |found| found.ca),
+            signs_certificates: key_usage.is_none_or(|u| u.flags == 0 || u.key_cert_sign()),
+            max_intermediates: constraints.and_then(|found| found.path_len_constraint),
+            unusual_key: !usual_key(&cert),
+            weakly_signed: weakly_signed(&cert),
+            dns_names,
+            addresses,
+        })
+    }
+
+    /// What is wrong with its dates at `now`, if anything.
+    pub(crate) fn outside_dates(&self, now: i64) -> Option<String> {
+        if now > self.not_after {
+            Some(format!("expired at {}", text::timestamp(self.not_after)))
+        } else if now < self.not_before {
+            let start = text::timestamp(self.not_before);
+            Some(format!("is not yet valid: it starts at {start}"))
+        } else {
+            None
+        }
+    }
+
+    /// Whole days; negative once it has expired.
+    pub(crate) fn days_left(&self, now: i64) -> i64 {
+        self.not_after.saturating_sub(now).div_euclid(86_400)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        let dns = self.dns_names.iter().map(|name| text::foreign(name));
+        dns.chain(self.addresses.iter().map(IpAddr::to_string))
+    }
+
+    /// Go's rule, which is wider than rustls's: any first label may be a wildcard.
+    pub(super) fn go_accepts_name(&self, asked: &ServerName<'_>) -> bool {
+        if let ServerName::IpAddress(asked) = asked {
+            let asked = IpAddr::from(*asked).to_canonical();
+            return self.addresses.iter().any(|ip| ip.to_canonical() == asked);
+        }
+        let asked = asked.to_str();
+        let asked = asked.trim_end_matches('.');
+        let parent = asked.split_once('.').map_or("", |(_, parent)| parent);
+        self.dns_names.iter().any(|name| {
+            let name = name.trim_end_matches('.');
+            match name.strip_prefix('*') {
+                Some(rest) => rest.trim_start_matches('.').eq_ignore_ascii_case(parent),
+                None => name.eq_ignore_ascii_case(asked),
+            }
+        })
+    }
+}
+
+fn address(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
+fn usual_key(cert: &X509Certificate<'_>) -> bool {
+    match cert.public_key().parsed() {
+        Ok(PublicKey::RSA(key)) => {
+            let mut modulus = key.modulus.iter().skip_while(|&&byte| byte == 0);
+            let top_bits = modulus.next().map_or(0, |byte| 8 - byte.leading_zeros());
+            (2048..=8192).contains(&(top_bits as usize + 8 * modulus.count()))
+        }
+        // The lengths of uncompressed points on P-256, P-384 and P-521.
+        Ok(PublicKey::EC(point)) => matches!(point.data().len(), 65 | 97 | 133),
+        _ => cert.public_key().algorithm.algorithm == oid::OID_SIG_ED25519,
+    }
+}
+
+fn weakly_signed(cert: &X509Certificate<'_>) -> bool {
+    const ECDSA_WITH_SHA1: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x04, 0x01];
+    let algorithm = &cert.signature_algorithm.algorithm;
+    [oid::OID_PKCS1_SHA1WITHRSA, oid::OID_PKCS1_MD5WITHRSAENC].contains(algorithm)
+        || algorithm.as_bytes() == ECDSA_WITH_SHA1
+}

@@ -1,0 +1,136 @@
+//! Plugs [`Trust`] and a [`KeyPair`] into rustls for one connection, and records what happened.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
+    client::{
+        ResolvesClientCert, Resumption,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    sign::CertifiedKey,
+};
+
+use super::{Certificate, KeyPair, PROVIDER, Trust};
+use crate::finding::{Finding, Kind, Step};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Witnessed {
+    pub(crate) serving: Option<Arc<Certificate>>,
+    pub(crate) root: Option<Arc<Certificate>>,
+    pub(crate) asked_for_certificate: bool,
+    /// Why this side ended the handshake, or could not do its part in it.
+    pub(crate) refusal: Option<Finding>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Handshake {
+    trust: Trust,
+    key_pair: Option<KeyPair>,
+    witnessed: Mutex<Witnessed>,
+}
+
+impl Handshake {
+    pub(crate) fn new(trust: Trust, key_pair: Option<KeyPair>) -> Arc<Self> {
+        Arc::new(Self { trust, key_pair, witnessed: Mutex::default() })
+    }
+
+    pub(crate) fn config(self: &Arc<Self>) -> Result<ClientConfig, Error> {
+        let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(self.clone())
+            .with_client_cert_resolver(self.clone());
+        // A resumed session skips both certificates, and client-go never resumes.
+        config.resumption = Resumption::disabled();
+        Ok(config)
+    }
+
+    pub(crate) fn witnessed(&self) -> MutexGuard<'_, Witnessed> {
+        self.witnessed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A signature that rustls refuses may be one that it cannot check, such as RSA 1024.
+    fn refuse_signature(&self, error: Error) -> Error {
+        let detail = format!("rustls cannot verify the server's handshake signature: {error}");
+        self.witnessed().refusal = Some(Kind::Unsupported.at(Step::ServerCertificate, detail));
+        error
+    }
+}
+
+impl ServerCertVerifier for Handshake {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let mut witnessed = self.witnessed();
+        witnessed.serving = Certificate::parse(leaf).map(Arc::new);
+        let sent: Option<Vec<_>> = intermediates.iter().map(|ca| Certificate::parse(ca)).collect();
+        let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
+        let verified = match (&witnessed.serving, sent) {
+            (Some(leaf), Some(sent)) => self.trust.verify(leaf, &sent, name, now),
+            _ => Err(Kind::Unsupported
+                .at(Step::ServerCertificate, "a certificate that the server sent does not parse")),
+        };
+        match verified {
+            Ok(root) => {
+                witnessed.root = root;
+                Ok(ServerCertVerified::assertion())
+            }
+            Err(refusal) => {
+                witnessed.refusal = Some(refusal);
+                Err(CertificateError::BadEncoding.into())
+            }
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, cert, signed, &PROVIDER.signature_verification_algorithms)
+            .map_err(|error| self.refuse_signature(error))
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, cert, signed, &PROVIDER.signature_verification_algorithms)
+            .map_err(|error| self.refuse_signature(error))
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+impl ResolvesClientCert for Handshake {
+    /// Go sends its chain whatever CAs the server lists.
+    fn resolve(&self, _cas: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        let mut witnessed = self.witnessed();
+        witnessed.asked_for_certificate = true;
+        let signer = self.key_pair.as_ref()?.signer.clone();
+        if signer.key.choose_scheme(schemes).is_none() {
+            // rustls would go on without the certificate, and look anonymous.
+            let detail =
+                "the server takes no signature scheme that rustls has for the client's key";
+            witnessed.refusal = Some(Kind::Unsupported.at(Step::ClientCertificate, detail));
+        }
+        Some(signer)
+    }
+
+    fn has_certs(&self) -> bool {
+        self.key_pair.is_some()
+    }
+}

@@ -1,0 +1,76 @@
+//! A client certificate with its key, loaded as Go's `tls.X509KeyPair` does.
+
+use std::{fmt, sync::Arc};
+
+use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
+
+use super::{Certificate, PROVIDER, pem};
+use crate::finding::{Finding, Kind, Step};
+
+#[derive(Clone)]
+pub(crate) struct KeyPair {
+    pub(crate) certificate: Arc<Certificate>,
+    pub(super) signer: Arc<CertifiedKey>,
+}
+
+impl KeyPair {
+    /// Each half comes as its PEM text and the name that an error gives it.
+    pub(crate) fn parse(
+        (certificates, certificate_name): (&[u8], &str),
+        (key, key_name): (&[u8], &str),
+    ) -> Result<Self, Finding> {
+        let invalid = |name: &str, why: &str| {
+            Kind::KubeconfigInvalid.at(Step::ClientCertificate, format!("{name}: {why}"))
+        };
+        let chain: Vec<rustls::pki_types::CertificateDer<'_>> = pem::blocks(certificates)
+            .filter(|block| block.label == b"CERTIFICATE")
+            .map(|block| block.der.into())
+            .collect();
+        let leaf = chain.first().ok_or_else(|| {
+            let why = format!("no PEM certificate{}", pem::hint(certificates));
+            invalid(certificate_name, &why)
+        })?;
+        let certificate = Certificate::parse(leaf)
+            .ok_or_else(|| invalid(certificate_name, "the certificate is damaged"))?;
+
+        let block = pem::blocks(key)
+            .find(|block| block.label == b"PRIVATE KEY" || block.label.ends_with(b" PRIVATE KEY"))
+            .ok_or_else(|| invalid(key_name, &format!("no PEM private key{}", pem::hint(key))))?;
+        // Go tries each format, whatever the label says.
+        let formats = [
+            PrivateKeyDer::Pkcs1(block.der.clone().into()),
+            PrivateKeyDer::Pkcs8(block.der.clone().into()),
+            PrivateKeyDer::Sec1(block.der.into()),
+        ];
+        let load = |der| PROVIDER.key_provider.load_private_key(der).ok();
+        let Some(signer) = formats.into_iter().find_map(load) else {
+            if certificate.unusual_key {
+                let why = "only RSA of 2048 to 8192 bits, P-256, P-384, P-521 and Ed25519 load";
+                return Err(Kind::Unsupported.at(Step::ClientCertificate, why).within(key_name));
+            }
+            return Err(invalid(key_name, "the key is damaged or encrypted"));
+        };
+        // rustls's own comparison refuses the X.509 v1 certificates that MicroK8s writes.
+        if signer.public_key().as_deref() != Some(&certificate.public_key) {
+            let why = format!("the key does not belong to the certificate in {certificate_name}");
+            return Err(invalid(key_name, &why));
+        }
+        Ok(Self {
+            certificate: Arc::new(certificate),
+            signer: Arc::new(CertifiedKey::new(chain, signer)),
+        })
+    }
+}
+
+/// The key belongs to the certificate, so equal chains mean equal pairs.
+impl PartialEq for KeyPair {
+    fn eq(&self, other: &Self) -> bool {
+        self.signer.cert == other.signer.cert
+    }
+}
+
+impl fmt::Debug for KeyPair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KeyPair({})", self.certificate.subject)
+    }
+}

@@ -1,0 +1,252 @@
+//! Whether a client would trust a server's certificate.
+//!
+//! rustls verifies the name and every signature in the chain. Added here are the checks that Go
+//! makes on a root, Go's acceptance of a pinned certificate, and the line between "Go refuses
+//! this too" (broken) and "only rustls refuses it" (unsupported).
+
+use std::{sync::Arc, time::Duration};
+
+use rustls::{
+    CertificateError, Error, RootCertStore,
+    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
+    pki_types::{ServerName, UnixTime},
+    server::ParsedCertificate,
+};
+
+use super::{Certificate, PROVIDER, pem};
+use crate::{
+    finding::{Finding, Kind, Step},
+    text,
+};
+
+/// A set of certificates: order, repeats and the text around them make no difference.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Bundle(Vec<Arc<Certificate>>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Trust {
+    Bundle(Bundle),
+    /// No CA was given. The set is empty if this container has no roots.
+    System(Bundle),
+    /// `insecure-skip-tls-verify`
+    Anyone,
+}
+
+impl Bundle {
+    /// The certificates in a PEM text, or why there are none.
+    pub(crate) fn parse(text: &[u8]) -> Result<Self, String> {
+        let mut roots: Vec<_> = pem::blocks(text)
+            .filter(|block| block.label == b"CERTIFICATE" && !block.has_headers)
+            .filter_map(|block| Certificate::parse(&block.der).map(Arc::new))
+            .collect();
+        roots.sort_by(|a, b| a.der.cmp(&b.der));
+        roots.dedup();
+        if roots.is_empty() {
+            return Err(format!("no PEM certificate{}", pem::hint(text)));
+        }
+        Ok(Self(roots))
+    }
+
+    pub(crate) fn last_to_expire(&self) -> Option<&Arc<Certificate>> {
+        self.0.iter().max_by_key(|root| root.not_after)
+    }
+}
+
+fn refuse(kind: Kind, detail: String) -> Finding {
+    kind.at(Step::ServerCertificate, detail)
+}
+
+fn unsupported(error: &Error) -> Finding {
+    let error = text::foreign(&error.to_string());
+    let detail = format!("Go may accept the server's certificate, but rustls does not: {error}");
+    refuse(Kind::Unsupported, detail)
+}
+
+impl Trust {
+    /// The root that vouches for `leaf`, if one is needed. The order of the checks is Go's.
+    pub(super) fn verify(
+        &self,
+        leaf: &Certificate,
+        intermediates: &[Certificate],
+        name: &ServerName<'_>,
+        now: i64,
+    ) -> Result<Option<Arc<Certificate>>, Finding> {
+        let (Self::Bundle(Bundle(roots)) | Self::System(Bundle(roots))) = self else {
+            return Ok(None);
+        };
+        if let Some(why) = leaf.outside_dates(now) {
+            let detail = format!("the server's certificate {why}");
+            return Err(refuse(Kind::ServerCertificateExpired, detail));
+        }
+        if roots.is_empty() && matches!(self, Self::System(_)) {
+            let detail = "the kubeconfig names no CA, and this container has no system roots";
+            let cure = "name the CA in the kubeconfig, or mount the roots and set SSL_CERT_FILE";
+            return Err(refuse(Kind::Unsupported, detail.into()).with_cure(cure));
+        }
+        let parsed = verify_name(leaf, name)?;
+        if !leaf.for_servers {
+            let detail = "the server's certificate is not meant for servers (extended key usage)";
+            return Err(refuse(Kind::ServerUntrusted, detail.into())
+                .with_cure("reissue the apiserver's certificate with the serverAuth usage"));
+        }
+        if let Some(pinned) = roots.iter().find(|root| root.der == leaf.der) {
+            return Ok(Some(pinned.clone()));
+        }
+
+        let chain = Chain::new(leaf, parsed, intermediates, now);
+        let mut refusals = Vec::new();
+        for root in roots {
+            match chain.verify(root) {
+                Some(Ok(())) => return Ok(Some(root.clone())),
+                Some(Err(refusal)) => refusals.push(refusal),
+                None => {}
+            }
+        }
+        // One root that Go might accept outweighs any number that it refuses.
+        let mildest =
+            refusals.into_iter().min_by_key(|refusal| refusal.kind == Kind::ServerUntrusted);
+        Err(mildest.unwrap_or_else(|| {
+            let holds = match self {
+                Self::System(_) => "no CA is named and the system's roots lack it".into(),
+                _ => {
+                    let subjects = roots.iter().map(|root| format!("\"{}\"", root.subject));
+                    format!("the CA bundle holds {}", text::list(subjects, 5))
+                }
+            };
+            let issuer = &leaf.issuer;
+            let detail = format!("the server's certificate is issued by \"{issuer}\", but {holds}");
+            refuse(Kind::ServerUntrusted, detail)
+        }))
+    }
+}
+
+fn verify_name<'a>(
+    leaf: &'a Certificate,
+    name: &ServerName<'_>,
+) -> Result<ParsedCertificate<'a>, Finding> {
+    ParsedCertificate::try_from(&leaf.der)
+        .and_then(|parsed| verify_server_name(&parsed, name).map(|()| parsed))
+        .map_err(|error| {
+            if leaf.go_accepts_name(name) {
+                return unsupported(&error);
+            }
+            let (names, asked) = (text::list(leaf.names(), 12), name.to_str());
+            let detail = format!("the server's certificate is valid for {names}, not for {asked}");
+            refuse(Kind::ServerNameMismatch, detail)
+        })
+}
+
+struct Chain<'a> {
+    leaf: &'a Certificate,
+    parsed: ParsedCertificate<'a>,
+    /// Those that Go would build a path through.
+    intermediates: Vec<&'a Certificate>,
+    /// The issuers' names above the leaf, each with the fewest intermediates that lead to it.
+    issuers: Vec<(&'a [u8], u32)>,
+    now: i64,
+}
+
+impl<'a> Chain<'a> {
+    fn new(
+        leaf: &'a Certificate,
+        parsed: ParsedCertificate<'a>,
+        sent: &'a [Certificate],
+        now: i64,
+    ) -> Self {
+        let mut unused: Vec<_> = sent
+            .iter()
+            .filter(|ca| ca.is_ca && ca.signs_certificates && ca.for_servers && !ca.weakly_signed)
+            .collect();
+        let mut issuers = vec![(leaf.raw_issuer.as_slice(), 0)];
+        let mut intermediates = Vec::new();
+        let mut next = 0;
+        while let Some(&(name, depth)) = issuers.get(next) {
+            for ca in unused.extract_if(.., |ca| ca.raw_subject == name) {
+                issuers.push((&ca.raw_issuer, depth + 1));
+                intermediates.push(ca);
+            }
+            next += 1;
+        }
+        Self { leaf, parsed, intermediates, issuers, now }
+    }
+
+    /// `None` if no name in the chain leads to this root.
+    fn verify(&self, root: &Certificate) -> Option<Result<(), Finding>> {
+        let &(_, depth) = self.issuers.iter().find(|(name, _)| *name == root.raw_subject)?;
+        Some(self.verify_signatures(root).and_then(|()| self.verify_root(root, depth)))
+    }
+
+    fn verify_signatures(&self, root: &Certificate) -> Result<(), Finding> {
+        if self.leaf.weakly_signed {
+            let detail = "the server's certificate is signed with SHA-1 or MD5, which Go refuses";
+            return Err(refuse(Kind::ServerUntrusted, detail.into())
+                .with_cure("reissue the apiserver's certificate with SHA-256"));
+        }
+        let mut store = RootCertStore::empty();
+        store.add(root.der.clone()).map_err(|e| unsupported(&e))?;
+        let sent: Vec<_> = self.intermediates.iter().map(|ca| ca.der.clone()).collect();
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(self.now.unsigned_abs()));
+        let algorithms = PROVIDER.signature_verification_algorithms.all;
+        let Err(error) =
+            verify_server_cert_signed_by_trust_anchor(&self.parsed, &store, &sent, now, algorithms)
+        else {
+            return Ok(());
+        };
+        // rustls reports a key that it has no algorithm for as a bad signature.
+        let unusual = root.unusual_key || self.intermediates.iter().any(|ca| ca.unusual_key);
+        use CertificateError as E;
+        Err(match &error {
+            Error::InvalidCertificate(
+                E::BadSignature
+                | E::UnknownIssuer
+                | E::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+            ) if !unusual && !self.digest_may_be_the_cause(&error) => {
+                let detail = format!(
+                    "the server's certificate is issued by \"{}\"; the CA bundle holds a \"{}\", \
+                     but with another key than the one that signed",
+                    self.leaf.issuer, root.subject
+                );
+                refuse(Kind::ServerUntrusted, detail)
+            }
+            Error::InvalidCertificate(E::ExpiredContext { .. } | E::NotValidYetContext { .. }) => {
+                let detail =
+                    "an intermediate certificate that the server sent is outside its dates";
+                refuse(Kind::ServerCertificateExpired, detail.into())
+            }
+            _ => unsupported(&error),
+        })
+    }
+
+    /// rustls has one error for an RSA signature against an EC key, which proves another signer,
+    /// and for a pairing of curve and digest that it lacks, which proves nothing.
+    fn digest_may_be_the_cause(&self, error: &Error) -> bool {
+        use CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext as Mismatch;
+        let Error::InvalidCertificate(Mismatch { signature_algorithm_id, public_key_algorithm_id }) =
+            error
+        else {
+            return false;
+        };
+        // After the tag and the length, five bytes of an OID tell PKCS #1 from X9.62.
+        signature_algorithm_id.get(2..7) == public_key_algorithm_id.get(2..7)
+    }
+
+    /// rustls takes any root on faith; Go holds it to the same rules as an intermediate.
+    fn verify_root(&self, root: &Certificate, depth: u32) -> Result<(), Finding> {
+        let (kind, why) = if !root.is_ca {
+            (Kind::ServerUntrusted, "is not a CA".into())
+        } else if !root.signs_certificates || !root.for_servers {
+            (Kind::ServerUntrusted, "may not sign it (key usage)".into())
+        } else if root.max_intermediates.is_some_and(|most| depth > most) {
+            (Kind::ServerUntrusted, "allows fewer intermediates".into())
+        } else {
+            match root.outside_dates(self.now) {
+                None => return Ok(()),
+                Some(why) if self.now < root.not_before => (Kind::ServerCertificateExpired, why),
+                Some(why) => (Kind::ServerUntrusted, why),
+            }
+        };
+        let subject = &root.subject;
+        let detail = format!("\"{subject}\" vouches for the server's certificate, but it {why}");
+        Err(refuse(kind, detail))
+    }
+}

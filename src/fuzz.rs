@@ -1,1 +1,67 @@
+//! Entry points for `cargo fuzz`. This module is in no other build.
 
+use std::path::Path;
+
+use crate::{
+    endpoints::ServiceName,
+    kubeconfig::{Source, Url, proxy},
+    probe::{Right, connection, dial, dns, plugin},
+    server::Address,
+    target::{health::Endpoint, mounts, process},
+    text,
+    tls::{Bundle, Certificate, KeyPair},
+};
+
+fn assert_printable(text: &str) {
+    assert!(!text.contains(char::is_control), "{text:?}");
+}
+
+/// YAML, the fields, and their validation. Only files that hold no slash or `..` are tried, so
+/// that no path leads out of a folder that does not exist.
+pub fn kubeconfig(data: &[u8]) {
+    let leaves = |pair: &[u8]| matches!(pair, b" /" | b"\"/" | b"'/" | b".." | b"\\/");
+    if !data.windows(2).any(leaves)
+        && let Err(finding) = Source::load_bytes(data, Path::new("/nowhere/config"))
+    {
+        assert_printable(&finding.detail);
+    }
+}
+
+pub fn pem(data: &[u8]) {
+    let _ = Bundle::parse(data);
+    let _ = KeyPair::parse((data, "certificate"), (data, "key"));
+    if let Some(certificate) = Certificate::parse(data) {
+        assert_printable(&certificate.subject);
+        certificate.names().for_each(|name| assert_printable(&name));
+        let _ = (certificate.outside_dates(0), certificate.days_left(i64::MAX));
+    }
+}
+
+/// What flags and variables hold.
+pub fn flags(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    let _ = (text.parse::<Endpoint>(), text.parse::<Address>(), text.parse::<ServiceName>());
+    let _ = text.parse::<Right>().map(|right| assert_printable(&right.to_string()));
+    let _ = text.parse::<dns::Query>().map(|query| assert_printable(&query.to_string()));
+    let (url, rules) = text.split_once('\n').unwrap_or((&text, ""));
+    if let Ok(url) = Url::parse(url) {
+        assert_printable(&url.to_string());
+        proxy::from_environment(&url, |_| Some(rules.into()));
+    }
+}
+
+/// What the kernel and `/etc/hosts` give.
+pub fn system(data: &[u8]) {
+    let _ = (process::start_ticks(data), process::base_name(data));
+    mounts::root_of(Path::new("/a b"), data);
+    dial::in_hosts(&String::from_utf8_lossy(data), "localhost");
+}
+
+/// What a server or a plugin sends.
+pub fn replies(data: &[u8]) {
+    assert_printable(&text::foreign(&connection::message(data)));
+    let _ = plugin::parse(data, "client.authentication.k8s.io/v1");
+    if let Ok(query) = "127.0.0.1:53/a".parse::<dns::Query>() {
+        query.judge(data, 0, simple_dns::TYPE::A);
+    }
+}

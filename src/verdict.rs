@@ -60,17 +60,18 @@ pub(crate) struct Verdict {
 /// The table.
 fn shows(condition: Condition, round: Round, situation: &Situation) -> bool {
     let held = round.held.class();
-    let broken = held == Class::Broken && !round.at_risk;
     let disk_ok = round.disk == Kind::Ok;
-    let replaced_unseen = broken && probably_replaced(situation);
+    // A guess about held and a guess about the host's file do not add up to evidence.
+    let proven_broken = held == Class::Broken && !round.at_risk && !situation.unseen;
+    let hidden_cure = proven_broken && probably_replaced(situation);
     match condition {
         Condition::Curable => {
             let failing = matches!(held, Class::Broken | Class::Denied)
                 || (held == Class::Unavailable && situation.routes_differ);
-            (situation.differs && disk_ok && failing) || replaced_unseen
+            (situation.differs && disk_ok && failing) || hidden_cure
         }
-        Condition::Broken => broken && !situation.unseen,
-        Condition::Renewed => ((situation.differs || situation.late) && disk_ok) || replaced_unseen,
+        Condition::Broken => proven_broken,
+        Condition::Renewed => ((situation.differs || situation.late) && disk_ok) || hidden_cure,
         Condition::Unavailable => held == Class::Unavailable,
         Condition::Target => false,
     }

@@ -4,7 +4,7 @@ mod credentials;
 mod field;
 mod files;
 mod plugin;
-mod proxy;
+pub(crate) mod proxy;
 mod raw;
 mod resolve;
 mod secret;

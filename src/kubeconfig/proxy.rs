@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{Scheme, Url};
 
-pub(super) fn from_environment(
+pub(crate) fn from_environment(
     server: &Url,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Option<Url> {

@@ -34,6 +34,15 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
         let why = "is not text in UTF-8, or in UTF-16 with a byte-order mark";
         Kind::KubeconfigInvalid.at(Step::File, why)
     })?;
+    // YAML 1.2 has the escape `\/`, and Go's reader does not. Spelled `\q`, it fails just where it
+    // is an escape.
+    if text.contains("\\/") {
+        first_document(&text.replace("\\/", "\\q"))?;
+    }
+    first_document(&text)
+}
+
+fn first_document(text: &str) -> Result<Node, Finding> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
@@ -50,7 +59,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
         },
     };
     let mut first = None;
-    let rest = serde_saphyr::with_deserializer_from_str_with_options(&text, options, |document| {
+    let rest = serde_saphyr::with_deserializer_from_str_with_options(text, options, |document| {
         first = Some(Node::deserialize(document)?);
         Ok(())
     });

@@ -1,1 +1,61 @@
+//! On demand: the real loops, with no pause between rounds, while the credentials rotate.
 
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::{
+    cli::sidecar_for_test,
+    finding::Kind,
+    support::{
+        config::replace,
+        pki::{SCHEDULER, Template},
+        process::{descriptors, memory},
+        standin::StandIn,
+    },
+};
+
+#[tokio::test]
+#[ignore = "takes minutes: scripts/soak"]
+async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
+    let apiserver = StandIn::start();
+    let folder = tempfile::tempdir().unwrap();
+    let (file, pem) = (folder.path().join("config"), folder.path().join("pair.pem"));
+    let rotate = |turn: u64| {
+        let pair = Template::client(SCHEDULER).signed_by(&apiserver.ca);
+        replace(&pem, format!("{}{}", pair.cert, pair.key));
+        let files = json!({"client-certificate": pem, "client-key": pem});
+        let config =
+            if turn % 4 == 0 { apiserver.config() } else { apiserver.config().only(files) };
+        replace(&file, config.yaml());
+    };
+    rotate(0);
+    let flags =
+        ["--target-process=none", "--require=create pods", "--kubeconfig", file.to_str().unwrap()];
+    let mut sidecar = sidecar_for_test(&flags);
+    sidecar.settings.interval = Duration::from_micros(1);
+    let mut snapshots = sidecar.snapshots();
+    let own = std::process::id();
+
+    let watch = async {
+        let mut samples = Vec::new();
+        for turn in 1..=1000 {
+            let now = snapshots.wait_for(|now| now.rounds >= turn * 100).await.unwrap().clone();
+            assert_eq!(now.held.finding().unwrap().kind, Kind::Ok, "{:?}", now.held.finding());
+            assert!(now.restarts.is_empty());
+            rotate(turn);
+            if turn % 100 == 0 {
+                samples.push((memory(own, "VmRSS"), descriptors(own)));
+            }
+        }
+        samples
+    };
+    let samples = tokio::select! {
+        samples = watch => samples,
+        _ = sidecar.run() => panic!("the sidecar ended"),
+    };
+    println!("KiB and descriptors, stand-in included, every 10,000 rounds: {samples:?}");
+    let (first, last) = (samples[1], samples[9]);
+    assert!(last.0 <= first.0 + 1024 && last.1 <= first.1 + 8);
+    assert!(apiserver.state().full_handshakes >= 100_000);
+}

@@ -3,6 +3,7 @@
 #![allow(clippy::panic, clippy::unwrap_used)]
 
 pub mod config;
+pub mod dns;
 pub mod http;
 pub mod pki;
 pub mod process;

@@ -1,0 +1,38 @@
+# For kubeadm --patches. See docs/install.md.
+spec:
+  # Lets the sidecar see when kube-controller-manager starts, and so which credentials it holds.
+  shareProcessNamespace: true
+  initContainers:
+    - name: kube-authprobe
+      image: localhost/kube-authprobe:0.1.0
+      imagePullPolicy: IfNotPresent
+      # A native sidecar. Give it no startupProbe: with one, early 1.35 left crashed containers down.
+      restartPolicy: Always
+      args:
+        - --kubeconfig=/etc/kubernetes/controller-manager.conf
+        - --listen=127.0.0.1:10277
+        - --restart-on=broken,renewed
+        - --target-process=kube-controller-manager
+        - --target-health=https://127.0.0.1:10257/healthz
+        - --require=update leases.coordination.k8s.io namespace=kube-system name=kube-controller-manager
+      livenessProbe:
+        httpGet: {host: 127.0.0.1, port: 10277, path: /livez}
+        timeoutSeconds: 15
+      resources:
+        requests: {cpu: 5m, memory: 16Mi}
+      securityContext:
+        # kubeadm's kubeconfigs are mode 0600 and belong to root.
+        runAsUser: 0
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        # The file alone: its folder holds the admin's credentials and the CA's key.
+        - {name: kubeconfig, mountPath: /etc/kubernetes/controller-manager.conf, readOnly: true}
+  containers:
+    - name: kube-controller-manager
+      livenessProbe:
+        # A number, as a port's name resolves only in the probed container.
+        httpGet: {host: 127.0.0.1, port: 10277, path: /healthz, scheme: HTTP}
+        periodSeconds: 10
+        failureThreshold: 4

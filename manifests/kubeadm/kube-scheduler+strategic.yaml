@@ -1,0 +1,39 @@
+# For kubeadm --patches. See docs/install.md.
+spec:
+  # Lets the sidecar see when kube-scheduler starts, and so which credentials it holds.
+  shareProcessNamespace: true
+  initContainers:
+    - name: kube-authprobe
+      image: localhost/kube-authprobe:0.1.0
+      imagePullPolicy: IfNotPresent
+      # A native sidecar. Give it no startupProbe: with one, early 1.35 left crashed containers down.
+      restartPolicy: Always
+      args:
+        - --kubeconfig=/etc/kubernetes/scheduler.conf
+        - --listen=127.0.0.1:10279
+        - --restart-on=broken,renewed
+        - --target-process=kube-scheduler
+        # Before Kubernetes 1.31, the route is /healthz.
+        - --target-health=https://127.0.0.1:10259/livez
+        - --require=create pods/binding
+      livenessProbe:
+        httpGet: {host: 127.0.0.1, port: 10279, path: /livez}
+        timeoutSeconds: 15
+      resources:
+        requests: {cpu: 5m, memory: 16Mi}
+      securityContext:
+        # kubeadm's kubeconfigs are mode 0600 and belong to root.
+        runAsUser: 0
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        # The file alone: its folder holds the admin's credentials and the CA's key.
+        - {name: kubeconfig, mountPath: /etc/kubernetes/scheduler.conf, readOnly: true}
+  containers:
+    - name: kube-scheduler
+      livenessProbe:
+        # A number, as a port's name resolves only in the probed container.
+        httpGet: {host: 127.0.0.1, port: 10279, path: /healthz, scheme: HTTP}
+        periodSeconds: 10
+        failureThreshold: 4

@@ -1,0 +1,18 @@
+//! The static binary against the real programs. Run these with `scripts/cluster-tests`.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../lab/mod.rs"]
+mod lab;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod check;
+mod dns;
+mod endpoints;
+mod faults;
+mod kubelet;
+mod manifests;
+mod older;
+mod parity;
+mod prometheus;
+mod scheduler;

@@ -1,0 +1,181 @@
+//! The kustomize component and the kube-dns manifests. The node has no pod network, so admission
+//! sees each as it is shipped, and kubelet runs a copy on the host's network.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{
+    dns::{NAME, start_dnsmasq},
+    endpoints,
+    kubelet::settled,
+    lab::{
+        Lab, NODE, NODE_IP, SLOW, in_lab,
+        node::{self, PAUSE, wait_for_restarts},
+        run, shipped,
+    },
+    support::{assert_has, process::Signal, wait_up_to},
+};
+
+fn start_node(lab: &mut Lab, components: &[&str]) {
+    lab.start_controller_manager();
+    lab.start_containerd(components);
+    node::import_sidecar_image();
+    lab.start_kubelet();
+}
+
+fn deployment(name: &str, spec: Value) -> Value {
+    let labels = json!({"k8s-app": name});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "namespace": "kube-system"},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}})
+}
+
+/// No proxy serves the `kubernetes` Service's address either, so the node's stands in.
+fn move_to_the_host(spec: &mut Value) {
+    spec["hostNetwork"] = true.into();
+    spec["nodeName"] = NODE.into();
+    let address = [("KUBERNETES_SERVICE_HOST", NODE_IP), ("KUBERNETES_SERVICE_PORT", "6443")];
+    for list in ["initContainers", "containers"] {
+        for container in spec[list].as_array_mut().into_iter().flatten() {
+            let given = container["env"].as_array().cloned().unwrap_or_default();
+            let more = address.map(|(name, value)| json!({"name": name, "value": value}));
+            container["env"] = given.into_iter().chain(more).collect();
+        }
+    }
+}
+
+fn is_restricted(lab: &Lab, spec: &Value) -> bool {
+    lab.try_kubectl("create namespace strict");
+    lab.try_kubectl("-n strict create serviceaccount default");
+    lab.kubectl("label namespace strict pod-security.kubernetes.io/enforce=restricted");
+    let mut pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec});
+    pod["spec"]["serviceAccountName"] = "default".into();
+    fs::write("trial.json", pod.to_string()).unwrap();
+    let ended = lab.try_kubectl("-n strict create --dry-run=server -f trial.json");
+    assert!(ended.code == Some(0) || ended.stderr.contains("violates PodSecurity"), "{ended}");
+    ended.code == Some(0)
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_component_is_restricted_and_guards_a_second_scheduler() {
+    in_lab(|lab| {
+        start_node(lab, &["kube-scheduler"]);
+        let confined = json!({
+            "runAsNonRoot": true, "runAsUser": 1000, "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        let base = deployment(
+            "second",
+            json!({"serviceAccountName": "second", "containers": [{
+                "name": "second", "image": format!("registry.k8s.io/kube-scheduler:v{}", lab.version),
+                "command": ["kube-scheduler", "--leader-elect=false"], "securityContext": confined,
+            }]}),
+        );
+        fs::create_dir("overlay").unwrap();
+        fs::write("overlay/base.json", base.to_string()).unwrap();
+        run(&format!("cp -r {} overlay", shipped("component").display()));
+        fs::write(
+            "overlay/kustomization.yaml",
+            "resources: [base.json]\ncomponents: [component]\n",
+        )
+        .unwrap();
+        let mut built = lab.try_kubectl("create --dry-run=client -o json -k overlay").json();
+
+        let spec = &mut built["spec"]["template"]["spec"];
+        assert!(is_restricted(lab, spec));
+        move_to_the_host(spec);
+        assert!(!is_restricted(lab, spec), "admission is not being asked");
+
+        lab.kubectl("-n kube-system create serviceaccount second");
+        for role in ["system:kube-scheduler", "system:volume-scheduler"] {
+            lab.kubectl(&format!("create clusterrolebinding second-{role} --clusterrole={role} --serviceaccount=kube-system:second"));
+        }
+        lab.kubectl("-n kube-system create rolebinding second --role=extension-apiserver-authentication-reader --serviceaccount=kube-system:second");
+        lab.create([built]);
+        let sidecar = settled(10279);
+        assert_eq!(sidecar.status()["held"]["user"], "system:serviceaccount:kube-system:second");
+        lab.assert_schedules();
+
+        // A projected volume's times do not make a sidecar late.
+        node::crash("kube-authprobe");
+        wait_for_restarts("kube-authprobe", 1, SLOW);
+        assert_eq!(settled(10279).status()["held"]["unseen"], false);
+
+        lab.kubectl("-n kube-system delete serviceaccount second");
+        wait_for_restarts("second", 1, SLOW);
+        assert_has(
+            node::log("kube-authprobe"),
+            &["source=\"in-cluster\"", "broken: credentials-rejected"],
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_hung_dnsmasq_takes_its_pod_out_of_the_service() {
+    in_lab(|lab| {
+        start_node(lab, &[]);
+        start_dnsmasq(lab, "127.0.0.1", &format!("--address=/{NAME}/10.96.0.1"));
+        let mut base =
+            deployment("kube-dns", json!({"containers": [{"name": "dnsmasq", "image": PAUSE}]}));
+        base["spec"]["replicas"] = 0.into();
+        lab.create([base, endpoints::service("kube-dns")]);
+        let patch = shipped("kube-dns/sidecar-patch.yaml");
+        lab.kubectl(&format!(
+            "-n kube-system patch deployment kube-dns --patch-file {}",
+            patch.display()
+        ));
+        let mut template = lab.get("-n kube-system deployment kube-dns")["spec"]["template"].take();
+        assert!(!template.to_string().contains("livenessProbe"));
+        move_to_the_host(&mut template["spec"]);
+        template["metadata"] =
+            json!({"name": "copy", "namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}});
+        wait_up_to(SLOW, || {
+            let account = lab.try_kubectl("-n kube-system get serviceaccount default");
+            (account.code == Some(0)).then_some(()).ok_or(account.stderr)
+        });
+        lab.create([json!({"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"], "spec": template["spec"]})]);
+
+        endpoints::wait_until_listed(lab, NODE_IP);
+        lab.running["dnsmasq"].signal(Signal::STOP);
+        endpoints::wait_until_listed(lab, "");
+        lab.running["dnsmasq"].signal(Signal::CONT);
+        endpoints::wait_until_listed(lab, NODE_IP);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_cronjob_deletes_a_dead_pod_with_its_own_account_and_no_dns() {
+    in_lab(|lab| {
+        lab.kubectl(&format!("apply -f {}", shipped("kube-dns/cronjob.yaml").display()));
+        lab.kubectl("-n kube-system patch cronjob kube-authprobe-endpoints -p {\"spec\":{\"suspend\":true}}");
+        // With no selector, no controller removes the address: the bug of older releases.
+        let mut service = endpoints::service("kube-dns");
+        service["spec"]["selector"].take();
+        lab.create([service]);
+        lab.add_node("worker", "True");
+        for name in ["alive", "dead"] {
+            endpoints::add_running_pod(lab, name, "kube-dns", "worker", "10.0.0.1");
+        }
+        endpoints::write_addresses(lab, "EndpointSlices", &endpoints::existing_pods(lab));
+        endpoints::shut_down(lab, "dead");
+
+        start_node(lab, &[]);
+        let mut job = lab.try_kubectl("-n kube-system create job now --from=cronjob/kube-authprobe-endpoints --dry-run=client -o json").json();
+        assert!(is_restricted(lab, &job["spec"]["template"]["spec"]));
+        move_to_the_host(&mut job["spec"]["template"]["spec"]);
+        lab.create([job]);
+        lab.kubectl("-n kube-system wait --for=condition=complete --timeout=180s job/now");
+        assert_has(
+            node::log("endpoints"),
+            &["2 ready in EndpointSlices, 1 dead, 1 of them deleted"],
+        );
+        assert_eq!(
+            lab.kubectl("-n kube-system get pods -l k8s-app=kube-dns -o name"),
+            "pod/alive\n"
+        );
+    });
+}

@@ -1,0 +1,155 @@
+//! containerd and kubelet. Images are made from the real binaries, with no registry. There is no
+//! pod network, so every pod is on the host's.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::json;
+
+use super::{Lab, NODE_IP, SLOW, binary, command, run, succeed, tools};
+use crate::support::{process::finish, wait_up_to};
+
+pub const PAUSE: &str = "lab.test/pause:1";
+pub const IMAGE: &str = concat!("localhost/kube-authprobe:", env!("CARGO_PKG_VERSION"));
+const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+impl Lab {
+    /// With these components' images, but not yet the sidecar's.
+    pub fn start_containerd(&mut self, components: &[&str]) {
+        let settings = format!(
+            "version = 2\ndisabled_plugins = ['io.containerd.internal.v1.opt']\n\
+             [plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = '{PAUSE}'\n\
+             restrict_oom_score_adj = true\ndisable_apparmor = true\n"
+        );
+        fs::write("containerd.toml", settings).unwrap();
+        self.start("containerd", "-c containerd.toml");
+        wait_up_to(SLOW, || {
+            let ended = finish(&mut command("ctr version"));
+            (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)
+        });
+        let busybox = tools().join("debian/bin/busybox");
+        import(PAUSE, &[("/busybox", &busybox)], &["/busybox", "sleep", "inf"], "");
+        for name in components {
+            let program = tools().join(format!("kubernetes-{}/bin/{name}", self.version));
+            let files =
+                [(&*format!("/usr/local/bin/{name}"), &*program), (LOADER, Path::new(LOADER))];
+            import(&format!("registry.k8s.io/{name}:v{}", self.version), &files, &[], "");
+        }
+    }
+
+    pub fn start_kubelet(&mut self) {
+        let settings = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "staticPodPath": "/etc/kubernetes/manifests", "volumePluginDir": "/var/lib/kubelet/plugins",
+            "cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
+            "failSwapOn": false, "protectKernelDefaults": true, "makeIPTablesUtilChains": false,
+            "oomScoreAdj": 0, "maxOpenFiles": 1024, "resolvConf": "",
+            "imageGCHighThresholdPercent": 100, "evictionHard": {"nodefs.available": "1%"},
+        });
+        fs::write("kubelet.json", settings.to_string()).unwrap();
+        let kubeconfig = "/etc/kubernetes/kubelet.conf";
+        self.start(
+            "kubelet",
+            &format!("--config kubelet.json --kubeconfig {kubeconfig} --node-ip {NODE_IP}"),
+        );
+    }
+
+    /// Has kubeadm write a component's static pod, with the patches in this folder.
+    pub fn write_static_pod(&self, component: &str, patches: Option<&Path>) {
+        let mut kubeadm = command("kubeadm init phase control-plane");
+        kubeadm.args([component, "--kubernetes-version", self.version]);
+        succeed(
+            kubeadm.args(patches.into_iter().flat_map(|folder| [Path::new("--patches"), folder])),
+        );
+    }
+}
+
+/// The archive that `scripts/image-test` built, or else one with the same content.
+pub fn import_sidecar_image() {
+    match std::env::var_os("AUTHPROBE_TEST_IMAGE") {
+        Some(archive) => drop(succeed(command("ctr -n k8s.io images import").arg(archive))),
+        None => {
+            import(IMAGE, &[("/kube-authprobe", &binary())], &["/kube-authprobe"], "65532:65532")
+        }
+    }
+}
+
+/// `files` are pairs of the path inside and the path outside.
+pub fn import(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str], user: &str) {
+    for (inside, outside) in files {
+        let path = PathBuf::from(format!("image/root{inside}"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(outside, path).unwrap();
+    }
+    run("tar --dereference -C image/root -cf image/layer.tar .");
+    let digest = run("openssl dgst -sha256 -r image/layer.tar");
+    let config = json!({
+        "architecture": "amd64", "os": "linux",
+        "config": {"Entrypoint": entrypoint, "User": user, "Env": ["PATH=/usr/local/bin"]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", &digest[..64])]},
+    });
+    fs::write("image/config.json", config.to_string()).unwrap();
+    let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
+    fs::write("image/manifest.json", manifest.to_string()).unwrap();
+    run("tar -C image -cf image/all.tar layer.tar config.json manifest.json");
+    run("ctr -n k8s.io images import image/all.tar");
+    fs::remove_dir_all("image").unwrap();
+}
+
+/// Each start's number and log, which kubelet keeps even while the apiserver is down.
+fn logs(container: &str) -> Vec<(u32, PathBuf)> {
+    let pods = fs::read_dir("/var/log/pods").into_iter().flatten().flatten();
+    let files = pods.flat_map(|pod| fs::read_dir(pod.path().join(container))).flatten().flatten();
+    let numbered = files
+        .filter_map(|file| Some((file.path().file_stem()?.to_str()?.parse().ok()?, file.path())));
+    let mut logs: Vec<_> = numbered.collect();
+    logs.sort();
+    logs
+}
+
+/// `None` if it has never started.
+pub fn restarts(container: &str) -> Option<u32> {
+    logs(container).last().map(|(number, _)| *number)
+}
+
+pub fn log(container: &str) -> String {
+    logs(container).into_iter().flat_map(|(_, path)| fs::read_to_string(path)).collect()
+}
+
+#[track_caller]
+pub fn wait_for_restarts(container: &str, count: u32, within: Duration) {
+    wait_up_to(within, || match restarts(container) {
+        Some(got) if got >= count => Ok(()),
+        got => Err(format!("{container} has {got:?} restarts")),
+    });
+}
+
+#[track_caller]
+pub fn wait_for_log(container: &str, text: &str) -> String {
+    wait_up_to(SLOW, || {
+        let log = log(container);
+        if log.contains(text) {
+            Ok(log)
+        } else {
+            Err(format!("{text:?} is not in {container}'s log:\n{log}"))
+        }
+    })
+}
+
+pub fn crash(container: &str) {
+    let filter = format!("labels.\"io.kubernetes.container.name\"=={container}");
+    for id in run(&format!("ctr -n k8s.io containers list -q {filter}")).lines() {
+        // One that has ended already has no task to kill.
+        finish(&mut command(&format!("ctr -n k8s.io tasks kill -s KILL {id}")));
+    }
+}
+
+/// Their cgroups would outlive the namespaces.
+pub(super) fn remove_containers() {
+    for task in finish(&mut command("ctr -n k8s.io tasks list -q")).stdout.lines() {
+        finish(&mut command(&format!("ctr -n k8s.io tasks remove --force {task}")));
+    }
+}

@@ -1,12 +1,9 @@
 //! Keeps a call that hangs or panics from taking the sidecar with it.
 
 use std::{
-    future::poll_fn,
+    cell::Cell,
     io,
-    panic::{AssertUnwindSafe, catch_unwind},
-    pin::pin,
     sync::{Arc, Mutex, PoisonError, mpsc},
-    task::Poll,
     thread,
     time::Duration,
 };
@@ -22,8 +19,6 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(crate) enum Lost {
     #[error("the call hangs")]
     Hung,
-    #[error("internal error")]
-    Panicked,
     #[error("no thread can be started: {0}")]
     NoThread(#[from] io::Error),
 }
@@ -48,9 +43,9 @@ impl Worker {
         let thread = thread.map_or_else(|| self.start(), Ok)?;
         let (done, result) = oneshot::channel();
         let job = Box::new(move || drop(done.send(job())));
-        thread.send(job).map_err(|_| Lost::Panicked)?;
+        thread.send(job).or(Err(Lost::Hung))?;
         let result = tokio::time::timeout(patience, result).await;
-        let value = result.or(Err(Lost::Hung))?.or(Err(Lost::Panicked))?;
+        let value = result.ok().and_then(Result::ok).ok_or(Lost::Hung)?;
         *idle() = Some(thread);
         Ok(value)
     }
@@ -63,20 +58,34 @@ impl Worker {
         let alive = self.threads.clone();
         thread::Builder::new().spawn(move || {
             let _alive = alive;
+            hang_on_panic();
             jobs.into_iter().for_each(|job| job());
         })?;
         Ok(sender)
     }
 }
 
-/// The future's output, or `None` if it panicked, as a parser might over a server's bytes.
-pub(crate) async fn unless_panic<T>(future: impl Future<Output = T>) -> Option<T> {
-    let mut future = pin!(future);
-    poll_fn(|cx| {
-        catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(cx).map(Some)))
-            .unwrap_or(Poll::Ready(None))
-    })
-    .await
+thread_local! {
+    static EXPENDABLE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// From now on, a panic stops this thread for good and leaves the process running. What the thread
+/// was doing then counts as hung, which never fails `/healthz`; an exit would.
+pub(crate) fn hang_on_panic() {
+    EXPENDABLE.set(true);
+}
+
+/// The release build does not unwind, as the tables for that are a tenth of the binary. So a panic
+/// is contained by never returning from its hook.
+pub(crate) fn install_panic_hook(flush_log: impl Fn() + Send + Sync + 'static) {
+    std::panic::set_hook(Box::new(move |panic| {
+        // Not the message, which may quote the input.
+        tracing::error!(place = panic.location().map(ToString::to_string), "internal error");
+        while EXPENDABLE.get() {
+            thread::park();
+        }
+        flush_log();
+    }));
 }
 
 #[cfg(test)]
@@ -85,13 +94,22 @@ mod tests {
 
     const LONG: Duration = Duration::from_secs(30);
 
+    /// The hook is the whole process's, so the test runs itself in another.
     #[tokio::test]
-    async fn a_panic_costs_one_call() {
+    async fn a_panic_stops_its_thread_and_never_unwinds() {
+        if std::env::var_os("PANIC_TEST_CHILD").is_none() {
+            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+            child.args(["--exact", thread::current().name().unwrap()]).env("PANIC_TEST_CHILD", "1");
+            return crate::support::assert_has(
+                crate::support::process::finish(&mut child),
+                &[" 1 passed"],
+            );
+        }
+        install_panic_hook(|| std::process::abort());
         let worker = Worker::default();
-        let lost = worker.run(LONG, || panic!("planted")).await;
-        assert!(matches!(lost, Err::<(), _>(Lost::Panicked)));
+        let lost = worker.run(Duration::from_secs(1), || panic!("planted")).await;
+        assert!(matches!(lost, Err::<(), _>(Lost::Hung)));
         assert_eq!(worker.run(LONG, || 7).await.unwrap(), 7);
-        assert_eq!(unless_panic(async { panic!("planted") }).await, None::<()>);
     }
 
     #[tokio::test]

@@ -56,6 +56,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         }
     };
     let log = log::start(cli.log_format, cli.log_level);
+    let last_words = log.clone();
+    contain::install_panic_hook(move || last_words.flush());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let ended =
         runtime.map_err(Fatal::from).and_then(|runtime| runtime.block_on(until_signal(&cli)));
@@ -106,6 +108,8 @@ async fn sidecar(flags: &SidecarFlags) -> Result<u8, Fatal> {
         source = &*source,
         "started"
     );
+    // The routes then go on, with `/livez` failing and no verdict.
+    contain::hang_on_panic();
     let sidecar::Remount = sidecar.run().await;
     info!("a new target has the host's new file: exiting, to be started with it too");
     Ok(0)

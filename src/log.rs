@@ -60,10 +60,6 @@ pub(crate) fn start(format: Format, level: Level) -> Log {
     let _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(layer).with(own),
     );
-    // The default hook blocks on stderr, and a panic's message may quote the input.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(place = panic.location().map(ToString::to_string), "internal error");
-    }));
     log
 }
 

@@ -19,7 +19,6 @@ use std::time::{Duration, SystemTime};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    contain::unless_panic,
     finding::{Class, Finding, Kind, Step},
     kubeconfig::{Authorization, Credentials},
     text,
@@ -84,9 +83,7 @@ impl Prober {
         }
         self.last = Some(credentials.clone());
         let calm = std::mem::take(&mut self.calm);
-        let internal = || Kind::Unsupported.at(Step::Connection, "internal error").into();
-        let outcome = unless_panic(Box::pin(self.round(credentials, calm == 0))).await;
-        let mut outcome = outcome.unwrap_or_else(internal);
+        let mut outcome = Box::pin(self.round(credentials, calm == 0)).await;
         if outcome.finding.kind == Kind::Ok {
             self.calm = calm.checked_sub(1).unwrap_or(THOROUGH_EVERY - 1);
             if outcome.evidence.identified {

@@ -94,6 +94,8 @@ pub(crate) fn start(
     snapshots: Receiver<Arc<Snapshot>>,
 ) -> io::Result<SocketAddr> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // It serves until the process ends, and dropping it here, inside another runtime, would panic.
+    let runtime = &*Box::leak(Box::new(runtime));
     let listener = {
         let _context = runtime.enter();
         TcpListener::from_std(bind(address)?)?
@@ -101,7 +103,7 @@ pub(crate) fn start(
     let bound = listener.local_addr()?;
     let serve = move || {
         let server = Rc::new(Server { routes, snapshots, open: RefCell::default() });
-        LocalSet::new().block_on(&runtime, server.accept(listener))
+        LocalSet::new().block_on(runtime, server.accept(listener))
     };
     std::thread::Builder::new().spawn(serve)?;
     Ok(bound)

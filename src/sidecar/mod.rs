@@ -26,7 +26,6 @@ use tokio::{
 };
 
 use crate::{
-    contain::unless_panic,
     finding::{Class, Finding},
     judge::{Judge, Plan},
     kubeconfig::{Credentials, Loader},
@@ -171,13 +170,9 @@ impl Sidecar {
         let mut timer = self.timer();
         let mut held = Prober::new(self.settings.probe.clone(), true);
         let mut disk = Prober::new(self.settings.probe.clone(), false);
-        let mut generation = 0;
+        let (mut generation, mut timed) = (0, true);
+        timer.tick().await;
         loop {
-            let timed = tokio::select! {
-                biased;
-                _ = timer.tick() => true,
-                () = self.until(|| state.borrow().judge.changed()) => false,
-            };
             let plan = state.borrow_mut().judge.begin(self.start.elapsed());
             if std::mem::replace(&mut generation, plan.generation) != generation {
                 held.reset();
@@ -186,6 +181,11 @@ impl Sidecar {
                 () = self.round(&plan, (&mut held, &mut disk), timed, state) => {}
                 () = self.until(|| state.borrow().judge.generation() != generation) => {}
             }
+            timed = tokio::select! {
+                biased;
+                _ = timer.tick() => true,
+                () = self.until(|| state.borrow().judge.changed()) => false,
+            };
         }
     }
 
@@ -247,9 +247,7 @@ impl Sidecar {
             tasks.spawn(async move {
                 while !results.is_closed() {
                     timer.tick().await;
-                    let result = unless_panic(query.run(timeout)).await;
-                    let result = result.unwrap_or_else(|| Err("internal error".into()));
-                    let _ = results.send((index, result)).await;
+                    let _ = results.send((index, query.run(timeout).await)).await;
                 }
             });
         }

@@ -5,7 +5,6 @@ use std::{str::FromStr, time::Duration};
 use tokio::time::Instant;
 
 use crate::{
-    contain::unless_panic,
     finding::{Kind, Step},
     kubeconfig::{Route, Scheme, Url},
     probe::Connection,
@@ -40,19 +39,18 @@ impl Endpoint {
         let url =
             format!("{}{}", self.route.server, self.path.split('?').next().unwrap_or_default());
         let start = Instant::now();
-        match unless_panic(tokio::time::timeout(TIMEOUT, ask)).await {
-            Some(Ok(Ok(answer))) if (200..400).contains(&answer.status.as_u16()) => Health::Passing,
-            Some(Ok(Ok(answer))) => Health::Failing(answer.told(&url)),
+        match tokio::time::timeout(TIMEOUT, ask).await {
+            Ok(Ok(answer)) if (200..400).contains(&answer.status.as_u16()) => Health::Passing,
+            Ok(Ok(answer)) => Health::Failing(answer.told(&url)),
             // A timer that fires this late means that the sidecar itself was not running.
             _ if start.elapsed() > TIMEOUT + Duration::from_secs(1) => {
                 Health::Unknown("the sidecar was paused".into())
             }
-            Some(Ok(Err(finding))) if finding.kind == Kind::Unsupported => {
+            Ok(Err(finding)) if finding.kind == Kind::Unsupported => {
                 Health::Unknown(format!("{url}: {}", finding.detail))
             }
-            Some(Ok(Err(finding))) => Health::Failing(format!("{url}: {}", finding.detail)),
-            Some(Err(_)) => Health::Failing(format!("{url} gave no answer within 15s")),
-            None => Health::Unknown("internal error".into()),
+            Ok(Err(finding)) => Health::Failing(format!("{url}: {}", finding.detail)),
+            Err(_) => Health::Failing(format!("{url} gave no answer within 15s")),
         }
     }
 }

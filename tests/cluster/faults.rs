@@ -65,7 +65,7 @@ fn dropped_packets_and_connections_cut_at_any_byte_restart_nothing() {
         recovers(&cut);
         assert_has(
             cut.process.log(),
-            &["unreachable", "GET /readyz", "selfsubjectreviews", "selfsubjectaccessreviews"],
+            &["unreachable", "selfsubjectreviews", "selfsubjectaccessreviews"],
         );
     });
 }

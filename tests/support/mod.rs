@@ -4,6 +4,7 @@
 
 pub mod config;
 pub mod dns;
+pub mod hostile;
 pub mod http;
 pub mod pki;
 pub mod process;

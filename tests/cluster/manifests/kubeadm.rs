@@ -42,7 +42,8 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
         assert_eq!(fs::read_to_string(MANIFEST).unwrap(), patched);
         run("kubeadm certs renew controller-manager.conf --config kubeadm.yaml");
         wait_for_restarts("kube-controller-manager", 1, SLOW);
-        assert_eq!(settled(10277).status()["target"]["restarts"], 1);
+        settled(10277).wait_status("/target/restarts", 1);
+        settled(10277);
         assert_eq!(restarts("kube-scheduler"), Some(0));
         lab.assert_schedules();
 

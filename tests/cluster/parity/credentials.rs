@@ -91,7 +91,7 @@ pub(super) fn plugins(duel: &mut Duel, lab: &mut Lab) {
     // Each run appends what it was told, so the two clients can be compared.
     let told =
         lab.config().plugin(&format!("echo \"$KUBERNETES_EXEC_INFO\" >>told; echo '{token}'"));
-    let told = told.cluster(json!({"extensions": [{"name": "client.authentication.k8s.io/exec", "extension": {"n": [1]}}]}));
+    let told = told.cluster(json!({"extensions": [{"name": "client.authentication.k8s.io/exec", "extension": {"sizes": [1]}}]}));
     for (name, expected, config) in [
         ("a plugin's token", OK, printing(&token)),
         (

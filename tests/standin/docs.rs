@@ -1,0 +1,98 @@
+//! The manual and the manifests stay in step with the program.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use serde_json::Value;
+
+use crate::{Scene, support::assert_has};
+
+fn read(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+/// Each word that starts with `prefix`.
+fn words(text: &str, prefix: &str) -> BTreeSet<String> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+    words
+        .filter(|word| word.starts_with(prefix) && word.contains(char::is_alphabetic))
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn the_reference_has_every_flag_and_default_and_no_other() {
+    let reference = read("docs/reference.md");
+    let scene = Scene::new();
+    let help = [&["-h"][..], &["check", "-h"], &["endpoints", "-h"]]
+        .map(|ask| scene.run(ask).stdout)
+        .concat();
+    assert_eq!(words(&reference, "--"), words(&help, "--"));
+    for entry in help.split("\n      --").skip(1) {
+        let flag = entry.split_whitespace().next().unwrap();
+        assert_has(entry, &[&format!("AUTHPROBE_{}=", flag.to_uppercase().replace('-', "_"))]);
+        let row = reference.lines().find(|line| line.starts_with(&format!("| `--{flag}"))).unwrap();
+        let default =
+            entry.split_once("[default: ").map(|(_, rest)| rest.split([']', ',']).next().unwrap());
+        default.inspect(|default| assert_has(row, &[&format!("`{default}`")]));
+    }
+}
+
+#[test]
+fn the_reference_has_every_metric_and_json_field_and_the_rules_use_real_metrics() {
+    let reference = read("docs/reference.md");
+    let scene = Scene::new();
+    let sidecar = scene.sidecar(&["--target-health=http://127.0.0.1:1/", "--dns=127.0.0.1:1/a"]);
+    let page = sidecar.get("/metrics").1;
+    let declared: String = page
+        .lines()
+        .filter(|line| line.starts_with("# TYPE"))
+        .map(|line| format!("{line}\n"))
+        .collect();
+    let metrics = words(&declared, "authprobe_");
+    assert_eq!(words(&reference, "authprobe_"), metrics);
+    assert!(words(&read("manifests/prometheus/rules.yaml"), "authprobe_").is_subset(&metrics));
+
+    let known = words(&reference, "");
+    let mut values = vec![
+        sidecar.status(),
+        scene.check(),
+        scene.run(&["endpoints", "a/b", "--output=json"]).json(),
+    ];
+    while let Some(value) = values.pop() {
+        match value {
+            Value::Array(items) => values.extend(items),
+            Value::Object(fields) => {
+                fields
+                    .keys()
+                    .for_each(|key| assert!(known.contains(key), "{key} is not in the reference"));
+                values.extend(fields.into_values());
+            }
+            _ => {}
+        }
+    }
+
+    let runbook = read("docs/runbook.md");
+    let results =
+        page.split("result=\"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned());
+    for name in results.chain(words(&read("manifests/prometheus/rules.yaml"), "Authprobe")) {
+        assert!(runbook.contains(&format!("\n### {name}\n")), "{name} has no runbook entry");
+    }
+}
+
+#[test]
+fn every_manifest_names_this_version() {
+    let version = env!("CARGO_PKG_VERSION");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folders = fs::read_dir(root.join("manifests"))
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .chain([root.join("docs")]);
+    let files =
+        folders.flat_map(|folder| fs::read_dir(folder).unwrap()).map(|it| it.unwrap().path());
+    for file in files.chain([root.join("README.md")]) {
+        for tag in fs::read_to_string(&file).unwrap().split("localhost/kube-authprobe:").skip(1) {
+            assert!(tag.starts_with(version), "{}", file.display());
+        }
+    }
+    assert_has(read("Dockerfile"), &[&format!("ARG VERSION={version}\n")]);
+}

@@ -1,0 +1,178 @@
+//! Held against disk, as the files and the target come and go.
+
+use std::{fs, os::unix::fs::symlink};
+
+use serde_json::json;
+
+use crate::{
+    Scene,
+    support::{
+        assert_has, ms,
+        pki::{Pair, SCHEDULER, Template},
+        process::Running,
+        throughout,
+    },
+};
+
+const RENEWED: [&str; 1] = ["--restart-on=broken,renewed"];
+
+fn expired() -> Template {
+    Template::client(SCHEDULER).expired()
+}
+
+/// A change within a second of the target's start is taken for part of that start.
+fn old_target(scene: &Scene) -> Running {
+    let mut target = Running::named(&scene.target_name());
+    throughout(ms(1300), || assert!(target.is_running()));
+    target
+}
+
+#[test]
+fn a_stale_target_is_restarted_once_and_its_verdict_ends_with_it() {
+    let scene = Scene::new();
+    scene.set(&scene.api.config_for(expired()));
+    let (sidecar, target) = scene.pod(&["--restart-on=curable"]);
+    sidecar.only_explains(&["expired"]);
+    scene.set(&scene.api.config());
+    sidecar.asks_for_restart(&["curable: credentials-rejected"]);
+    assert_eq!(sidecar.status()["disk"]["result"], "ok");
+
+    drop(target);
+    assert_eq!(sidecar.get("/healthz").0, 200);
+    let _target = scene.start_target(&sidecar);
+    sidecar.stays(200);
+    assert_eq!(sidecar.status()["target"]["restarts"], 1);
+}
+
+#[test]
+fn a_respelled_file_is_no_change_but_a_renewed_one_is() {
+    let scene = Scene::new();
+    let config = scene.api.config();
+    scene.set(&config);
+    let (sidecar, _target) = scene.pod(&RENEWED);
+    scene.put("ca.crt", &scene.api.ca.cert);
+    let same = config.ca_file("ca.crt").add("contexts", json!({"name": "unused"}));
+    scene.put("config", format!("# a comment\n{}", same.0));
+    sidecar.stays(200);
+    assert_eq!(sidecar.status()["disk"]["differs"], false);
+    scene.set(&scene.api.config());
+    sidecar.asks_for_restart(&["renewed: "]);
+}
+
+#[test]
+fn key_files_and_token_files_are_reread_but_a_ca_file_is_not() {
+    let scene = Scene::new();
+    let pair = |pair: Pair| scene.put("pair.pem", pair.cert + &pair.key);
+    pair(expired().signed_by(&scene.api.ca));
+    scene.put("ca.crt", &scene.api.ca.cert);
+    scene.put("token", "wrong");
+    let user =
+        json!({"client-certificate": "pair.pem", "client-key": "pair.pem", "tokenFile": "token"});
+    scene.set(&scene.api.config().ca_file("ca.crt").only(user));
+    let (sidecar, _target) = scene.pod(&RENEWED);
+    sidecar.asks_for_restart(&["broken: "]);
+
+    scene.put("token", "good-token\n");
+    sidecar.wait_status("/held/user", "token-user");
+    // The client keeps its last good token, though it would not start without the file.
+    fs::remove_file(scene.path("token")).unwrap();
+    sidecar.only_explains(&["[+]credentials ok", "[-]kubeconfig failed: unreadable", "tokenFile"]);
+    pair(Template::client(SCHEDULER).signed_by(&scene.api.ca));
+    sidecar.wait_status("/held/user", SCHEDULER);
+
+    scene.put("token", "good-token");
+    sidecar.wait_ready();
+    sidecar.stays(200);
+    scene.put("ca.crt", Pair::new_ca("next").cert + &scene.api.ca.cert);
+    sidecar.asks_for_restart(&["renewed: "]);
+}
+
+#[test]
+fn a_broken_target_is_left_alone_while_it_could_not_start_again_or_is_gone() {
+    let scene = Scene::new();
+    let config = scene.api.config_for(expired());
+    scene.set(&config);
+    let (sidecar, mut target) = scene.pod(&[]);
+    sidecar.asks_for_restart(&["broken: "]);
+    scene.put("config", "clusters: [");
+    sidecar.only_explains(&["[-]kubeconfig failed: kubeconfig-invalid: config: is not YAML"]);
+    scene.set(&config);
+    sidecar.asks_for_restart(&["broken: "]);
+    // Not yet collected, it stays as a zombie.
+    target.child.kill().unwrap();
+    sidecar.only_explains(&["[-]target failed: no process named"]);
+}
+
+#[test]
+fn a_late_sidecar_only_guesses() {
+    let scene = Scene::new();
+    let target = old_target(&scene);
+    assert_eq!(scene.sidecar(&RENEWED).status()["held"]["unseen"], false);
+
+    scene.set(&scene.api.config_for(expired()));
+    let sidecar = scene.sidecar(&RENEWED);
+    sidecar.only_explains(&["expired"]);
+    assert_has(sidecar.get("/metrics").1, &["authprobe_held_unseen 1", "authprobe_held_late 1"]);
+
+    scene.set(&scene.api.config());
+    scene.sidecar(&[]).stays(200);
+    let sidecar = scene.sidecar(&RENEWED);
+    sidecar.asks_for_restart(&["renewed: "]);
+    drop(target);
+    let _target = scene.start_target(&sidecar);
+    sidecar.stays(200);
+}
+
+#[test]
+fn a_rewritten_volume_makes_a_sidecar_late_only_if_it_holds_no_token() {
+    let scene = Scene::new();
+    fs::create_dir(scene.path("..2024_01_01")).unwrap();
+    symlink("..2024_01_01", scene.path("..data")).unwrap();
+    symlink("..data/ca.crt", scene.path("ca.crt")).unwrap();
+    scene.set(&scene.api.config().ca_file("ca.crt"));
+    let _target = old_target(&scene);
+    scene.put("..data/ca.crt", &scene.api.ca.cert);
+    assert_eq!(scene.sidecar(&[]).status()["held"]["late"], true);
+    scene.put("..data/token", "any");
+    assert_eq!(scene.sidecar(&[]).status()["held"]["late"], false);
+}
+
+#[test]
+fn a_target_that_appears_while_the_file_does_not_load_is_unseen() {
+    let scene = Scene::new();
+    fs::remove_file(scene.path("config")).unwrap();
+    let (sidecar, _target) = scene.pod(&[]);
+    scene.set(&scene.api.config_for(expired()));
+    sidecar.only_explains(&["[-]credentials failed: credentials-rejected"]);
+    assert_eq!(sidecar.status()["held"]["unseen"], true);
+}
+
+#[test]
+fn untracked_it_follows_the_file_and_says_what_it_sees() {
+    let scene = Scene::new();
+    let sidecar = scene.sidecar(&[]);
+    sidecar.process.wait_for_log("no target process is in view");
+    assert_has(sidecar.process.log(), &["visible=", "--target-process"]);
+    scene.set(&scene.api.config_for(expired()));
+    sidecar.asks_for_restart(&["broken: "]);
+    // The client may have loaded this, so the last file is evidence no longer.
+    scene.set(&scene.api.config().only(json!({"auth-provider": {"name": "oidc"}})));
+    sidecar.only_explains(&["[-]credentials failed: unsupported"]);
+
+    scene.set(&scene.api.config());
+    let chosen = scene.sidecar(&["--target-process=none"]);
+    chosen.wait_ready();
+    chosen.stays(200);
+    assert!(!chosen.process.log().contains("WARN"));
+}
+
+#[test]
+fn the_oldest_match_is_the_target() {
+    let scene = Scene::new();
+    let (first, second) =
+        (Running::named(&scene.target_name()), Running::named(&scene.target_name()));
+    let sidecar = scene.sidecar(&[]);
+    sidecar.wait_status("/target/pid", first.child.id());
+    drop(first);
+    sidecar.wait_status("/target/pid", second.child.id());
+}

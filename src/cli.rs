@@ -2,7 +2,11 @@
 
 use std::{ffi::OsString, time::Duration};
 
-use clap::{Args, Parser, Subcommand, builder::BoolishValueParser};
+use clap::{
+    Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
+    builder::BoolishValueParser,
+    error::{ContextKind, ContextValue},
+};
 
 use crate::{
     endpoints::ServiceName,
@@ -19,7 +23,12 @@ use crate::{
 /// Gets a Kubernetes control-plane client restarted when its authentication to the apiserver
 /// breaks. Without a command, it runs as the sidecar.
 #[derive(Parser)]
-#[command(name = "kube-authprobe", version, args_conflicts_with_subcommands = true)]
+#[command(
+    name = "kube-authprobe",
+    version,
+    args_conflicts_with_subcommands = true,
+    args_override_self = true
+)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
@@ -159,6 +168,33 @@ fn at_least<const MILLISECONDS: u64>(text: &str) -> Result<Duration, String> {
 fn base_name(text: &str) -> Result<String, &'static str> {
     let plain = !text.is_empty() && !text.contains('/') && text::one_line(text) == text;
     plain.then(|| text.into()).ok_or("expected a program's name without its folder")
+}
+
+impl Cli {
+    pub(crate) fn read(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        // A template often leaves a variable empty, and exiting over that would restart the target.
+        let unset_if_empty = |flag: Arg| match flag.get_env().and_then(std::env::var_os) {
+            Some(value) if value.is_empty() => flag.env(None),
+            _ => flag,
+        };
+        let command = Self::command()
+            .mut_args(unset_if_empty)
+            .mut_subcommands(|command| command.mut_args(unset_if_empty));
+        let matches = command.try_get_matches_from(arguments).map_err(|mut error| {
+            for quoted in
+                [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand]
+            {
+                if error.get(quoted).is_some_and(|value| value.to_string().contains('@')) {
+                    error.insert(
+                        quoted,
+                        ContextValue::String("(not shown: it may hold a password)".into()),
+                    );
+                }
+            }
+            error
+        })?;
+        Self::from_arg_matches(&matches)
+    }
 }
 
 impl ClientFlags {

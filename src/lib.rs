@@ -25,7 +25,6 @@ mod verdict;
 
 use std::{ffi::OsString, io, process::ExitCode};
 
-use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
@@ -48,7 +47,7 @@ enum Fatal {
 ///
 /// It takes over the process's log, panic hook and signals, so call it once, from `main`.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let cli = match Cli::try_parse_from(arguments) {
+    let cli = match Cli::read(arguments) {
         Ok(cli) => cli,
         Err(usage) => {
             let _ = usage.print();

@@ -79,12 +79,16 @@ impl Api {
         Err(Kind::Unsupported.at(Step::Rights, why).into())
     }
 
-    /// False if that very pod was gone already. The UID keeps a namesake safe.
-    pub(super) async fn delete(&mut self, pod: &Reference) -> Result<bool, Failure> {
+    /// False if that very pod is gone or has changed. The UID keeps a namesake safe, and the
+    /// version a mirror pod that runs again.
+    pub(super) async fn delete(
+        &mut self,
+        pod: &Reference,
+        version: Option<&str>,
+    ) -> Result<bool, Failure> {
         let path =
             format!("/api/v1/namespaces/{}/pods/{}", escaped(&pod.namespace), escaped(&pod.name));
-        let options =
-            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": pod.uid}});
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": pod.uid, "resourceVersion": version}});
         let answer = self.send(Method::DELETE, &path, Some(options)).await?;
         match answer.status {
             status if status.is_success() => Ok(true),

@@ -105,7 +105,9 @@ async fn fill(
             report.dead.iter().filter_map(|dead| dead.deletable.clone()).collect();
         // Whoever may write a Service's addresses could name any pod there.
         for pod in pods.into_iter().filter(|pod| pod.namespace == *namespace) {
-            let deleted = api.delete(&pod).await?;
+            let version =
+                cluster.pod(&pod).and_then(|pod| pod.metadata.resource_version.as_deref());
+            let deleted = api.delete(&pod, version).await?;
             for dead in report.dead.iter_mut().filter(|dead| dead.deletable.as_ref() == Some(&pod))
             {
                 dead.deleted = deleted;

@@ -16,6 +16,7 @@ pub(super) struct List<T> {
 pub(super) struct Metadata {
     pub(super) name: String,
     pub(super) uid: String,
+    pub(super) resource_version: Option<String>,
     pub(super) r#continue: String,
 }
 

@@ -69,8 +69,14 @@ impl Unreadable {
     }
 }
 
+/// Stands for a file's content that was given where its path belongs.
+pub(super) const NOT_A_PATH: &str = "(not shown: it looks like the content, not like a path)";
+
 pub(super) fn shown(path: &Path) -> String {
-    text::foreign(&path.to_string_lossy())
+    match path.to_string_lossy() {
+        name if name.contains('\n') || name.starts_with('{') => NOT_A_PATH.into(),
+        name => text::foreign(&name),
+    }
 }
 
 pub(super) type Content = Result<Arc<Vec<u8>>, Unreadable>;

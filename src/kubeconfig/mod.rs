@@ -9,6 +9,7 @@ mod raw;
 mod resolve;
 mod secret;
 mod source;
+mod tabs;
 #[cfg(test)]
 mod tests;
 mod url;

@@ -47,7 +47,7 @@ impl<T> Selected<'_, T> {
     fn named_file(&self, field: &str, value: &str) -> NamedFile {
         let path = raw::beside(self.file, value);
         let shown = if secret::may_be_pasted(value) && !path.exists() {
-            "(not shown: it looks like the content, not like a path)".into()
+            files::NOT_A_PATH.into()
         } else {
             files::shown(&path)
         };

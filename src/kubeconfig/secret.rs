@@ -65,7 +65,11 @@ impl Authorization {
 /// path belongs. Such a value is not repeated in an error.
 pub(super) fn may_be_pasted(value: &str) -> bool {
     let has_extension = value.rsplit_once('.').is_some_and(|(_, end)| end.len() <= 5);
-    value.len() > 255
+    let like_base64 = value.len() >= 20
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/')
+        && value.contains(|c: char| c.is_ascii_uppercase());
+    like_base64
+        || value.len() > 255
         || value.contains(['\n', '='])
         || value.starts_with("LS0t")
         || (value.len() >= 12 && !value.contains('/') && !has_extension)

@@ -95,6 +95,10 @@ impl fmt::Display for Url {
             Scheme::Https => "https",
             Scheme::Socks5 => "socks5",
         };
+        // An unescaped slash in a password makes its two halves a port and a path.
+        if self.prefix.contains('@') {
+            return write!(f, "{scheme}://(not shown: it may hold a password)");
+        }
         let rest = text::foreign(&(self.authority() + &self.prefix));
         write!(f, "{scheme}://{rest}")
     }

@@ -39,7 +39,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
     if text.contains("\\/") {
         first_document(&text.replace("\\/", "\\q"))?;
     }
-    first_document(&text)
+    let tree = first_document(&text)?;
+    if let Some(line) = text.contains('\t').then(|| super::tabs::refused_by_go(&text)).flatten() {
+        let why = format!("is not YAML to client-go: a tab stands where a key could (line {line})");
+        return Err(Kind::KubeconfigInvalid.at(Step::File, why));
+    }
+    Ok(tree)
 }
 
 fn first_document(text: &str) -> Result<Node, Finding> {

@@ -144,6 +144,10 @@ impl Prober {
                 at_risk = kept.works(authorization, deadline).await;
             } else if let Some(connection) = connection.filter(Connection::is_open) {
                 kept.keep(connection);
+            } else {
+                // Left unused through a long outage, the server would close it, though not the
+                // target's. The round does not wait for the answer.
+                kept.works(authorization, Instant::now()).await;
             }
         }
         if rejected {

@@ -63,6 +63,10 @@ async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
     }
     match child.wait().await.map_err(failed)? {
         status if status.success() => Ok(output),
+        // How a shell says that it could not find or run a command.
+        status if matches!(status.code(), Some(126 | 127)) => {
+            Err(cannot_tell("it needs a program that this container lacks"))
+        }
         status => Err(refused(format!("it failed with {status}"))),
     }
 }

@@ -80,7 +80,7 @@ fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
             Health::Failing(why) if changed || remind => {
                 warn!(detail = why, "the target's own health fails");
             }
-            Health::Unknown(why) if changed || remind => {
+            Health::Unknown(why) if why != super::NOT_YET && (changed || remind) => {
                 warn!(detail = why, "the target's own health cannot be told");
             }
             _ => {}

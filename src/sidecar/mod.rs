@@ -37,6 +37,8 @@ use crate::{
 use journal::Journal;
 use watch::Watcher;
 
+const NOT_YET: &str = "it has not been asked yet";
+
 pub(crate) struct Settings {
     pub(crate) probe: probe::Settings,
     pub(crate) policy: Policy,
@@ -70,7 +72,6 @@ struct State {
 
 impl Sidecar {
     pub(crate) fn new(settings: Settings, loader: Loader) -> Self {
-        let not_yet = || String::from("it has not been asked yet");
         let expected = settings.process.as_deref().filter(|_| settings.process_was_named);
         let snapshot = Snapshot {
             source: loader.source().to_string().into(),
@@ -84,8 +85,8 @@ impl Sidecar {
             durations: snapshot::durations(),
             situation: Situation::default(),
             target_restarts: 0,
-            health: settings.health.as_ref().map(|_| Health::Unknown(not_yet())),
-            dns: settings.dns.iter().map(|query| (query.clone(), Err(not_yet()))).collect(),
+            health: settings.health.as_ref().map(|_| Health::Unknown(NOT_YET.into())),
+            dns: settings.dns.iter().map(|query| (query.clone(), Err(NOT_YET.into()))).collect(),
             restarts: Vec::new(),
         };
         Self {
@@ -158,6 +159,8 @@ impl Sidecar {
             self.publish_verdict(state, |snapshot| {
                 if change.new_target {
                     (snapshot.held.outcome, snapshot.disk.outcome) = (None, None);
+                    snapshot.health =
+                        snapshot.health.take().map(|_| Health::Unknown(NOT_YET.into()));
                     snapshot.target_restarts +=
                         u64::from(snapshot.situation.presence != Presence::Untracked);
                 }

@@ -25,8 +25,11 @@ async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
         let pair = Template::client(SCHEDULER).signed_by(&apiserver.ca);
         replace(&pem, format!("{}{}", pair.cert, pair.key));
         let files = json!({"client-certificate": pem, "client-key": pem});
-        let config =
-            if turn % 4 == 0 { apiserver.config() } else { apiserver.config().only(files) };
+        let config = if turn.is_multiple_of(4) {
+            apiserver.config()
+        } else {
+            apiserver.config().only(files)
+        };
         replace(&file, config.yaml());
     };
     rotate(0);

@@ -34,13 +34,9 @@ impl Process {
         Ok(stat.flatten().map(|started| Self { started, pid }))
     }
 
-    /// Whether the file changed over a second after this process started.
+    /// Whether the file, or a link on the way to it, changed over a second after this process
+    /// started.
     pub(crate) fn predates(self, file: &Path) -> bool {
-        let changed = || {
-            let metadata = fs::metadata(file).ok()?;
-            let (seconds, nanos) = (metadata.ctime().try_into(), metadata.ctime_nsec().try_into());
-            UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))
-        };
         let started = || {
             let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
             let ticks_per_second = rustix::param::clock_ticks_per_second();
@@ -49,9 +45,23 @@ impl Process {
             );
             SystemTime::now().checked_sub(uptime.saturating_sub(at))
         };
-        let later = changed().zip(started()).and_then(|(file, own)| file.duration_since(own).ok());
+        let later = last_change(file, 8)
+            .zip(started())
+            .and_then(|(file, own)| file.duration_since(own).ok());
         later.is_some_and(|later| later > Duration::from_secs(1))
     }
+}
+
+/// Folders are left out: their times change with every file beside this one.
+fn last_change(file: &Path, links: u8) -> Option<SystemTime> {
+    let own = |path: &Path| {
+        let metadata = fs::symlink_metadata(path).ok().filter(|found| !found.is_dir())?;
+        let (seconds, nanos) = (metadata.ctime().try_into(), metadata.ctime_nsec().try_into());
+        UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))
+    };
+    let behind =
+        || last_change(&file.parent()?.join(fs::read_link(file).ok()?), links.checked_sub(1)?);
+    file.ancestors().filter_map(own).chain(behind()).max()
 }
 
 /// The oldest process whose `argv[0]` has this base name. `comm` is cut at 15 characters.

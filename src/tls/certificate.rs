@@ -29,6 +29,8 @@ pub(crate) struct Certificate {
     pub(super) max_intermediates: Option<u32>,
     /// A key that rustls has no algorithm for, though Go may.
     pub(super) unusual_key: bool,
+    /// An extension that decides trust did not parse, so the fields above may be wrong.
+    pub(super) misread: bool,
     /// Signed with SHA-1 or MD5.
     pub(super) weakly_signed: bool,
     dns_names: Vec<String>,
@@ -69,6 +71,7 @@ impl Certificate {
             signs_certificates: key_usage.is_none_or(|u| u.flags == 0 || u.key_cert_sign()),
             max_intermediates: constraints.and_then(|found| found.path_len_constraint),
             unusual_key: !usual_key(&cert),
+            misread: misread(&cert),
             weakly_signed: weakly_signed(&cert),
             dns_names,
             addresses,
@@ -132,6 +135,23 @@ fn usual_key(cert: &X509Certificate<'_>) -> bool {
         Ok(PublicKey::EC(point)) => matches!(point.data().len(), 65 | 97 | 133),
         _ => cert.public_key().algorithm.algorithm == oid::OID_SIG_ED25519,
     }
+}
+
+fn misread(cert: &X509Certificate<'_>) -> bool {
+    let deciding = [
+        oid::OID_X509_EXT_BASIC_CONSTRAINTS,
+        oid::OID_X509_EXT_EXTENDED_KEY_USAGE,
+        oid::OID_X509_EXT_KEY_USAGE,
+        oid::OID_X509_EXT_SUBJECT_ALT_NAME,
+    ];
+    cert.extensions().iter().filter(|extension| deciding.contains(&extension.oid)).any(
+        |extension| {
+            // To Go an empty list is no restriction, where x509-parser allows nothing.
+            extension.parsed_extension().error().is_some()
+                || extension.value == [0x30, 0]
+                    && extension.oid == oid::OID_X509_EXT_EXTENDED_KEY_USAGE
+        },
+    )
 }
 
 fn weakly_signed(cert: &X509Certificate<'_>) -> bool {

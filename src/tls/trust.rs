@@ -15,7 +15,7 @@ use rustls::{
 
 use super::{Certificate, PROVIDER, pem};
 use crate::{
-    finding::{Finding, Kind, Step},
+    finding::{Class, Finding, Kind, Step},
     text,
 };
 
@@ -74,6 +74,30 @@ impl Trust {
         let (Self::Bundle(Bundle(roots)) | Self::System(Bundle(roots))) = self else {
             return Ok(None);
         };
+        let sent = || intermediates.iter().chain([leaf]);
+        let involved =
+            |root: &&Arc<Certificate>| sent().any(|it| it.raw_issuer == root.raw_subject);
+        self.verify_against(roots, leaf, intermediates, name, now).map(Some).map_err(|refusal| {
+            let roots = roots.iter().filter(involved).map(|root| &**root);
+            match sent().chain(roots).find(|it| it.misread) {
+                Some(odd) if refusal.kind.class() == Class::Broken => {
+                    let detail =
+                        format!("\"{}\" has an extension that only Go may read", odd.subject);
+                    refuse(Kind::Unsupported, detail)
+                }
+                _ => refusal,
+            }
+        })
+    }
+
+    fn verify_against(
+        &self,
+        roots: &[Arc<Certificate>],
+        leaf: &Certificate,
+        intermediates: &[Certificate],
+        name: &ServerName<'_>,
+        now: i64,
+    ) -> Result<Arc<Certificate>, Finding> {
         if let Some(why) = leaf.outside_dates(now) {
             let detail = format!("the server's certificate {why}");
             return Err(refuse(Kind::ServerCertificateExpired, detail));
@@ -90,14 +114,14 @@ impl Trust {
                 .with_cure("reissue the apiserver's certificate with the serverAuth usage"));
         }
         if let Some(pinned) = roots.iter().find(|root| root.der == leaf.der) {
-            return Ok(Some(pinned.clone()));
+            return Ok(pinned.clone());
         }
 
         let chain = Chain::new(leaf, parsed, intermediates, now);
         let mut refusals = Vec::new();
         for root in roots {
             match chain.verify(root) {
-                Some(Ok(())) => return Ok(Some(root.clone())),
+                Some(Ok(())) => return Ok(root.clone()),
                 Some(Err(refusal)) => refusals.push(refusal),
                 None => {}
             }

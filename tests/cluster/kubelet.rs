@@ -29,7 +29,7 @@ fn prepare_standby(lab: &mut Lab) {
     lab.running["kube-scheduler"].wait_for_log("acquired lease");
     lab.start_containerd(&["kube-scheduler"]);
     node::import_sidecar_image();
-    lab.write_static_pod("scheduler", Some(&shipped("kubeadm")));
+    lab.write_static_pod("scheduler", &shipped("kubeadm"));
 }
 
 /// Once the sidecar on this port has its target, and all is well.

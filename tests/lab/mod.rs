@@ -287,7 +287,10 @@ impl Lab {
     pub fn sidecar(&self, flags: &[&str]) -> Sidecar {
         let mut command = isolated(binary());
         let sidecar = Sidecar::start(
-            command.args(["--kubeconfig=scheduler.conf", "--interval=250ms"]).args(flags),
+            command
+                .env("AUTHPROBE_INTERVAL", "250ms")
+                .arg("--kubeconfig=scheduler.conf")
+                .args(flags),
         );
         wait_up_to(SLOW, || {
             (sidecar.status()["rounds"] != 0).then_some(()).ok_or("no round".into())

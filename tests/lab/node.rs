@@ -31,12 +31,12 @@ impl Lab {
             (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)
         });
         let busybox = tools().join("debian/bin/busybox");
-        import(PAUSE, &[("/busybox", &busybox)], &["/busybox", "sleep", "inf"], "");
+        import(PAUSE, &[("/busybox", &busybox)], &["/busybox", "sleep", "inf"]);
         for name in components {
             let program = tools().join(format!("kubernetes-{}/bin/{name}", self.version));
             let files =
                 [(&*format!("/usr/local/bin/{name}"), &*program), (LOADER, Path::new(LOADER))];
-            import(&format!("registry.k8s.io/{name}:v{}", self.version), &files, &[], "");
+            import(&format!("registry.k8s.io/{name}:v{}", self.version), &files, &[]);
         }
     }
 
@@ -58,27 +58,35 @@ impl Lab {
     }
 
     /// Has kubeadm write a component's static pod, with the patches in this folder.
-    pub fn write_static_pod(&self, component: &str, patches: Option<&Path>) {
+    pub fn write_static_pod(&self, component: &str, patches: &Path) {
         let mut kubeadm = command("kubeadm init phase control-plane");
         kubeadm.args([component, "--kubernetes-version", self.version]);
-        succeed(
-            kubeadm.args(patches.into_iter().flat_map(|folder| [Path::new("--patches"), folder])),
-        );
+        succeed(kubeadm.arg("--patches").arg(patches));
     }
 }
 
-/// The archive that `scripts/image-test` built, or else one with the same content.
+/// As `kube-authprobe.tar`: the image that `scripts/image-test` built, or one with the same content.
+pub fn write_sidecar_image() {
+    if let Some(built) = std::env::var_os("AUTHPROBE_TEST_IMAGE") {
+        fs::copy(built, "kube-authprobe.tar").unwrap();
+    } else {
+        archive(IMAGE, &[("/kube-authprobe", &binary())], &["/kube-authprobe"], "65532:65532");
+        fs::rename("image.tar", "kube-authprobe.tar").unwrap();
+    }
+}
+
 pub fn import_sidecar_image() {
-    match std::env::var_os("AUTHPROBE_TEST_IMAGE") {
-        Some(archive) => drop(succeed(command("ctr -n k8s.io images import").arg(archive))),
-        None => {
-            import(IMAGE, &[("/kube-authprobe", &binary())], &["/kube-authprobe"], "65532:65532")
-        }
-    }
+    write_sidecar_image();
+    run("ctr -n k8s.io images import kube-authprobe.tar");
 }
 
-/// `files` are pairs of the path inside and the path outside.
-pub fn import(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str], user: &str) {
+fn import(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str]) {
+    archive(tag, files, entrypoint, "");
+    run("ctr -n k8s.io images import image.tar");
+}
+
+/// Writes `image.tar`. `files` are pairs of the path inside and the path outside.
+fn archive(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str], user: &str) {
     for (inside, outside) in files {
         let path = PathBuf::from(format!("image/root{inside}"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -94,8 +102,7 @@ pub fn import(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str], user: &st
     fs::write("image/config.json", config.to_string()).unwrap();
     let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
     fs::write("image/manifest.json", manifest.to_string()).unwrap();
-    run("tar -C image -cf image/all.tar layer.tar config.json manifest.json");
-    run("ctr -n k8s.io images import image/all.tar");
+    run("tar -C image -cf image.tar layer.tar config.json manifest.json");
     fs::remove_dir_all("image").unwrap();
 }
 

@@ -19,7 +19,7 @@ fn scene(delete: u16) -> Scene {
                 {"addresses": ["192.0.2.1"]},
             ]}),
             "pods" => {
-                json!({"metadata": {"name": "dns-a", "uid": "one"}, "status": {"phase": "Succeeded"}})
+                json!({"metadata": {"name": "dns-a", "uid": "one", "resourceVersion": "7"}, "status": {"phase": "Succeeded"}})
             }
             "nodes" => json!({"metadata": {"name": "worker"}}),
             _ => return None,
@@ -76,7 +76,10 @@ fn a_pod_is_deleted_once_by_its_uid_and_never_in_another_namespace() {
         assert_has(scene.run(&["endpoints", "system/dns", "--delete-dead"]), &words);
         assert_eq!(
             deletes(&scene),
-            [("/api/v1/namespaces/system/pods/dns-a".into(), json!({"uid": "one"}))]
+            [(
+                "/api/v1/namespaces/system/pods/dns-a".into(),
+                json!({"uid": "one", "resourceVersion": "7"})
+            )]
         );
     }
 }

@@ -80,6 +80,10 @@ fn variables_stand_in_for_flags() {
         let sidecar = crate::Sidecar::start(scene.program(&[]).env("AUTHPROBE_DRY_RUN", value));
         assert_eq!(sidecar.status()["dry_run"], expected);
     }
+    let empty = ["DRY_RUN", "DNS", "INTERVAL", "REQUIRE", "TARGET_HEALTH", "WAIT"]
+        .map(|name| (format!("AUTHPROBE_{name}"), ""));
+    crate::Sidecar::start(scene.program(&[]).envs(empty.clone())).wait_ready();
+    assert_eq!(finish(scene.program(&["check"]).envs(empty)).code, Some(0));
 }
 
 #[test]

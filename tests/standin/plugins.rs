@@ -42,6 +42,7 @@ fn a_plugin_that_hangs_floods_or_forks_is_ended_whole() {
     for (then, words) in [
         ("wait", ["exit Some(4)", "within --timeout"]),
         ("yes", ["exit Some(4)", "more than 1 MiB"]),
+        ("absent-helper", ["exit Some(4)", "container lacks"]),
         (&good, ["exit Some(0)", "token-user"]),
     ] {
         let scene = Scene::new();

@@ -56,7 +56,8 @@ fn each_kind_of_answer_has_its_result() {
     let at = |path, status| {
         move |state: &mut State| state.fault = Some((Stage::Request(path), Fault::Status(status)))
     };
-    let cases: [(&dyn Fn(&mut State), _); 13] = [
+    type Arrange<'a> = &'a dyn Fn(&mut State);
+    let cases: [(Arrange<'_>, _); 13] = [
         (&|state| state.tls12 = true, "ok"),
         (&|state| state.old = true, "ok"),
         (&at("/readyz", 403), "ok"),
@@ -150,6 +151,15 @@ fn the_kept_connection_holds_off_a_restart_even_when_slow_but_not_once_it_has_en
     sidecar.stays(200);
     scene.api.end_connections();
     sidecar.asks_for_restart(&["broken: server-untrusted"]);
+}
+
+#[test]
+fn the_kept_connection_stays_in_use_while_new_ones_cannot_be_made() {
+    let scene = Scene::new();
+    let (sidecar, _target) = scene.pod(&[]);
+    scene.api.state().serving = Template::local_server().expired().signed_by(&scene.api.ca);
+    wait_until("it is asked again and again", || scene.api.count("/version") >= 3);
+    assert_eq!(sidecar.status()["held"]["result"], "server-certificate-expired");
 }
 
 #[test]

@@ -52,6 +52,8 @@ fn no_token_key_or_password_reaches_any_output() {
         good().only(json!({"username": "user", "password": MARKER})).yaml(),
         good().only(json!({"tokenFile": "token"})).yaml(),
         good().only(json!({"tokenFile": MARKER})).yaml(),
+        good().only(json!({"tokenFile": format!("ab/{MARKER}+cd")})).yaml(),
+        through(format!("http://localhost:1/{MARKER}@127.0.0.1:1")),
         good().only(json!(MARKER)).yaml(),
         good().user(json!({"client-key-data": format!("{MARKER}!")})).yaml(),
         good().user(json!({"client-key-data": base64(MARKER)})).yaml(),
@@ -92,6 +94,22 @@ fn no_token_key_or_password_reaches_any_output() {
             .any(|it| it.headers.get("authorization").is_some_and(|it| it.contains(MARKER)))
     );
     assert!(!proxy.asked.lock().unwrap().is_empty());
+}
+
+#[test]
+fn a_secret_in_a_wrong_flag_is_not_said_back() {
+    let scene = Scene::new();
+    let (url, file) =
+        (format!("https://user:{MARKER}@127.0.0.1:1"), format!("users:\n- token: {MARKER}"));
+    for arguments in [
+        &["--target-health", &url][..],
+        &[&url],
+        &["check", &url],
+        &["check", "--kubeconfig", &file],
+    ] {
+        let said = scene.run(arguments).to_string();
+        assert!(said.contains("not shown") && !said.contains(MARKER), "{said}");
+    }
 }
 
 #[test]

@@ -124,6 +124,16 @@ fn a_late_sidecar_only_guesses() {
 }
 
 #[test]
+fn a_link_that_was_pointed_at_an_older_file_makes_a_sidecar_late() {
+    let scene = Scene::new();
+    scene.put("older", scene.api.config_for(expired()).yaml());
+    let _target = old_target(&scene);
+    fs::remove_file(scene.path("config")).unwrap();
+    symlink("older", scene.path("config")).unwrap();
+    scene.sidecar(&[]).only_explains(&["expired"]);
+}
+
+#[test]
 fn a_rewritten_volume_makes_a_sidecar_late_only_if_it_holds_no_token() {
     let scene = Scene::new();
     fs::create_dir(scene.path("..2024_01_01")).unwrap();

@@ -1,7 +1,9 @@
 //! Each addition to rustls's verifier, accepting and refusing. `tests/cluster/parity` holds the
 //! same against Go.
 
-use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose::ClientAuth, IsCa, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CustomExtension, ExtendedKeyUsagePurpose::ClientAuth, IsCa, KeyUsagePurpose,
+};
 use serde_json::json;
 
 use crate::{
@@ -68,6 +70,14 @@ fn a_root_is_held_to_gos_rules() {
     for (template, expected) in [
         (root().expired(), UNTRUSTED),
         (root().future(), OUT_OF_DATE),
+        // Go accepts an empty list of usages.
+        (
+            root().with(|it| {
+                it.custom_extensions =
+                    vec![CustomExtension::from_oid_content(&[2, 5, 29, 37], vec![0x30, 0])]
+            }),
+            "unsupported",
+        ),
         (root().with(|it| it.is_ca = IsCa::ExplicitNoCa), UNTRUSTED),
         (root().with(|it| it.key_usages = vec![KeyUsagePurpose::CrlSign]), UNTRUSTED),
     ] {

@@ -158,7 +158,7 @@ impl History<'_> {
         if let (0, Some(Some(condition))) = (age, condition) {
             return Err(format!("{condition:?} is served for a successor"));
         }
-        if age == 0 || age % 10 != 0 {
+        if age == 0 || !age.is_multiple_of(10) {
             return Ok(());
         }
         self.failed_probes = if condition == Some(None) { 0 } else { self.failed_probes + 1 };

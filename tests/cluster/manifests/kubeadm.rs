@@ -1,18 +1,40 @@
-//! The steps of `docs/install.md`.
+//! The commands of `docs/install.md`, run as they are written there.
 
 use std::fs;
 
 use crate::{
     kubelet::{QUIET, settled},
     lab::{
-        SCHEDULER_HEALTH, SLOW, in_lab,
+        Lab, SCHEDULER_HEALTH, SLOW, command, in_lab,
         node::{self, restarts, wait_for_restarts},
-        run, shipped, status_of,
+        run, shipped, status_of, succeed,
     },
     support::{assert_has, throughout, wait_up_to},
 };
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+
+/// Runs the shell block under this heading.
+fn follow(heading: &str) -> String {
+    let page = fs::read_to_string(shipped("../docs/install.md")).unwrap();
+    let section = page.split_once(&format!("\n## {heading}\n")).unwrap().1;
+    let script = section.split_once("```sh\n").unwrap().1.split("```").next().unwrap();
+    succeed(command("bash -ec").arg(script).env("KUBECONFIG", "admin.conf"))
+}
+
+fn prepare(lab: &mut Lab) {
+    std::os::unix::fs::symlink(shipped(""), "manifests").unwrap();
+    run(
+        "kubeadm init phase upload-config kubeadm --config kubeadm.yaml --kubeconfig /etc/kubernetes/super-admin.conf",
+    );
+    follow("Save the cluster's configuration");
+    lab.start_kubelet();
+}
+
+fn load_the_image() {
+    node::write_sidecar_image();
+    follow("Load the image");
+}
 
 fn wait_for_status(url: &str, expected: u16) {
     wait_up_to(SLOW, || {
@@ -25,20 +47,20 @@ fn wait_for_status(url: &str, expected: u16) {
 fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_apiserver_down() {
     in_lab(|lab| {
         lab.start_containerd(&["kube-scheduler", "kube-controller-manager"]);
-        node::import_sidecar_image();
-        for component in ["scheduler", "controller-manager"] {
-            lab.write_static_pod(component, Some(&shipped("kubeadm")));
-        }
-        lab.start_kubelet();
+        prepare(lab);
+        load_the_image();
+        follow("Protect");
         for (port, user) in
             [(10279, "system:kube-scheduler"), (10277, "system:kube-controller-manager")]
         {
             assert_eq!(settled(port).status()["held"]["user"], user);
         }
 
-        // Regenerated with the patches, the manifest is the same, and nothing restarts.
+        assert_eq!(follow("Verify").matches("readyz check passed").count(), 2);
+
+        // Regenerated with `--patches`, as by an upgrade, the manifest is the same.
         let patched = fs::read_to_string(MANIFEST).unwrap();
-        lab.write_static_pod("scheduler", Some(&shipped("kubeadm")));
+        lab.write_static_pod("scheduler", "/etc/kubernetes/patches".as_ref());
         assert_eq!(fs::read_to_string(MANIFEST).unwrap(), patched);
         run("kubeadm certs renew controller-manager.conf --config kubeadm.yaml");
         wait_for_restarts("kube-controller-manager", 1, SLOW);
@@ -48,9 +70,10 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
         lab.assert_schedules();
 
         lab.stop("kube-apiserver");
-        lab.write_static_pod("scheduler", None);
+        follow("Remove");
         assert!(!fs::read_to_string(MANIFEST).unwrap().contains("authprobe"));
         wait_for_status("http://127.0.0.1:10279/livez", 0);
+        wait_for_status("http://127.0.0.1:10277/livez", 0);
         wait_for_status(SCHEDULER_HEALTH, 200);
     });
 }
@@ -60,8 +83,8 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
 fn observing_with_a_missing_image_or_a_crashing_sidecar_leaves_the_scheduler_alone() {
     in_lab(|lab| {
         lab.start_containerd(&["kube-scheduler"]);
-        lab.write_static_pod("scheduler", Some(&shipped("observe-only")));
-        lab.start_kubelet();
+        prepare(lab);
+        follow("Observe first");
         lab.assert_schedules();
         let pod = wait_up_to(SLOW, || {
             let pod = lab.try_kubectl("-n kube-system get pod kube-scheduler-cp1 -o json");
@@ -70,7 +93,7 @@ fn observing_with_a_missing_image_or_a_crashing_sidecar_leaves_the_scheduler_alo
         assert_eq!(pod["spec"]["containers"][0]["livenessProbe"]["httpGet"]["path"], "/livez");
         assert_eq!(restarts("kube-authprobe"), None);
 
-        node::import_sidecar_image();
+        load_the_image();
         let sidecar = settled(10279);
         run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
         assert_has(node::wait_for_log("kube-authprobe", "dry run: would ask"), &["renewed: "]);

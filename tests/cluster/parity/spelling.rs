@@ -95,6 +95,25 @@ pub(super) fn yaml(duel: &mut Duel, lab: &mut Lab) {
         ("base64 in a literal block", OK, good.replace(&ca, &format!("|\n        {}", folded("")))),
         ("base64 folded with spaces", INVALID, good.replace(&ca, &folded(""))),
         ("base64 with escaped line ends", OK, good.replace(&ca, &format!("\"{}\"", folded("\\")))),
+        ("a line with only a tab", INVALID, good.replace("\nusers:", "\n\t\nusers:")),
+        ("a tab after the last newline", INVALID, format!("{good}\t")),
+        ("a tab on the first line", INVALID, format!("\t\n{good}")),
+        ("a tab before a comment", INVALID, format!("{good}\t# note\n")),
+        ("a tab after a dash", INVALID, format!("{good}x:\n-\ta\n")),
+        ("a tab line after a quoted value", INVALID, format!("{good}x: 'a'\n  \t\n")),
+        ("a tab line after a comment", INVALID, format!("{good}x: a # b\n  \t\n")),
+        ("an indented tab line after a plain value", OK, format!("{good}x: a\n  \t\ny: b\n")),
+        (
+            "tabs after a colon, a value and a hash",
+            OK,
+            format!("{good}x:\t'a'\t# b\tc\n#\td\ny: e\t\n"),
+        ),
+        (
+            "tabs in a block and in brackets",
+            OK,
+            format!("{good}x: |\n  a\n  \tb\ny: [\n \ta,\n\t\n ]\n"),
+        ),
+        ("a tab line in the second document", OK, format!("{good}---\na: 'b'\n\t\n")),
         ("Server in capitals", INVALID, good.replace("server:", "Server:")),
     ] {
         duel.bytes(name, expected, text);

@@ -97,19 +97,19 @@ mod tests {
     /// The hook is the whole process's, so the test runs itself in another.
     #[tokio::test]
     async fn a_panic_stops_its_thread_and_never_unwinds() {
+        const PASSED: i32 = 42;
         if std::env::var_os("PANIC_TEST_CHILD").is_none() {
             let mut child = std::process::Command::new(std::env::current_exe().unwrap());
             child.args(["--exact", thread::current().name().unwrap()]).env("PANIC_TEST_CHILD", "1");
-            return crate::support::assert_has(
-                crate::support::process::finish(&mut child),
-                &[" 1 passed"],
-            );
+            return assert_eq!(crate::support::process::finish(&mut child).code, Some(PASSED));
         }
         install_panic_hook(|| std::process::abort());
         let worker = Worker::default();
         let lost = worker.run(Duration::from_secs(1), || panic!("planted")).await;
         assert!(matches!(lost, Err::<(), _>(Lost::Hung)));
         assert_eq!(worker.run(LONG, || 7).await.unwrap(), 7);
+        // At its end the harness takes the hook, and would wait for the thread that is in it.
+        std::process::exit(PASSED);
     }
 
     #[tokio::test]

@@ -1,10 +1,15 @@
 //! What a round asks the apiserver, and what its answers mean.
 
+use std::time::SystemTime;
+
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::{Answer, Connection, Evidence, Right};
-use crate::finding::{Finding, Kind, Step};
+use crate::{
+    finding::{Finding, Kind, Step},
+    text,
+};
 
 const WHO_AM_I: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const MAY_I: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
@@ -19,7 +24,7 @@ impl Questions<'_> {
     pub(super) async fn ask(mut self, rights: &[Right], thorough: bool) -> Result<(), Finding> {
         let ready = self.connection.get("/readyz", Step::Connection).await?;
         self.evidence.readyz = Some(ready.status.as_u16());
-        self.evidence.skew = ready.date.map(|theirs| self.evidence.time - theirs);
+        self.evidence.skew = ready.date.map(|theirs| text::unix(SystemTime::now()) - theirs);
         let starting = match ready.status {
             StatusCode::OK if !thorough => return Ok(()),
             StatusCode::OK => false,

@@ -27,7 +27,7 @@ fn snapshot(name: &str, scene: &Scene, code: i32) {
     let filters = vec![
         (r"\d{4}-\d\d-\d\dT[\d:]+Z", "[time]"),
         (r"127\.0\.0\.1:\d+", "[address]"),
-        (r#"("clock_skew_seconds": )\d+"#, "$1[seconds]"),
+        (r#"("clock_skew_seconds": )-?\d+"#, "$1[seconds]"),
     ];
     insta::with_settings!({filters => filters, omit_expression => true, prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!(name, format!("{}\n{}", text.stdout, json.stdout));

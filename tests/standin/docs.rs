@@ -29,7 +29,7 @@ fn the_reference_has_every_flag_and_default_and_no_other() {
     assert_eq!(words(&reference, "--"), words(&help, "--"));
     for entry in help.split("\n      --").skip(1) {
         let flag = entry.split_whitespace().next().unwrap();
-        assert_has(entry, &[&format!("AUTHPROBE_{}=", flag.to_uppercase().replace('-', "_"))]);
+        assert_has(entry, &[&format!("[env: AUTHPROBE_{}", flag.to_uppercase().replace('-', "_"))]);
         let row = reference.lines().find(|line| line.starts_with(&format!("| `--{flag}"))).unwrap();
         let default =
             entry.split_once("[default: ").map(|(_, rest)| rest.split([']', ',']).next().unwrap());

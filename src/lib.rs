@@ -2,6 +2,7 @@
 
 mod check;
 mod cli;
+mod collect;
 mod contain;
 mod endpoints;
 mod finding;

@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-pub(crate) fn day(lab: &mut Lab) {
+pub(crate) fn day(lab: &mut Lab, _: &mut Goals) {
     let rule = json!({"level": "Metadata", "omitStages": ["RequestReceived"]});
     fs::write(
         "audit.json",
@@ -77,7 +77,7 @@ pub(crate) fn day(lab: &mut Lab) {
     lab.stop("kube-scheduler");
 }
 
-pub(crate) fn search(lab: &mut Lab) {
+pub(crate) fn search(lab: &mut Lab, _: &mut Goals) {
     lab.start_apiserver(&[]);
     lab.config().write("scheduler.conf");
     let crowd: Vec<_> =
@@ -101,8 +101,7 @@ pub(crate) fn search(lab: &mut Lab) {
     }
 }
 
-pub(crate) fn limits(lab: &mut Lab) {
-    let mut goals = Goals::default();
+pub(crate) fn limits(lab: &mut Lab, goals: &mut Goals) {
     let nowhere = || lab.config().server("https://127.0.0.1:1");
     let sized = [
         ("250 clusters", 250),
@@ -130,5 +129,4 @@ pub(crate) fn limits(lab: &mut Lab) {
         println!("| {name} | {:.1} MB | {seconds:.2} s | {peak:.0} MiB |", text.len() as f64 / 1e6);
         goals.expect(name, ended.stdout.contains(words) && seconds < 2.0);
     }
-    goals.finish();
 }

@@ -23,6 +23,7 @@ use crate::{
 };
 
 const KUBECONFIG: &str = "/etc/kubernetes/scheduler.conf";
+const BLACKBOX: &str = "prometheus-blackbox-exporter";
 const PROBES: u32 = 300;
 
 struct Figures {
@@ -48,22 +49,32 @@ fn crowded(pid: u32, address: SocketAddr, path: &str) -> (f64, f64) {
     (mib(memory(pid, "VmHWM")), slowest)
 }
 
-fn sidecar(lab: &mut Lab, goals: &mut Goals) -> Figures {
-    let _target = Running::named("kube-scheduler");
-    let sidecar = lab.sidecar(&[
-        "--interval=100ms",
-        "--require=create pods/binding",
-        "--metrics-listen=127.0.0.1:0",
-    ]);
+/// CPU for one probe, and resident MiB. Both probe side by side, ten times a second, so that any
+/// change in the machine's speed falls on both.
+fn side_by_side(lab: &Lab) -> [(f64, f64); 2] {
+    let sidecar = lab.sidecar(&["--interval=100ms"]);
+    let pids = [sidecar.process.child.id(), lab.running[BLACKBOX].child.id()];
+    let rounds = || sidecar.status()["rounds"].as_f64().unwrap();
+    let probe = |times| {
+        for _ in 0..times {
+            let path = format!("/probe?module=mtls&target={SERVER}/readyz");
+            assert_has(Port::local(9115).get(&path).1, &["\nprobe_success 1"]);
+            sleep(ms(90));
+        }
+    };
+    probe(20);
+    let (first, before) = (rounds(), pids.map(cpu));
+    probe(PROBES);
+    let after = pids.map(cpu);
+    let probes = [rounds() - first, PROBES.into()];
+    assert!(!sidecar.process.log().contains("the probe fails"));
+    [0, 1].map(|at| ((after[at] - before[at]) / probes[at], mib(memory(pids[at], "VmRSS"))))
+}
+
+fn sidecar(lab: &Lab, (cpu, resident): (f64, f64), goals: &mut Goals) -> Figures {
+    let sidecar = lab.sidecar(&["--interval=100ms", "--metrics-listen=127.0.0.1:0"]);
     let (pid, rounds) =
         (sidecar.process.child.id(), || sidecar.status()["rounds"].as_f64().unwrap());
-    sidecar.wait_ready();
-    sleep(secs(2));
-    let before = (cpu(pid), rounds());
-    sleep(ms(100) * PROBES);
-    let cpu = (cpu(pid) - before.0) / (rounds() - before.1);
-    let resident = mib(memory(pid, "VmRSS"));
-
     let before = rounds();
     let load = wrk(&format!("http://{}/healthz", sidecar.0));
     let paced = rounds() - before;
@@ -82,7 +93,7 @@ fn sidecar(lab: &mut Lab, goals: &mut Goals) -> Figures {
     Figures { cpu, resident, size: megabytes(binary()), load, crowded }
 }
 
-fn blackbox(lab: &mut Lab) -> Figures {
+fn start_blackbox(lab: &mut Lab) {
     for (field, file) in
         [("client-certificate-data: ", "client.crt"), ("client-key-data: ", "client.key")]
     {
@@ -94,31 +105,21 @@ fn blackbox(lab: &mut Lab) -> Figures {
     let module =
         json!({"prober": "http", "http": {"preferred_ip_protocol": "ip4", "tls_config": tls}});
     fs::write("blackbox.json", json!({"modules": {"mtls": module}}).to_string()).unwrap();
-    const NAME: &str = "prometheus-blackbox-exporter";
-    lab.start(NAME, "--config.file=blackbox.json --web.listen-address=127.0.0.1:9115");
-    let (pid, port) = (lab.running[NAME].child.id(), Port::local(9115));
-    port.wait("/-/healthy", 200, &[]);
-    let probe = |times| {
-        for _ in 0..times {
-            assert_has(
-                port.get(&format!("/probe?module=mtls&target={SERVER}/readyz")).1,
-                &["\nprobe_success 1"],
-            );
-            sleep(ms(90));
-        }
-    };
-    probe(20);
-    let before = cpu(pid);
-    probe(PROBES);
-    let figures = Figures {
-        cpu: (cpu(pid) - before) / f64::from(PROBES),
-        resident: mib(memory(pid, "VmRSS")),
-        size: megabytes(tools().join("debian/usr/bin").join(NAME)),
-        load: wrk("http://127.0.0.1:9115/-/healthy"),
-        crowded: crowded(pid, port.0, "/-/healthy"),
-    };
-    lab.stop(NAME);
-    figures
+    lab.start(BLACKBOX, "--config.file=blackbox.json --web.listen-address=127.0.0.1:9115");
+    Port::local(9115).wait("/-/healthy", 200, &[]);
+}
+
+fn blackbox(lab: &mut Lab, (cpu, resident): (f64, f64)) -> Figures {
+    let load = wrk("http://127.0.0.1:9115/-/healthy");
+    let crowded = crowded(lab.running[BLACKBOX].child.id(), Port::local(9115).0, "/-/healthy");
+    lab.stop(BLACKBOX);
+    Figures {
+        cpu,
+        resident,
+        size: megabytes(tools().join("debian/usr/bin").join(BLACKBOX)),
+        load,
+        crowded,
+    }
 }
 
 /// CPU for one run, and peak MiB.
@@ -144,13 +145,15 @@ fn kubectl() -> (f64, f64) {
     ((children_cpu() - before) / f64::from(RUNS), mib(peak))
 }
 
-pub(crate) fn run(lab: &mut Lab) {
+pub(crate) fn run(lab: &mut Lab, goals: &mut Goals) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     lab.start_apiserver(&[]);
     fs::copy(KUBECONFIG, "scheduler.conf").unwrap();
-    let mut goals = Goals::default();
-    let (ours, theirs, kubectl) = (sidecar(lab, &mut goals), blackbox(lab), kubectl());
+    let _target = Running::named("kube-scheduler");
+    start_blackbox(lab);
+    let [ours, theirs] = side_by_side(lab);
+    let (ours, theirs, kubectl) = (sidecar(lab, ours, goals), blackbox(lab, theirs), kubectl());
     let kubectl_size = megabytes(tools().join(format!("kubernetes-{CURRENT}/bin/kubectl")));
 
     let row = |name: &str, cell: fn(&Figures) -> String, last: String| {
@@ -188,5 +191,4 @@ pub(crate) fn run(lab: &mut Lab) {
         "under 12 MiB and 1 s in a crowd",
         ours.crowded.0 < 12.0 && ours.crowded.1 < 1000.0,
     );
-    goals.finish();
 }

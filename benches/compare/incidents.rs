@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::{
     lab::{Lab, NODE_IP, SCHEDULER_HEALTH, SLOW, binary, command, status_of},
+    measure::Goals,
     support::{
         config::Config,
         pki::{Pair, SCHEDULER, Template},
@@ -196,7 +197,7 @@ const MUST_NOT_GET_ONE: [Incident; 8] = [
     }),
 ];
 
-pub(crate) fn run(lab: &mut Lab) {
+pub(crate) fn run(lab: &mut Lab, _: &mut Goals) {
     let serving = fs::read_to_string("serving.pem").unwrap();
     lab.start_apiserver(&[]);
     lab.add_node("worker", "True");

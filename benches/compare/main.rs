@@ -13,8 +13,9 @@ mod incidents;
 mod measure;
 
 use lab::{CURRENT, Lab, in_empty_lab};
+use measure::Goals;
 
-type Part = (&'static str, fn(&mut Lab));
+type Part = (&'static str, fn(&mut Lab, &mut Goals));
 
 fn main() {
     let parts: [Part; 5] = [
@@ -29,11 +30,13 @@ fn main() {
         assert!(parts.iter().any(|(name, _)| name == word), "there is no part named {word}");
     }
     in_empty_lab(CURRENT, |lab| {
+        let mut goals = Goals::default();
         for (name, part) in parts {
             if chosen.is_empty() || chosen.iter().any(|word| word == name) {
                 println!("\n## {name}\n");
-                part(lab);
+                part(lab, &mut goals);
             }
         }
+        goals.finish();
     });
 }

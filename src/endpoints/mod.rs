@@ -9,6 +9,7 @@ use std::{collections::BTreeSet, fmt, io::Write, str::FromStr, time::SystemTime}
 
 use crate::{
     cli::EndpointsFlags,
+    collect::ordered,
     finding::{Class, Finding, Kind, Step},
     kubeconfig::NoKubeconfig,
     log::Format,
@@ -102,7 +103,7 @@ async fn fill(
     if flags.delete_dead {
         // A pod with two address families is listed twice.
         let pods: BTreeSet<_> =
-            report.dead.iter().filter_map(|dead| dead.deletable.clone()).collect();
+            ordered(report.dead.iter().filter_map(|dead| dead.deletable.clone()));
         // Whoever may write a Service's addresses could name any pod there.
         for pod in pods.into_iter().filter(|pod| pod.namespace == *namespace) {
             let version =
@@ -133,12 +134,12 @@ async fn ready_addresses(
     if let Some(slices) = slices.filter(|slices| !slices.is_empty()) {
         return Ok((
             "EndpointSlices",
-            slices.into_iter().flat_map(Slice::ready).map(in_namespace).collect(),
+            ordered(slices.into_iter().flat_map(Slice::ready).map(in_namespace)),
         ));
     }
     let path = format!("/api/v1/namespaces/{namespace}/endpoints/{name}");
     let endpoints: Option<Endpoints> = api.get(&path, "get endpoints").await?;
-    Ok(("Endpoints", endpoints.unwrap_or_default().ready().map(in_namespace).collect()))
+    Ok(("Endpoints", ordered(endpoints.unwrap_or_default().ready().map(in_namespace))))
 }
 
 /// Read after the addresses, so that a pod that is not found is truly gone, and not just new.
@@ -157,7 +158,7 @@ async fn pods_and_nodes(
     // A pod that the selector does not find may only have lost its label, so look once more.
     for selector in selectors {
         let unfound = wanted().filter(|pod| cluster.pod(pod).is_none());
-        for namespace in unfound.map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
+        for namespace in ordered::<BTreeSet<_>, _>(unfound.map(|pod| &pod.namespace)) {
             let path = format!("/api/v1/namespaces/{}/pods", escaped(namespace));
             let pods = api
                 .list::<Object>(&path, &selector, "list pods")
@@ -173,7 +174,7 @@ async fn pods_and_nodes(
             .list::<Object>("/api/v1/nodes", "", "list nodes")
             .await?
             .ok_or_else(|| no_such("nodes"))?;
-        cluster.nodes = nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect();
+        cluster.nodes = ordered(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)));
     }
     Ok(cluster)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::yaml::Node;
 use crate::{
+    collect,
     finding::{Finding, Kind, Step},
     text,
     tls::pem,
@@ -58,12 +59,13 @@ impl<'a> Field<'a> {
         &self,
         read: impl Fn(Self) -> Result<T, Finding>,
     ) -> Result<BTreeMap<String, T>, Finding> {
-        let last: BTreeMap<_, _> = self.pairs()?.iter().map(|(k, v)| (k, v)).collect();
-        let entry = |(key, node): (&String, _)| {
+        let last: BTreeMap<_, _> = collect::ordered(self.pairs()?.iter().map(|(k, v)| (k, v)));
+        let mut entries = BTreeMap::new();
+        for (key, node) in last {
             let path = format!("{}.{}", self.path, text::foreign(key));
-            Ok((key.clone(), read(Self { node, path })?))
-        };
-        last.into_iter().map(entry).collect()
+            entries.insert(key.clone(), read(Self { node, path })?);
+        }
+        Ok(entries)
     }
 
     pub(super) fn items<T>(

@@ -1,14 +1,17 @@
 //! A user's `exec` entry to the command that client-go would run.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     Plugin, Secret,
     raw::{self, Cluster, Exec, User},
     resolve::Selected,
 };
-use crate::finding::{Finding, Step};
+use crate::{
+    collect,
+    finding::{Finding, Step},
+};
 
 const V1: &str = "client.authentication.k8s.io/v1";
 const V1BETA1: &str = "client.authentication.k8s.io/v1beta1";
@@ -69,9 +72,9 @@ pub(super) fn resolve(
     }))
 }
 
-fn cluster_info(cluster: &Cluster, authority: &[u8]) -> Map<String, Value> {
+fn cluster_info(cluster: &Cluster, authority: &[u8]) -> Value {
     let config = cluster.plugin_config.as_deref().and_then(|json| serde_json::from_str(json).ok());
-    [
+    let fields = [
         ("server", json!(cluster.server)),
         ("tls-server-name", json!(cluster.server_name)),
         ("insecure-skip-tls-verify", json!(cluster.insecure)),
@@ -79,9 +82,8 @@ fn cluster_info(cluster: &Cluster, authority: &[u8]) -> Map<String, Value> {
         ("proxy-url", json!(cluster.proxy)),
         ("disable-compression", json!(cluster.disable_compression)),
         ("config", config.unwrap_or(Value::Null)),
-    ]
-    .into_iter()
-    .filter(|(_, value)| *value != json!("") && *value != json!(false))
-    .map(|(key, value)| (key.to_owned(), value))
-    .collect()
+    ];
+    collect::object(
+        fields.into_iter().filter(|(_, value)| *value != json!("") && *value != json!(false)),
+    )
 }

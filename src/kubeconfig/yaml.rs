@@ -10,7 +10,10 @@ use serde_saphyr::{
     granit_parser::ErrorKind,
 };
 
-use crate::finding::{Finding, Kind, Step};
+use crate::{
+    collect,
+    finding::{Finding, Kind, Step},
+};
 
 const MOST_LEVELS: usize = 64;
 /// These two are counted with every alias expanded.
@@ -130,7 +133,7 @@ impl Node {
             Self::Number(value) => value.clone(),
             Self::Text(value) => value.as_str().into(),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
-            Self::Map(entries) => entries.iter().map(|(k, v)| (k.clone(), v.to_json())).collect(),
+            Self::Map(entries) => collect::object(entries.iter().map(|(k, v)| (k, v.to_json()))),
         }
     }
 }

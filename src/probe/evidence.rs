@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
+    collect,
     finding::{Finding, Kind, Step},
     text,
     tls::{Certificate, Witnessed},
@@ -55,7 +56,7 @@ impl Evidence {
                 "days_left": certificate.days_left(self.time),
             })
         };
-        self.certificates().into_iter().map(|(role, found)| (role, found.map(facts))).collect()
+        collect::object(self.certificates().map(|(role, found)| (role, found.map(facts).into())))
     }
 }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
+    collect,
     sidecar::{Set, Snapshot},
     target::health::Health,
     text,
@@ -64,5 +65,7 @@ fn set(set: &Set, flags: impl IntoIterator<Item = (&'static str, bool)>) -> Valu
         ("certificates", json!(evidence.map(|evidence| evidence.certificates_json()))),
         ("last_success", json!(set.last_success.map(text::timestamp))),
     ];
-    fields.into_iter().chain(flags.into_iter().map(|(key, flag)| (key, flag.into()))).collect()
+    collect::object(
+        fields.into_iter().chain(flags.into_iter().map(|(key, flag)| (key, flag.into()))),
+    )
 }

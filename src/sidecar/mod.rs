@@ -129,8 +129,11 @@ impl Sidecar {
         let period = self.settings.interval.min(Duration::from_secs(1));
         // A native sidecar starts first, so the target gets a few looks to appear.
         let mut until_warning = 3;
+        // Ticks that fall on those of the rounds cost no wake-up of their own.
+        let mut timer = timer(period);
+        timer.tick().await;
         loop {
-            sleep(period).await;
+            timer.tick().await;
             if let Some(remount) = self.look(watcher, state).await {
                 return remount;
             }
@@ -170,7 +173,7 @@ impl Sidecar {
     }
 
     async fn run_rounds(&self, state: &RefCell<State>) -> Infallible {
-        let mut timer = self.timer();
+        let mut timer = timer(self.settings.interval);
         let mut held = Prober::new(self.settings.probe.clone(), true);
         let mut disk = Prober::new(self.settings.probe.clone(), false);
         let (mut generation, mut timed) = (0, true);
@@ -227,7 +230,7 @@ impl Sidecar {
         let Some(endpoint) = &self.settings.health else {
             return pending().await;
         };
-        let mut timer = self.timer();
+        let mut timer = timer(self.settings.interval);
         loop {
             timer.tick().await;
             let generation = state.borrow().judge.generation();
@@ -245,7 +248,7 @@ impl Sidecar {
         let (results, mut received) = tokio::sync::mpsc::channel(1);
         let mut tasks = JoinSet::new();
         for (index, query) in self.settings.dns.iter().cloned().enumerate() {
-            let (results, mut timer) = (results.clone(), self.timer());
+            let (results, mut timer) = (results.clone(), timer(self.settings.interval));
             let timeout = self.settings.probe.timeout;
             tasks.spawn(async move {
                 while !results.is_closed() {
@@ -262,13 +265,6 @@ impl Sidecar {
             });
         }
         pending().await
-    }
-
-    /// Its first tick is at once, and ticks that were missed are not made up for.
-    fn timer(&self) -> Interval {
-        let mut timer = tokio::time::interval(self.settings.interval);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        timer
     }
 
     async fn until(&self, condition: impl Fn() -> bool) {
@@ -293,6 +289,13 @@ impl Sidecar {
         self.journal.borrow_mut().record(&old, &new);
         self.published.send_replace(Arc::new(new));
     }
+}
+
+/// Its first tick is at once, and ticks that were missed are not made up for.
+fn timer(period: Duration) -> Interval {
+    let mut timer = tokio::time::interval(period);
+    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    timer
 }
 
 async fn probe(prober: &mut Prober, reading: &Reading<Credentials>) -> snapshot::Probed {

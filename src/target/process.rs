@@ -1,6 +1,7 @@
 //! Finds the target in `/proc`.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::MetadataExt,
@@ -13,7 +14,7 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use crate::text;
+use crate::{collect, text};
 
 /// A pid can be used again; a pid with its start time cannot. The older one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,8 +87,7 @@ pub(crate) fn visible() -> String {
         };
         read(pid, "cmdline", &mut [0; 4096], first_word).ok()?.filter(|name| !name.is_empty())
     };
-    let names: std::collections::BTreeSet<_> =
-        others().into_iter().flatten().filter_map(name).collect();
+    let names: BTreeSet<_> = collect::ordered(others().into_iter().flatten().filter_map(name));
     text::list(names, 20)
 }
 

@@ -4,7 +4,7 @@
 //! makes on a root, Go's acceptance of a pinned certificate, and the line between "Go refuses
 //! this too" (broken) and "only rustls refuses it" (unsupported).
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rustls::{
     CertificateError, Error, RootCertStore,
@@ -15,6 +15,7 @@ use rustls::{
 
 use super::{Certificate, PROVIDER, pem};
 use crate::{
+    collect,
     finding::{Class, Finding, Kind, Step},
     text,
 };
@@ -35,12 +36,11 @@ pub(crate) enum Trust {
 impl Bundle {
     /// The certificates in a PEM text, or why there are none.
     pub(crate) fn parse(text: &[u8]) -> Result<Self, String> {
-        let mut roots: Vec<_> = pem::blocks(text)
-            .filter(|block| block.label == b"CERTIFICATE" && !block.has_headers)
-            .filter_map(|block| Certificate::parse(&block.der).map(Arc::new))
-            .collect();
-        roots.sort_by(|a, b| a.der.cmp(&b.der));
-        roots.dedup();
+        let blocks =
+            pem::blocks(text).filter(|block| block.label == b"CERTIFICATE" && !block.has_headers);
+        let distinct: BTreeSet<_> = collect::ordered(blocks.map(|block| block.der));
+        let roots: Vec<_> =
+            distinct.iter().filter_map(|der| Certificate::parse(der).map(Arc::new)).collect();
         if roots.is_empty() {
             return Err(format!("no PEM certificate{}", pem::hint(text)));
         }

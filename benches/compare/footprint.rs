@@ -17,14 +17,16 @@ use crate::{
     measure::{Goals, children_cpu, cpu, mib, slowest, wrk},
     support::{
         assert_has, ms,
-        process::{Port, Running, logged_address, memory},
+        process::{Port, Running, Signal, logged_address, memory},
         secs,
     },
 };
 
 const KUBECONFIG: &str = "/etc/kubernetes/scheduler.conf";
 const BLACKBOX: &str = "prometheus-blackbox-exporter";
-const PROBES: u32 = 300;
+const TURNS: u32 = 10;
+/// In each turn.
+const PROBES: u32 = 30;
 
 struct Figures {
     cpu: f64,
@@ -49,24 +51,27 @@ fn crowded(pid: u32, address: SocketAddr, path: &str) -> (f64, f64) {
     (mib(memory(pid, "VmHWM")), slowest)
 }
 
-/// CPU for one probe, and resident MiB. Both probe side by side, ten times a second, so that any
-/// change in the machine's speed falls on both.
-fn side_by_side(lab: &Lab) -> [(f64, f64); 2] {
+/// CPU for one probe, and resident MiB. Each probes ten times a second. They take short turns, so
+/// that neither slows the other, and a change in the machine's speed falls on both.
+fn in_turns(lab: &Lab) -> [(f64, f64); 2] {
     let sidecar = lab.sidecar(&["--interval=100ms"]);
     let pids = [sidecar.process.child.id(), lab.running[BLACKBOX].child.id()];
     let rounds = || sidecar.status()["rounds"].as_f64().unwrap();
-    let probe = |times| {
-        for _ in 0..times {
+    let turn = || {
+        sleep(ms(100) * PROBES);
+        sidecar.process.signal(Signal::STOP);
+        for _ in 0..PROBES {
             let path = format!("/probe?module=mtls&target={SERVER}/readyz");
             assert_has(Port::local(9115).get(&path).1, &["\nprobe_success 1"]);
             sleep(ms(90));
         }
+        sidecar.process.signal(Signal::CONT);
     };
-    probe(20);
+    turn();
     let (first, before) = (rounds(), pids.map(cpu));
-    probe(PROBES);
+    (0..TURNS).for_each(|_| turn());
     let after = pids.map(cpu);
-    let probes = [rounds() - first, PROBES.into()];
+    let probes = [rounds() - first, (TURNS * PROBES).into()];
     assert!(!sidecar.process.log().contains("the probe fails"));
     [0, 1].map(|at| ((after[at] - before[at]) / probes[at], mib(memory(pids[at], "VmRSS"))))
 }
@@ -152,7 +157,7 @@ pub(crate) fn run(lab: &mut Lab, goals: &mut Goals) {
     fs::copy(KUBECONFIG, "scheduler.conf").unwrap();
     let _target = Running::named("kube-scheduler");
     start_blackbox(lab);
-    let [ours, theirs] = side_by_side(lab);
+    let [ours, theirs] = in_turns(lab);
     let (ours, theirs, kubectl) = (sidecar(lab, ours, goals), blackbox(lab, theirs), kubectl());
     let kubectl_size = megabytes(tools().join(format!("kubernetes-{CURRENT}/bin/kubectl")));
 

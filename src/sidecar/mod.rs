@@ -4,6 +4,7 @@ mod journal;
 mod snapshot;
 #[cfg(test)]
 mod soak;
+mod timer;
 mod watch;
 
 pub(crate) use snapshot::{Set, Snapshot};
@@ -22,7 +23,7 @@ use tokio::{
         watch::{Receiver, Sender},
     },
     task::JoinSet,
-    time::{Interval, MissedTickBehavior, sleep},
+    time::sleep,
 };
 
 use crate::{
@@ -35,6 +36,7 @@ use crate::{
     verdict::{Policy, Round},
 };
 use journal::Journal;
+use timer::Timer;
 use watch::Watcher;
 
 const NOT_YET: &str = "it has not been asked yet";
@@ -130,7 +132,7 @@ impl Sidecar {
         // A native sidecar starts first, so the target gets a few looks to appear.
         let mut until_warning = 3;
         // Ticks that fall on those of the rounds cost no wake-up of their own.
-        let mut timer = timer(period);
+        let mut timer = Timer::new(period);
         timer.tick().await;
         loop {
             timer.tick().await;
@@ -173,7 +175,7 @@ impl Sidecar {
     }
 
     async fn run_rounds(&self, state: &RefCell<State>) -> Infallible {
-        let mut timer = timer(self.settings.interval);
+        let mut timer = Timer::new(self.settings.interval);
         let mut held = Prober::new(self.settings.probe.clone(), true);
         let mut disk = Prober::new(self.settings.probe.clone(), false);
         let (mut generation, mut timed) = (0, true);
@@ -230,7 +232,7 @@ impl Sidecar {
         let Some(endpoint) = &self.settings.health else {
             return pending().await;
         };
-        let mut timer = timer(self.settings.interval);
+        let mut timer = Timer::new(self.settings.interval);
         loop {
             timer.tick().await;
             let generation = state.borrow().judge.generation();
@@ -248,7 +250,7 @@ impl Sidecar {
         let (results, mut received) = tokio::sync::mpsc::channel(1);
         let mut tasks = JoinSet::new();
         for (index, query) in self.settings.dns.iter().cloned().enumerate() {
-            let (results, mut timer) = (results.clone(), timer(self.settings.interval));
+            let (results, mut timer) = (results.clone(), Timer::new(self.settings.interval));
             let timeout = self.settings.probe.timeout;
             tasks.spawn(async move {
                 while !results.is_closed() {
@@ -289,13 +291,6 @@ impl Sidecar {
         self.journal.borrow_mut().record(&old, &new);
         self.published.send_replace(Arc::new(new));
     }
-}
-
-/// Its first tick is at once, and ticks that were missed are not made up for.
-fn timer(period: Duration) -> Interval {
-    let mut timer = tokio::time::interval(period);
-    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    timer
 }
 
 async fn probe(prober: &mut Prober, reading: &Reading<Credentials>) -> snapshot::Probed {

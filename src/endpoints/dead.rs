@@ -38,7 +38,7 @@ impl Cluster {
         let mut deletable = None;
         let (reason, detail, since) = match pod {
             None => ("pod-missing", "the pod no longer exists".into(), None),
-            Some(pod) if ["Failed", "Succeeded"].contains(&pod.status.phase.as_str()) => {
+            Some(pod) if is_finished(pod) => {
                 let mut finished = wanted;
                 finished.uid.clone_from(&pod.metadata.uid);
                 deletable = Some(finished).filter(|finished| !finished.uid.is_empty());
@@ -68,6 +68,10 @@ impl Cluster {
         let detail = format!("its node has Ready={}", text::foreign(status));
         (status != "True").then_some(("node-not-ready", detail, since))
     }
+}
+
+pub(super) fn is_finished(pod: &Object) -> bool {
+    ["Failed", "Succeeded"].contains(&pod.status.phase.as_str())
 }
 
 /// A kubelet that was shut down may not have written its containers' end. The last change of a

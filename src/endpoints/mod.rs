@@ -18,7 +18,7 @@ use crate::{
     text,
 };
 use api::{Api, escaped};
-use dead::Cluster;
+use dead::{Cluster, Dead, is_finished};
 use objects::{Address, Endpoints, Object, Service, Slice};
 use report::Report;
 
@@ -99,23 +99,40 @@ async fn fill(
     let (source, addresses) = ready_addresses(&mut api, &flags.service).await?;
     let cluster = pods_and_nodes(&mut api, &service, &addresses).await?;
     (report.source, report.ready) = (Some(source), addresses.len());
-    report.dead = addresses.into_iter().filter_map(|address| cluster.judge(address)).collect();
-    if flags.delete_dead {
-        // A pod with two address families is listed twice.
-        let pods: BTreeSet<_> =
-            ordered(report.dead.iter().filter_map(|dead| dead.deletable.clone()));
-        // Whoever may write a Service's addresses could name any pod there.
-        for pod in pods.into_iter().filter(|pod| pod.namespace == *namespace) {
-            let version =
-                cluster.pod(&pod).and_then(|pod| pod.metadata.resource_version.as_deref());
-            let deleted = api.delete(&pod, version).await?;
-            for dead in report.dead.iter_mut().filter(|dead| dead.deletable.as_ref() == Some(&pod))
-            {
-                dead.deleted = deleted;
-            }
-        }
+    report.dead = addresses.iter().filter_map(|address| cluster.judge(address.clone())).collect();
+    if flags.delete_dead
+        && !delete_finished(&mut api, namespace, &cluster, &mut report.dead).await?
+    {
+        // The version has moved on. A 1.17 apiserver does that itself, half-way through a delete.
+        let cluster = pods_and_nodes(&mut api, &service, &addresses).await?;
+        delete_finished(&mut api, namespace, &cluster, &mut report.dead).await?;
     }
     Ok(())
+}
+
+/// Deletes those of `dead` that `cluster` shows as finished. False if a precondition failed.
+async fn delete_finished(
+    api: &mut Api,
+    namespace: &str,
+    cluster: &Cluster,
+    dead: &mut [Dead],
+) -> Result<bool, Failure> {
+    // A pod with two address families is listed twice.
+    let pods: BTreeSet<_> =
+        ordered(dead.iter().filter(|dead| !dead.deleted).filter_map(|dead| dead.deletable.clone()));
+    let mut all = true;
+    // Whoever may write a Service's addresses could name any pod there.
+    for pod in pods.into_iter().filter(|pod| pod.namespace == namespace) {
+        let Some(found) = cluster.pod(&pod).filter(|found| is_finished(found)) else {
+            continue;
+        };
+        let deleted = api.delete(&pod, found.metadata.resource_version.as_deref()).await?;
+        for dead in dead.iter_mut().filter(|dead| dead.deletable.as_ref() == Some(&pod)) {
+            dead.deleted = deleted;
+        }
+        all &= deleted;
+    }
+    Ok(all)
 }
 
 async fn ready_addresses(

@@ -123,7 +123,7 @@ pub(super) struct Reference {
 }
 
 /// An address that gets the Service's traffic.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Address {
     pub(super) ip: String,
     pub(super) pod: Option<Reference>,

@@ -77,8 +77,9 @@ pub(crate) fn wait_until_listed(lab: &Lab, ips: &str) {
     wait_up_to(SLOW, || (listed(lab) == ips).then_some(()).ok_or(listed(lab)));
 }
 
+/// Without those that the CronJob makes on the minute.
 fn pod_names(lab: &Lab) -> String {
-    lab.kubectl("-n kube-system get pods -o jsonpath={.items[*].metadata.name}")
+    lab.kubectl("-n kube-system get pods -l !job-name -o jsonpath={.items[*].metadata.name}")
 }
 
 fn a_node_shuts_down(lab: &mut Lab) {

@@ -45,8 +45,8 @@ pub(crate) fn broken_from_the_start(lab: &mut Lab) {
     for (config, words) in [
         (lab.config().ca(&other.cert), ["server-untrusted", "holds \"CN=other-ca\""]),
         (
-            lab.config().cluster(json!({"tls-server-name": "elsewhere.test"})),
-            ["server-name-mismatch", "not for elsewhere.test"],
+            lab.config().server("https://127.0.0.2:6443"),
+            ["server-name-mismatch", "not for 127.0.0.2"],
         ),
         (
             lab.config_for(scheduler().expired()),

@@ -1,14 +1,20 @@
 //! What `endpoints` sends, and races that a real cluster does not give on demand.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use serde_json::{Value, json};
 
 use crate::{Scene, support::assert_has};
 
-/// One failed pod with two addresses, on the second page of each list. A delete gets this status.
-fn scene(delete: u16) -> Scene {
+/// One failed pod with two addresses, on the second page of each list. A delete gets this status,
+/// and the pod then has the phase `later`.
+fn scene(delete: u16, later: &'static str) -> Scene {
     let scene = Scene::new();
+    let asked = AtomicBool::new(false);
     scene.api.state().hook = Some(Box::new(move |request| {
         let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
+        let phase =
+            if asked.fetch_or(request.method == "DELETE", Relaxed) { later } else { "Succeeded" };
         let target = |namespace| json!({"kind": "Pod", "namespace": namespace, "name": "dns-a", "uid": "one"});
         let item = match path.rsplit('/').next()? {
             "dns" => return Some((200, json!({"spec": {"selector": {"app": "dns"}}}).to_string())),
@@ -19,7 +25,7 @@ fn scene(delete: u16) -> Scene {
                 {"addresses": ["192.0.2.1"]},
             ]}),
             "pods" => {
-                json!({"metadata": {"name": "dns-a", "uid": "one", "resourceVersion": "7"}, "status": {"phase": "Succeeded"}})
+                json!({"metadata": {"name": "dns-a", "uid": "one", "resourceVersion": "7"}, "status": {"phase": phase}})
             }
             "nodes" => json!({"metadata": {"name": "worker"}}),
             _ => return None,
@@ -51,7 +57,7 @@ fn deletes(scene: &Scene) -> Vec<(String, Value)> {
 
 #[test]
 fn it_changes_nothing_by_default() {
-    let scene = scene(200);
+    let scene = scene(200, "Succeeded");
     let expected = "\
 ADDRESS   POD    NODE  REASON        AGE      DETAIL
 10.0.0.1  dns-a  -     pod-finished  unknown  its phase is Succeeded
@@ -65,22 +71,19 @@ system/dns: 4 ready in EndpointSlices, 3 dead
 }
 
 #[test]
-fn a_pod_is_deleted_once_by_its_uid_and_never_in_another_namespace() {
-    for (status, words) in [
-        (200, ["exit Some(1)", "3 dead, 2 of them deleted"]),
-        // A namesake has taken its place.
-        (409, ["exit Some(1)", "3 dead\n"]),
-        (403, ["exit Some(6)", "'delete pods' answered 403"]),
+fn a_pod_is_deleted_by_its_uid_only_while_it_is_finished_and_never_in_another_namespace() {
+    for (status, later, tries, words) in [
+        (200, "Succeeded", 1, ["exit Some(1)", "3 dead, 2 of them deleted"]),
+        (409, "Succeeded", 2, ["exit Some(1)", "3 dead\n"]),
+        // As a mirror pod can.
+        (409, "Running", 1, ["exit Some(1)", "3 dead\n"]),
+        (403, "Succeeded", 1, ["exit Some(6)", "'delete pods' answered 403"]),
     ] {
-        let scene = scene(status);
+        let scene = scene(status, later);
         assert_has(scene.run(&["endpoints", "system/dns", "--delete-dead"]), &words);
-        assert_eq!(
-            deletes(&scene),
-            [(
-                "/api/v1/namespaces/system/pods/dns-a".into(),
-                json!({"uid": "one", "resourceVersion": "7"})
-            )]
-        );
+        let path = "/api/v1/namespaces/system/pods/dns-a".to_owned();
+        let delete = (path, json!({"uid": "one", "resourceVersion": "7"}));
+        assert_eq!(deletes(&scene), vec![delete; tries]);
     }
 }
 

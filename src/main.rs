@@ -1,7 +1,6 @@
 use std::{
     env,
-    ffi::OsStr,
-    os::unix::{ffi::OsStrExt, process::CommandExt},
+    os::unix::process::CommandExt,
     process::{Command, ExitCode},
 };
 
@@ -17,10 +16,13 @@ fn main() -> ExitCode {
 /// heap is read only at a program's start.
 fn fit_a_capped_address_space() {
     const HEAPS: &str = "MALLOC_ARENA_MAX";
-    if getrlimit(Resource::As).current.is_some() && env::var_os(HEAPS).is_none() {
-        let program = OsStr::from_bytes(rustix::param::linux_execfn().to_bytes());
-        // Joined, so that a bare name is not looked up in `PATH`. If this fails, go on as is.
-        let program = std::path::Path::new(".").join(program);
-        let _ = Command::new(program).args(env::args_os().skip(1)).env(HEAPS, "1").exec();
+    let mut arguments = env::args_os();
+    if getrlimit(Resource::As).current.is_some()
+        && env::var_os(HEAPS).is_none()
+        && let Some(name) = arguments.next()
+    {
+        // An empty root has no `/proc` to ask. If this fails, go on as is.
+        let program = env::current_exe().unwrap_or_else(|_| name.clone().into());
+        let _ = Command::new(program).arg0(name).args(arguments).env(HEAPS, "1").exec();
     }
 }

@@ -4,6 +4,14 @@
 spec:
   template:
     spec:
+      # The sidecar goes last: kubeadm takes the first container's tag for CoreDNS's version, and
+      # would refuse to upgrade. Names that the pod lacks are passed over.
+      $setElementOrder/containers:
+        - name: coredns
+        - name: kubedns
+        - name: dnsmasq
+        - name: sidecar
+        - name: kube-authprobe
       containers:
         # A plain container, as clusters before 1.29 have no native sidecars.
         - name: kube-authprobe

@@ -2,45 +2,45 @@
 
 mod report;
 
-use std::{
-    io::IsTerminal,
-    time::{Duration, Instant},
-};
+use std::{io::IsTerminal, time::Duration};
+
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
     cli::CheckFlags,
     finding::{Finding, Kind},
-    kubeconfig::NoKubeconfig,
+    kubeconfig::{Credentials, NoKubeconfig},
     log::Format,
     oneshot::{self, Files},
-    probe::Prober,
+    probe::{Outcome, Prober},
 };
 use report::Report;
 
 const RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(flags: &CheckFlags) -> Result<u8, NoKubeconfig> {
-    let end = Instant::now() + flags.wait.unwrap_or_default();
+    let wait = flags.wait.unwrap_or_default();
+    let end = Instant::now() + wait;
     let files = Files::new(&flags.probe.client)?;
-    let settings = flags.probe.settings();
+    let mut settings = flags.probe.settings();
+    if !wait.is_zero() {
+        settings.timeout = settings.timeout.min(wait + RETRY);
+    }
     let mut prober = Prober::new(settings.clone(), false);
     let mut awaited: Option<Finding> = None;
-    let (credentials, outcome) = loop {
-        let credentials = files.load().await;
-        let outcome = match &credentials {
-            Ok(credentials) => prober.probe(credentials).await,
-            Err(problem) => problem.clone().into(),
-        };
-        let (finding, left) = (&outcome.finding, end.saturating_duration_since(Instant::now()));
-        if finding.kind == Kind::Ok || left.is_zero() {
-            break (credentials, outcome);
-        }
+    let (mut credentials, mut outcome) = attempt(&files, &mut prober).await;
+    while outcome.finding.kind != Kind::Ok && Instant::now() < end {
+        let finding = &outcome.finding;
         if awaited.replace(finding.clone()).as_ref() != Some(finding) {
             let (result, detail, cure) = (finding.kind.name(), &*finding.detail, &*finding.cure);
             tracing::info!(result, detail, cure, "waiting");
         }
-        tokio::time::sleep(RETRY.min(left)).await;
-    };
+        sleep_until(end.min(Instant::now() + RETRY)).await;
+        // If the end cuts a try short, the one before it is reported.
+        if let Ok(next) = timeout_at(end + RETRY, attempt(&files, &mut prober)).await {
+            (credentials, outcome) = next;
+        }
+    }
     let report = Report {
         source: files.loader.source(),
         credentials: credentials.as_ref().ok(),
@@ -55,4 +55,13 @@ pub(crate) async fn run(flags: &CheckFlags) -> Result<u8, NoKubeconfig> {
         Format::Json => format!("{:#}\n", report.json()),
     });
     Ok(oneshot::exit_code(outcome.finding.kind))
+}
+
+async fn attempt(files: &Files, prober: &mut Prober) -> (Result<Credentials, Finding>, Outcome) {
+    let credentials = files.load().await;
+    let outcome = match &credentials {
+        Ok(credentials) => prober.probe(credentials).await,
+        Err(problem) => problem.clone().into(),
+    };
+    (credentials, outcome)
 }

@@ -79,7 +79,7 @@ impl Api {
         Err(Kind::Unsupported.at(Step::Rights, why).into())
     }
 
-    /// False if that very pod is gone or has changed. The UID keeps a namesake safe, and the
+    /// Whether it is gone now. False if a precondition fails: the UID keeps a namesake safe, and the
     /// version a mirror pod that runs again.
     pub(super) async fn delete(
         &mut self,
@@ -92,7 +92,8 @@ impl Api {
         let answer = self.send(Method::DELETE, &path, Some(options)).await?;
         match answer.status {
             status if status.is_success() => Ok(true),
-            StatusCode::NOT_FOUND | StatusCode::CONFLICT => Ok(false),
+            StatusCode::NOT_FOUND => Ok(true),
+            StatusCode::CONFLICT => Ok(false),
             _ => Err(self.refusal(&answer, "delete pods").await),
         }
     }

@@ -74,13 +74,17 @@ pub(super) fn is_finished(pod: &Object) -> bool {
     ["Failed", "Succeeded"].contains(&pod.status.phase.as_str())
 }
 
-/// A kubelet that was shut down may not have written its containers' end. The last change of a
-/// condition is then the best that is known.
+/// A kubelet that was shut down may not have written its containers' end, and a condition that is
+/// still true dates from the pod's start. The last write of its status is then the best that is known.
 fn finished_at(pod: &Object) -> Option<i64> {
     let ends = pod.status.container_statuses.iter().flatten();
     let ends =
         ends.filter_map(|container| container.state.terminated.as_ref()?.finished_at.as_ref());
-    let changes =
-        pod.status.conditions.iter().flatten().filter_map(|it| it.last_transition_time.as_ref());
-    ends.chain(changes).filter_map(|time| text::parse_timestamp(time)).max()
+    let changes = pod.status.conditions.iter().flatten().filter(|it| it.status != "True");
+    let changes = changes.filter_map(|it| it.last_transition_time.as_ref());
+    let writes =
+        pod.metadata.managed_fields.iter().flatten().filter(|it| it.subresource == "status");
+    let writes = writes.filter_map(|it| it.time.as_ref());
+    let seconds = |time: &String| text::parse_timestamp(time);
+    ends.chain(changes).filter_map(seconds).max().or_else(|| writes.filter_map(seconds).max())
 }

@@ -30,8 +30,8 @@ pub(crate) struct ServiceName {
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error("there is no Service {0}")]
-    NoService(ServiceName),
+    #[error("there is no Service {0} at {1}")]
+    NoService(ServiceName, String),
     #[error("{0}; cure: {cure}", cure = .0.cure)]
     Found(#[from] Finding),
 }
@@ -39,7 +39,7 @@ enum Failure {
 impl Failure {
     fn name(&self) -> &'static str {
         match self {
-            Self::NoService(_) => "no-service",
+            Self::NoService(..) => "no-service",
             Self::Found(finding) => finding.kind.name(),
         }
     }
@@ -47,7 +47,7 @@ impl Failure {
     /// 1 means "dead pods" here, so what `check` calls 1 has codes of its own.
     fn exit_code(&self) -> u8 {
         match self {
-            Self::NoService(_) => 5,
+            Self::NoService(..) => 5,
             Self::Found(finding) if finding.kind.class() == Class::Denied => 6,
             Self::Found(finding) => match oneshot::exit_code(finding.kind) {
                 1 => 7,
@@ -95,7 +95,9 @@ async fn fill(
     let ServiceName { namespace, name } = &flags.service;
     let path = format!("/api/v1/namespaces/{namespace}/services/{name}");
     let service: Option<Service> = api.get(&path, "get services").await?;
-    let service = service.ok_or_else(|| Failure::NoService(flags.service.clone()))?;
+    let service = service.ok_or_else(|| {
+        Failure::NoService(flags.service.clone(), api.credentials.fixed.route.server.to_string())
+    })?;
     let (source, addresses) = ready_addresses(&mut api, &flags.service).await?;
     let cluster = pods_and_nodes(&mut api, &service, &addresses).await?;
     (report.source, report.ready) = (Some(source), addresses.len());

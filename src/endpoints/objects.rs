@@ -17,7 +17,16 @@ pub(super) struct Metadata {
     pub(super) name: String,
     pub(super) uid: String,
     pub(super) resource_version: Option<String>,
+    pub(super) managed_fields: Option<Vec<Write>>,
     pub(super) r#continue: String,
+}
+
+/// One client's last change to an object.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Write {
+    pub(super) subresource: String,
+    pub(super) time: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

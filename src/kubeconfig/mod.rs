@@ -89,6 +89,11 @@ impl Loader {
         paths.map(|(path, role)| (path, role == Role::Reread))
     }
 
+    pub(crate) fn token_file(&self) -> Option<&Path> {
+        let loaded = self.disk.as_ref()?.1.as_ref().ok()?;
+        Some(&loaded.fixed.token_file.as_ref()?.path)
+    }
+
     /// The result of a load that never came back.
     pub(crate) fn lost(&self, why: &Lost) -> Finding {
         let detail = format!("{}: reading it or a file that it names failed: {why}", self.source);

@@ -5,7 +5,7 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     pin::Pin,
-    sync::{Arc, LazyLock},
+    sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll},
     time::Duration,
 };
@@ -104,13 +104,25 @@ fn uri(url: &Url) -> Result<Uri, Failure> {
 }
 
 fn resolve(name: Name) -> Pending<std::vec::IntoIter<SocketAddr>> {
-    static RESOLVER: LazyLock<Worker> = LazyLock::new(Worker::default);
     // The probe's own time-out comes first.
     const PATIENCE: Duration = Duration::from_secs(3600);
+    let resolver = resolver_for(name.as_str());
     Box::pin(async move {
-        let found = RESOLVER.run(PATIENCE, move || addresses(name.as_str())).await??;
+        let found = resolver.run(PATIENCE, move || addresses(name.as_str())).await??;
         Ok(found.into_iter())
     })
+}
+
+/// Each name has its own threads, so that look-ups that hang for one leave the others alone.
+fn resolver_for(name: &str) -> Arc<Worker> {
+    static RESOLVERS: Mutex<Vec<(String, Arc<Worker>)>> = Mutex::new(Vec::new());
+    let mut resolvers = RESOLVERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let known = resolvers.extract_if(.., |(known, _)| known == name).next();
+    let resolver = known.map(|(_, resolver)| resolver).unwrap_or_default();
+    // Held's, disk's and the target's are the most that are in use.
+    resolvers.truncate(2);
+    resolvers.insert(0, (name.into(), resolver.clone()));
+    resolver
 }
 
 /// A static glibc gives only the first line of `/etc/hosts` that has the name, where Go gives

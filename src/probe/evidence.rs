@@ -85,6 +85,9 @@ pub(super) fn explain(finding: Finding, evidence: &Evidence) -> Finding {
                     "correct the clocks, or wait until both are within the certificate's dates"
                         .into(),
                 ),
+                Some(why) if evidence.time < client.not_before => {
+                    (why, format!("check the clocks here and at its issuer; wait, or {renew}"))
+                }
                 Some(why) => (why, renew),
                 None if !client.for_clients => {
                     ("is not meant for clients (extended key usage)".into(), renew)

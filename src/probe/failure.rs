@@ -6,6 +6,7 @@ use rustix::io::Errno;
 use rustls::AlertDescription as Alert;
 
 use crate::{
+    contain::Lost,
     finding::{Finding, Kind, Step},
     text,
 };
@@ -48,7 +49,7 @@ pub(super) fn classify(error: &(dyn Error + 'static), step: Step) -> Finding {
             cause.downcast_ref().and_then(Errno::from_io_error),
             Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)
         );
-        if short || cause.is::<crate::contain::Lost>() {
+        if short || matches!(cause.downcast_ref(), Some(Lost::NoThread(_))) {
             let cure = "raise the sidecar's limits on memory, threads and open files";
             return Kind::Unsupported.at(step, detail).with_cure(cure);
         }

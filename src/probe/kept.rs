@@ -1,10 +1,13 @@
 //! The last connection that worked. It stands in for the target's own, which checked the server's
 //! certificate once and lives on after a swap.
 
-use std::{pin::Pin, time::Duration};
+use std::time::Duration;
 
 use hyper::{HeaderMap, StatusCode};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::Connection;
 use crate::{finding::Step, kubeconfig::Authorization, tls::KeyPair};
@@ -24,8 +27,12 @@ enum State {
     Ended,
     Idle(Box<Connection>),
     /// A question outlasts its round, as one slow answer does not show that a connection is dead.
-    Asked(Pin<Box<dyn Future<Output = Option<Box<Connection>>>>>),
+    Asked(Question),
 }
+
+/// Gives the connection back if it works. As a task it gets its answer between rounds too, and the
+/// set ends it when dropped.
+type Question = JoinSet<Option<Box<Connection>>>;
 
 impl Kept {
     pub(super) fn keep(&mut self, connection: Connection) {
@@ -43,18 +50,29 @@ impl Kept {
     pub(super) async fn works(&mut self, token: Option<Authorization>, deadline: Instant) -> bool {
         let mut asked = match std::mem::take(&mut self.state) {
             State::Ended => return false,
-            State::Asked(asked) => asked,
-            State::Idle(mut connection) => Box::pin(async move {
-                connection.identify(token, &HeaderMap::new());
-                let answer = timeout(PATIENCE, connection.get("/version", Step::Connection)).await;
-                (answer.ok()?.ok()?.status != StatusCode::UNAUTHORIZED).then_some(connection)
-            }),
+            State::Idle(connection) => ask(connection, token),
+            // An answer that came between two rounds is too old to go by.
+            State::Asked(mut asked) => match asked.try_join_next() {
+                None => asked,
+                Some(Ok(Some(connection))) => ask(connection, token),
+                Some(_) => return false,
+            },
         };
-        self.state = match timeout_at(deadline, &mut asked).await {
-            Ok(Some(connection)) => State::Idle(connection),
-            Ok(None) => return false,
+        self.state = match timeout_at(deadline, asked.join_next()).await {
+            Ok(Some(Ok(Some(connection)))) => State::Idle(connection),
+            Ok(_) => return false,
             Err(_) => State::Asked(asked),
         };
         true
     }
+}
+
+fn ask(mut connection: Box<Connection>, token: Option<Authorization>) -> Question {
+    let mut asked = JoinSet::new();
+    asked.spawn(async move {
+        connection.identify(token, &HeaderMap::new());
+        let answer = timeout(PATIENCE, connection.get("/version", Step::Connection)).await;
+        (answer.ok()?.ok()?.status != StatusCode::UNAUTHORIZED).then_some(connection)
+    });
+    asked
 }

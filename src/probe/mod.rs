@@ -75,6 +75,12 @@ impl Prober {
         *self = Self::new(self.settings.clone(), self.kept.is_some());
     }
 
+    /// Makes this one's next round thorough if the other's is. Results that are weighed against
+    /// each other must rest on the same questions.
+    pub(crate) fn ask_as_much_as(&mut self, other: &Self) {
+        self.calm = self.calm.min(other.calm);
+    }
+
     pub(crate) async fn probe(&mut self, credentials: &Credentials) -> Outcome {
         match &self.last {
             Some(last) if last == credentials => {}

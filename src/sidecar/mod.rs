@@ -204,6 +204,7 @@ impl Sidecar {
         timed: bool,
         state: &RefCell<State>,
     ) {
+        disk.ask_as_much_as(held);
         let (held, disk) = tokio::join!(probe(held, &plan.held), async {
             match &plan.disk {
                 Some(reading) => Some(probe(disk, reading).await),

@@ -1,6 +1,6 @@
 //! Takes one [`Look`] at the files and the processes, off the runtime's thread.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use crate::{
     contain::Worker,
@@ -105,10 +105,10 @@ impl Watcher {
     async fn came_late(&self, target: Process) -> bool {
         let loader = self.state.0.clone();
         let job = move || {
-            let reread: Vec<&Path> =
-                loader.files().filter(|file| file.1).map(|file| file.0).collect();
             let mut once = loader.files().filter(|file| !file.1).map(|file| file.0);
-            once.any(|file| target.predates(file) && !mounts::is_projected(file, &reread))
+            once.any(|file| {
+                target.predates(file) && !mounts::is_projected(file, loader.token_file())
+            })
         };
         // Without an answer, what the target holds is a guess all the same.
         self.files.run(PATIENCE, job).await.unwrap_or(true)

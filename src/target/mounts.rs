@@ -73,7 +73,7 @@ fn unescape(mut field: &[u8]) -> PathBuf {
 
 /// Whether kubelet rewrites this file with each new token, so that its times mean nothing.
 /// A ConfigMap or a Secret has the same layout, but is rewritten only when it changes.
-pub(crate) fn is_projected(file: &Path, reread: &[&Path]) -> bool {
+pub(crate) fn is_projected(file: &Path, token: Option<&Path>) -> bool {
     let volume = |file: &Path| {
         let real = fs::canonicalize(file).ok()?;
         let stamped = |folder: &&Path| {
@@ -81,10 +81,8 @@ pub(crate) fn is_projected(file: &Path, reread: &[&Path]) -> bool {
         };
         real.ancestors().find(stamped).map(Path::to_owned)
     };
-    volume(file).is_some_and(|own| {
-        own.join("token").exists()
-            || reread.iter().any(|other| volume(other).as_ref() == Some(&own))
-    })
+    volume(file)
+        .is_some_and(|own| own.join("token").exists() || token.and_then(volume) == Some(own))
 }
 
 #[cfg(test)]

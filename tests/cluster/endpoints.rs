@@ -203,9 +203,13 @@ pub(crate) fn every_reason(lab: &mut Lab, source: &str) {
         (Some(1), &json!(source), &json!(7)),
         "{ended}"
     );
+    // Not the time since it became ready. 1.17 records no other.
+    let failed = &report["dead"][0];
+    let recent = failed["age_seconds"].as_u64().map(|age| age < 3600);
+    assert_eq!(recent, (lab.version != "1.17.5").then_some(true), "{failed}");
     let facts = |dead: &Value| json!([dead["pod"], dead["reason"], dead["since"], dead["deleted"]]);
     let expected = json!([
-        ["failed", "pod-finished", "2020-01-01T00:00:00Z", true],
+        ["failed", "pod-finished", failed["since"], true],
         ["namesake", "pod-missing", null, false],
         ["orphan", "node-gone", null, false],
         ["stranded", "node-not-ready", "2020-01-01T00:00:00Z", false],

@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    lab::{NODE_IP, binary, command, in_lab, run, succeed},
+    lab::{NODE_IP, SLOW, binary, command, in_lab, run, succeed},
     scheduler::{pod, working_pod},
     support::{
         assert_has,
@@ -19,7 +19,7 @@ use crate::{
         http::Listener,
         pki::{DAY, Template},
         process::{Sidecar, isolated},
-        wait_until,
+        wait_until, wait_up_to,
     },
 };
 
@@ -183,5 +183,39 @@ fn as_process_1_it_names_the_missing_setting_and_collects_a_plugins_orphans() {
             |pid: &str| fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
         let pid = children(&sidecar.process.child.id().to_string());
         wait_until("no child is left", || children(pid.trim()).is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_name_whose_look_up_hangs_is_unreachable_and_blinds_no_other_name() {
+    in_lab(|lab| {
+        let _silent = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
+        fs::write("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
+            .unwrap();
+        let sidecar =
+            pod(lab, &lab.config().server("https://old.lab.test:6443"), &["--timeout=2s"]);
+        sidecar.only_explains(&["unreachable", "the call hangs"]);
+        lab.config().server("https://localhost:6443").write("scheduler.conf");
+        sidecar.asks_for_restart(&["curable: unreachable"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_kept_connection_outlasts_an_outage_with_rounds_far_apart() {
+    in_lab(|lab| {
+        lab.config().write("scheduler.conf");
+        let sidecar = lab.sidecar(&["--interval=50s", "--timeout=20s", "--target-process=none"]);
+        for (serving, result) in [
+            (Template::server(&[NODE_IP]).expired(), "server-certificate-expired"),
+            (Template::server(&["other.test"]), "server-name-mismatch"),
+        ] {
+            lab.serve_with(&serving.signed_by(&lab.ca));
+            wait_up_to(SLOW, || {
+                (sidecar.status()["held"]["result"] == result).then_some(()).ok_or(result.into())
+            });
+        }
+        assert_eq!(sidecar.status()["held"]["at_risk"], true);
     });
 }

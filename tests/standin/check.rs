@@ -16,6 +16,7 @@ use crate::{
         assert_has,
         pki::{Pair, SCHEDULER, Template},
         process::{Running, Signal, finish},
+        standin::{Fault, Stage},
     },
 };
 
@@ -140,4 +141,16 @@ fn a_wait_that_runs_out_or_is_cut_short_does_not_pass() {
     check.wait_for_log("waiting");
     check.signal(Signal::TERM);
     assert_eq!(check.exit_code(), Some(143));
+}
+
+#[test]
+fn a_server_that_stalls_does_not_stretch_the_wait() {
+    let scene = Scene::new();
+    scene.api.state().starting = true;
+    let mut check = Running::start(&mut scene.program(&["check", "--wait=5s", "--timeout=1h"]));
+    check.wait_for_log("waiting");
+    scene.api.state().fault = Some((Stage::Accept, Fault::Stall));
+    assert_eq!(check.exit_code(), Some(3));
+    assert_has(check.log(), &["result: not-ready"]);
+    assert_has(scene.run(&["check", "--wait=1s", "--timeout=1h"]), &["exit Some(3)", "within 2s"]);
 }

@@ -74,6 +74,7 @@ system/dns: 4 ready in EndpointSlices, 3 dead
 fn a_pod_is_deleted_by_its_uid_only_while_it_is_finished_and_never_in_another_namespace() {
     for (status, later, tries, words) in [
         (200, "Succeeded", 1, ["exit Some(1)", "3 dead, 2 of them deleted"]),
+        (404, "Succeeded", 1, ["exit Some(1)", "3 dead, 2 of them deleted"]),
         (409, "Succeeded", 2, ["exit Some(1)", "3 dead\n"]),
         // As a mirror pod can.
         (409, "Running", 1, ["exit Some(1)", "3 dead\n"]),

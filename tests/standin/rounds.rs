@@ -203,3 +203,17 @@ fn a_dry_run_lets_only_the_targets_own_health_fail() {
     status.store(400, Ordering::SeqCst);
     sidecar.asks_for_restart(&["target: ", "answered 400"]);
 }
+
+#[test]
+fn a_right_that_held_and_disk_both_lose_is_not_curable() {
+    let scene = Scene::new();
+    let (sidecar, _target) = scene.pod(&["--require=create pods/binding"]);
+    // So that the two sets' twelfth rounds lie six apart.
+    sidecar.stays(200);
+    scene.set(&scene.api.config());
+    sidecar.wait_status("/disk/differs", true);
+    wait_until("disk has been reviewed", || scene.api.count("accessreviews") >= 3);
+    scene.api.state().allowed = false;
+    sidecar.only_explains(&["[-]credentials failed: forbidden", "[-]kubeconfig failed: forbidden"]);
+    assert!(!sidecar.process.log().contains("asking for a restart"));
+}

@@ -139,7 +139,11 @@ fn a_rewritten_volume_makes_a_sidecar_late_only_if_it_holds_no_token() {
     fs::create_dir(scene.path("..2024_01_01")).unwrap();
     symlink("..2024_01_01", scene.path("..data")).unwrap();
     symlink("..data/ca.crt", scene.path("ca.crt")).unwrap();
-    scene.set(&scene.api.config().ca_file("ca.crt"));
+    // As in a TLS Secret. These are reread, as a token is, but kubelet does not renew them.
+    let pair = Template::client(SCHEDULER).signed_by(&scene.api.ca);
+    scene.put("..data/tls.pem", format!("{}{}", pair.cert, pair.key));
+    let files = json!({"client-certificate": "..data/tls.pem", "client-key": "..data/tls.pem"});
+    scene.set(&scene.api.config().ca_file("ca.crt").only(files));
     let _target = old_target(&scene);
     scene.put("..data/ca.crt", &scene.api.ca.cert);
     assert_eq!(scene.sidecar(&[]).status()["held"]["late"], true);

@@ -1,6 +1,6 @@
 //! The commands of `docs/install.md`, run as they are written there.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use crate::{
     kubelet::{QUIET, settled},
@@ -9,21 +9,27 @@ use crate::{
         node::{self, restarts, wait_for_restarts},
         run, shipped, status_of, succeed,
     },
-    support::{assert_has, throughout, wait_up_to},
+    support::{assert_has, process::finish, throughout, wait_up_to},
 };
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
 
-/// Runs the shell block under this heading.
-fn follow(heading: &str) -> String {
+/// The shell block under this heading.
+fn block(heading: &str) -> Command {
     let page = fs::read_to_string(shipped("../docs/install.md")).unwrap();
     let section = page.split_once(&format!("\n## {heading}\n")).unwrap().1;
-    let script = section.split_once("```sh\n").unwrap().1.split("```").next().unwrap();
-    succeed(command("bash -ec").arg(script).env("KUBECONFIG", "admin.conf"))
+    let mut shell = command("bash -ec");
+    shell.arg(section.split_once("```sh\n").unwrap().1.split("```").next().unwrap());
+    shell
+}
+
+fn follow(heading: &str) -> String {
+    succeed(&mut block(heading))
 }
 
 fn prepare(lab: &mut Lab) {
     std::os::unix::fs::symlink(shipped(""), "manifests").unwrap();
+    lab.kubectl("create clusterrolebinding admins --clusterrole=cluster-admin --group=kubeadm:cluster-admins");
     run(
         "kubeadm init phase upload-config kubeadm --config kubeadm.yaml --kubeconfig /etc/kubernetes/super-admin.conf",
     );
@@ -57,6 +63,7 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
         }
 
         assert_eq!(follow("Verify").matches("readyz check passed").count(), 2);
+        assert_has(follow("Fit the patches"), &["port: 10279", "port: 10277"]);
 
         // Regenerated with `--patches`, as by an upgrade, the manifest is the same.
         let patched = fs::read_to_string(MANIFEST).unwrap();
@@ -70,6 +77,8 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
         lab.assert_schedules();
 
         lab.stop("kube-apiserver");
+        // This fails now, and must leave the saved files as they are.
+        assert_eq!(finish(&mut block("Save the cluster's configuration")).code, Some(1));
         follow("Remove");
         assert!(!fs::read_to_string(MANIFEST).unwrap().contains("authprobe"));
         wait_for_status("http://127.0.0.1:10279/livez", 0);
@@ -104,5 +113,29 @@ fn observing_with_a_missing_image_or_a_crashing_sidecar_leaves_the_scheduler_alo
         });
         assert!(restarts("kube-authprobe") >= Some(2));
         lab.assert_schedules();
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn kubeadm_still_manages_a_patched_coredns() {
+    in_lab(|lab| {
+        let add_on =
+            "kubeadm init phase addon coredns --config kubeadm.yaml --kubeconfig admin.conf";
+        let containers = "-n kube-system get deployment coredns -o jsonpath={..containers[*].name}";
+        run(add_on);
+        let page = fs::read_to_string(shipped("../docs/kube-dns.md")).unwrap();
+        let blocks: Vec<_> =
+            page.split("```sh\n").skip(1).filter_map(|it| it.split("```").next()).collect();
+        std::os::unix::fs::symlink(shipped(""), "manifests").unwrap();
+        for (block, expected) in
+            [(0, "coredns kube-authprobe"), (1, "coredns"), (0, "coredns kube-authprobe")]
+        {
+            let script = blocks[block].replace("deployment kube-dns", "deployment coredns");
+            succeed(command("bash -ec").arg(script).env("KUBECONFIG", "admin.conf"));
+            assert_eq!(lab.kubectl(containers), expected);
+        }
+        run(add_on);
+        assert_eq!(lab.kubectl(containers), "coredns");
     });
 }

@@ -36,7 +36,8 @@ async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
     let flags =
         ["--target-process=none", "--require=create pods", "--kubeconfig", file.to_str().unwrap()];
     let mut sidecar = sidecar_for_test(&flags);
-    sidecar.settings.interval = Duration::from_micros(1);
+    // Shorter than a round takes.
+    sidecar.settings.interval = Duration::from_millis(1);
     let mut snapshots = sidecar.snapshots();
     let own = std::process::id();
 

@@ -9,7 +9,11 @@ use crate::{
         node::{self, restarts, wait_for_restarts},
         run, shipped, status_of, succeed,
     },
-    support::{assert_has, process::finish, throughout, wait_up_to},
+    support::{
+        assert_has, http,
+        process::{Port, finish},
+        throughout, wait_up_to,
+    },
 };
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
@@ -55,10 +59,18 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
         lab.start_containerd(&["kube-scheduler", "kube-controller-manager"]);
         prepare(lab);
         load_the_image();
+        follow("Observe first");
+        for port in [10279, 10277] {
+            assert_eq!(settled(port).status()["dry_run"], true);
+        }
         follow("Protect");
         for (port, user) in
             [(10279, "system:kube-scheduler"), (10277, "system:kube-controller-manager")]
         {
+            wait_up_to(SLOW, || match http::try_get(Port::local(port).0, "/status") {
+                Ok((_, status)) if status.contains("\"dry_run\": false") => Ok(()),
+                other => Err(format!("the trial has not been replaced: {other:?}")),
+            });
             assert_eq!(settled(port).status()["held"]["user"], user);
         }
 

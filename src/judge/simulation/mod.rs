@@ -23,7 +23,7 @@ const EVENTFUL: u32 = 400;
 /// An outage's rest, the grace for a detached mount, slow rounds, and kubelet's four probes.
 const CURED_WITHIN: u32 = 220;
 const LENGTH: u32 = EVENTFUL + CURED_WITHIN + 130;
-/// Time for the news that a target works again to reach `/healthz`: two slow rounds.
+/// Time for a change to reach `/healthz`: two slow rounds.
 const NEWS_TAKES: u32 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +58,8 @@ struct History<'a> {
     failed_probes: u32,
     working_for: u32,
     curable_for: u32,
+    /// When a new target would last have worked.
+    file_worked: Option<u32>,
 }
 
 impl History<'_> {
@@ -121,6 +123,7 @@ impl History<'_> {
         let answer = self.world.target_answer();
         self.working_for = if answer == Some(Kind::Ok) { self.working_for + 1 } else { 0 };
         let curable = answer.is_some_and(|it| it != Kind::Ok) && self.world.file_works();
+        self.file_worked = self.world.file_works().then_some(self.world.now).or(self.file_worked);
         let calm = self.events.last().is_none_or(|(time, _)| *time != self.world.now);
         self.curable_for = if curable && calm { self.curable_for + 1 } else { 0 };
         let (CURED_WITHIN, Some(sidecar)) = (self.curable_for, &self.sidecar) else {
@@ -195,14 +198,14 @@ impl History<'_> {
         if self.working_for < NEWS_TAKES || condition == Condition::Renewed {
             return Ok(None);
         }
-        let recent = self.events.last().is_some_and(|(time, _)| time + NEWS_TAKES > self.world.now);
+        let file_works = self.file_worked.is_some_and(|time| time + NEWS_TAKES > self.world.now);
         let on_an_old_connection = self
             .world
             .target
             .as_ref()
             .is_some_and(|it| self.world.answer(&it.config, false) != Kind::Ok);
         match condition {
-            Condition::Curable if situation.unseen && (self.world.file_works() || recent) => {
+            Condition::Curable if situation.unseen && file_works => {
                 Ok(Some(Limit::NeedlessRestartOfUnseen))
             }
             _ if !situation.unseen && self.changed_in_the_first_second(sidecar) => {
@@ -212,9 +215,7 @@ impl History<'_> {
                 Ok(Some(Limit::NoKeptConnection))
             }
             // At risk, with a file that ends the risk.
-            Condition::Curable if on_an_old_connection && (self.world.file_works() || recent) => {
-                Ok(None)
-            }
+            Condition::Curable if on_an_old_connection && file_works => Ok(None),
             _ => Err(format!("{condition:?} restarted a target that works: {situation:?}")),
         }
     }
@@ -243,6 +244,7 @@ fn simulate(histories: u64, bug: Option<Bug>) -> Result<Tally, String> {
             failed_probes: 0,
             working_for: 0,
             curable_for: 0,
+            file_worked: None,
         };
         history.run(&mut tally).map_err(|why| {
             let (policy, events, world) = (&setup.policy, &history.events, &history.world);

@@ -36,10 +36,8 @@ fn prepare_standby(lab: &mut Lab) {
 #[track_caller]
 pub(crate) fn settled(port: u16) -> Port {
     let port = Port::local(port);
-    wait_up_to(SLOW, || match http::try_get(port.0, "/readyz") {
-        Ok((200, _)) => Ok(port),
-        other => Err(format!("{other:?}")),
-    })
+    port.wait_within(SLOW, "/readyz", 200, &[]);
+    port
 }
 
 #[track_caller]

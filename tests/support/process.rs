@@ -6,6 +6,7 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Output, Stdio},
+    time::Duration,
 };
 
 pub use rustix::process::Signal;
@@ -151,7 +152,12 @@ impl Port {
     /// Until the route answers so, with all these parts in its body.
     #[track_caller]
     pub fn wait(&self, path: &str, code: u16, parts: &[&str]) -> String {
-        wait_up_to(DEADLINE, || match http::try_get(self.0, path) {
+        self.wait_within(DEADLINE, path, code, parts)
+    }
+
+    #[track_caller]
+    pub fn wait_within(&self, limit: Duration, path: &str, code: u16, parts: &[&str]) -> String {
+        wait_up_to(limit, || match http::try_get(self.0, path) {
             Ok((got, body)) if got == code && parts.iter().all(|part| body.contains(part)) => {
                 Ok(body)
             }

@@ -10,7 +10,7 @@ use crate::{
         run, shipped, status_of, succeed,
     },
     support::{
-        assert_has, http,
+        assert_has,
         process::{Port, finish},
         throughout, wait_up_to,
     },
@@ -18,12 +18,16 @@ use crate::{
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
 
+fn shell_blocks(text: &str) -> Vec<&str> {
+    text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()).collect()
+}
+
 /// The shell block under this heading.
 fn block(heading: &str) -> Command {
     let page = fs::read_to_string(shipped("../docs/install.md")).unwrap();
     let section = page.split_once(&format!("\n## {heading}\n")).unwrap().1;
     let mut shell = command("bash -ec");
-    shell.arg(section.split_once("```sh\n").unwrap().1.split("```").next().unwrap());
+    shell.arg(shell_blocks(section)[0]);
     shell
 }
 
@@ -67,10 +71,7 @@ fn both_components_are_protected_on_one_node_and_the_patch_comes_out_with_the_ap
         for (port, user) in
             [(10279, "system:kube-scheduler"), (10277, "system:kube-controller-manager")]
         {
-            wait_up_to(SLOW, || match http::try_get(Port::local(port).0, "/status") {
-                Ok((_, status)) if status.contains("\"dry_run\": false") => Ok(()),
-                other => Err(format!("the trial has not been replaced: {other:?}")),
-            });
+            Port::local(port).wait_within(SLOW, "/status", 200, &["\"dry_run\": false"]);
             assert_eq!(settled(port).status()["held"]["user"], user);
         }
 
@@ -137,8 +138,7 @@ fn kubeadm_still_manages_a_patched_coredns() {
         let containers = "-n kube-system get deployment coredns -o jsonpath={..containers[*].name}";
         run(add_on);
         let page = fs::read_to_string(shipped("../docs/kube-dns.md")).unwrap();
-        let blocks: Vec<_> =
-            page.split("```sh\n").skip(1).filter_map(|it| it.split("```").next()).collect();
+        let blocks = shell_blocks(&page);
         std::os::unix::fs::symlink(shipped(""), "manifests").unwrap();
         for (block, expected) in
             [(0, "coredns kube-authprobe"), (1, "coredns"), (0, "coredns kube-authprobe")]

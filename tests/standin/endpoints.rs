@@ -39,6 +39,10 @@ fn scene(delete: u16, later: &'static str) -> Scene {
     scene
 }
 
+pub(crate) fn with_a_dead_pod() -> Scene {
+    scene(200, "Succeeded")
+}
+
 fn deletes(scene: &Scene) -> Vec<(String, Value)> {
     let state = scene.api.state();
     let deletes = state

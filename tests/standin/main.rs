@@ -12,6 +12,7 @@ mod endpoints;
 mod faults;
 mod interface;
 mod plugins;
+mod released;
 mod rounds;
 mod secrets;
 mod soak;

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use crate::{
-    endpoints::ServiceName,
-    kubeconfig::{Source, Url, proxy},
-    probe::{Right, connection, dial, dns, plugin},
-    server::Address,
-    target::{health::Endpoint, mounts, process},
-    text,
+    apiserver::{Right, plugin},
+    base::text,
+    commands::endpoints::ServiceName,
+    kubeconfig::Source,
+    net::{Url, connection, dns, proxy},
+    process::{health::Endpoint, mounts, table},
+    sidecar::server::Address,
     tls::{Bundle, Certificate, KeyPair},
 };
 
@@ -50,11 +51,10 @@ pub fn flags(data: &[u8]) {
     }
 }
 
-/// What the kernel and `/etc/hosts` give.
+/// What the kernel gives.
 pub fn system(data: &[u8]) {
-    let _ = (process::start_ticks(data), process::base_name(data));
+    let _ = (table::start_ticks(data), table::base_name(data));
     mounts::root_of(Path::new("/a b"), data);
-    dial::in_hosts(&String::from_utf8_lossy(data), "localhost");
 }
 
 /// What a server or a plugin sends.
@@ -62,6 +62,6 @@ pub fn replies(data: &[u8]) {
     assert_printable(&text::foreign(&connection::message(data)));
     let _ = plugin::parse(data, "client.authentication.k8s.io/v1");
     if let Ok(query) = "127.0.0.1:53/a".parse::<dns::Query>() {
-        query.judge(data, 0, simple_dns::TYPE::A);
+        query.interpret(data, 0, simple_dns::TYPE::A);
     }
 }

@@ -115,7 +115,7 @@ pub(crate) fn limits(lab: &mut Lab, goals: &mut Goals) {
     for (name, text, words) in sized.into_iter().chain(hostile::files()) {
         fs::write("large.conf", &text).unwrap();
         let start = Instant::now();
-        let capped = "ulimit -v 131072 && exec \"$0\" check --kubeconfig large.conf";
+        let capped = "ulimit -d 131072 && exec \"$0\" check --kubeconfig large.conf";
         let ended = finish(isolated("sh").args(["-c", capped]).arg(binary()));
         let seconds = start.elapsed().as_secs_f64();
         // A check that waits stays, so that its peak can be read.

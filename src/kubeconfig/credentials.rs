@@ -3,15 +3,15 @@
 use std::{path::PathBuf, sync::Arc};
 
 use hyper::HeaderMap;
-use rustls::pki_types::ServerName;
 
-use super::{
-    Authorization, Secret, Url,
-    files::{Files, Role},
-};
+use super::files::{Files, Role};
 use crate::{
-    finding::{Finding, Kind, Step},
-    tls::{KeyPair, Trust},
+    base::{
+        Secret,
+        finding::{Finding, Kind, Step},
+    },
+    net::{Authorization, Route},
+    tls::KeyPair,
 };
 
 #[derive(Clone, Debug)]
@@ -33,16 +33,6 @@ pub(crate) struct Fixed {
     pub(super) key_files: Option<(NamedFile, NamedFile)>,
     pub(super) authorization: Option<Authorization>,
     pub(super) token_file: Option<NamedFile>,
-}
-
-/// How to reach a server and whom to take for it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Route {
-    pub(crate) server: Url,
-    pub(crate) proxy: Option<Url>,
-    /// `tls-server-name`
-    pub(crate) name: Option<ServerName<'static>>,
-    pub(crate) trust: Trust,
 }
 
 #[derive(Debug, PartialEq)]

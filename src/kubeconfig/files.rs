@@ -1,18 +1,9 @@
-//! Bounded reads of regular files, with a record of what was read.
+//! The files behind one load of a kubeconfig, and how an error names them.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::{FileTypeExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
-
-use crate::{
-    finding::{Finding, Kind, Step},
+use crate::base::{
+    file::{self, Content},
     text,
 };
 
@@ -27,45 +18,8 @@ pub(super) enum Role {
 }
 
 impl Role {
-    fn limit(self) -> u64 {
+    pub(super) fn limit(self) -> u64 {
         if self == Self::Kubeconfig { 16 << 20 } else { 4 << 20 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Unreadable {
-    #[error("no such file")]
-    Missing,
-    #[error(
-        "is a directory, as a single-file mount becomes when a container starts while the host's file is absent"
-    )]
-    Directory,
-    #[error("is {0}, not a regular file")]
-    Special(&'static str),
-    #[error("is over the limit of {} MiB", .0 >> 20)]
-    TooLarge(u64),
-    #[error("{0}")]
-    Other(String),
-}
-
-impl From<io::Error> for Unreadable {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::NotFound => Self::Missing,
-            _ => Self::Other(error.to_string()),
-        }
-    }
-}
-
-impl Unreadable {
-    pub(super) fn at(&self, step: Step, name: &str) -> Finding {
-        let finding = Kind::Unreadable.at(step, format!("{name}: {self}"));
-        if *self == Self::Directory {
-            return finding.with_cure(
-                "on the host, rmdir that path and put the file there; then recreate the pod",
-            );
-        }
-        finding
     }
 }
 
@@ -79,8 +33,6 @@ pub(super) fn shown(path: &Path) -> String {
     }
 }
 
-pub(super) type Content = Result<Arc<Vec<u8>>, Unreadable>;
-
 /// The files behind one load. While they all read the same, the load need not be repeated.
 #[derive(Clone, Default)]
 pub(super) struct Files(Vec<(PathBuf, Role, Content)>);
@@ -90,13 +42,14 @@ impl Files {
     /// that a rotation cannot fall between the two.
     pub(super) fn read(&mut self, path: &Path, role: Role) -> Content {
         let known = self.0.iter().find(|(known, ..)| known == path);
-        let content = known.map_or_else(|| read(path, role), |(.., content)| content.clone());
+        let content =
+            known.map_or_else(|| file::read(path, role.limit()), |(.., content)| content.clone());
         self.0.push((path.into(), role, content.clone()));
         content
     }
 
     pub(super) fn unchanged(&self) -> bool {
-        self.0.iter().all(|(path, role, content)| read(path, *role) == *content)
+        self.0.iter().all(|(path, role, content)| file::read(path, role.limit()) == *content)
     }
 
     pub(super) fn paths(&self) -> impl Iterator<Item = (&Path, Role)> {
@@ -104,55 +57,16 @@ impl Files {
     }
 }
 
-fn regular(metadata: &fs::Metadata) -> Result<(), Unreadable> {
-    match metadata.file_type() {
-        kind if kind.is_file() => Ok(()),
-        kind if kind.is_dir() => Err(Unreadable::Directory),
-        kind if kind.is_fifo() => Err(Unreadable::Special("a pipe")),
-        kind if kind.is_socket() => Err(Unreadable::Special("a socket")),
-        _ => Err(Unreadable::Special("a device")),
-    }
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-    File::options().read(true).custom_flags(flags).open(path)
-}
-
-pub(super) fn read(path: &Path, role: Role) -> Content {
-    // Asked before, as opening a device can have effects, and after, as the path may have changed.
-    regular(&fs::metadata(path)?)?;
-    let file = open(path)?;
-    let metadata = file.metadata()?;
-    regular(&metadata)?;
-    let limit = role.limit();
-    if metadata.len() > limit {
-        return Err(Unreadable::TooLarge(limit));
-    }
-    let mut bytes = Vec::with_capacity(usize::try_from(metadata.len()).unwrap_or_default());
-    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(Unreadable::TooLarge(limit));
-    }
-    Ok(Arc::new(bytes))
-}
-
-/// All that is written to a pipe within `patience`; `None` if the path is no pipe.
-pub(super) fn drain_pipe(path: &Path, patience: Duration) -> Option<Content> {
-    fs::metadata(path).ok().filter(|found| found.file_type().is_fifo())?;
-    let drain = || {
-        let (limit, deadline) = (Role::Kubeconfig.limit(), Instant::now() + patience);
-        let mut pipe = open(path)?.take(limit + 1);
-        let mut bytes = Vec::new();
-        while Instant::now() < deadline {
-            match pipe.read_to_end(&mut bytes) {
-                Ok(_) if pipe.limit() == 0 => return Err(Unreadable::TooLarge(limit)),
-                Ok(_) if !bytes.is_empty() => return Ok(Arc::new(bytes)),
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
-                // A named pipe reads as ended until its writer has opened it.
-                _ => std::thread::sleep(Duration::from_millis(1)),
-            }
-        }
-        Err(Unreadable::Other("is a pipe that gave no whole file within --timeout".into()))
-    };
-    Some(drain())
+/// Whether the value of `client-key` or `tokenFile` may be the secret itself, pasted where its
+/// path belongs. Such a value is not repeated in an error.
+pub(super) fn may_be_pasted(value: &str) -> bool {
+    let has_extension = value.rsplit_once('.').is_some_and(|(_, end)| end.len() <= 5);
+    let like_base64 = value.len() >= 20
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/')
+        && value.contains(|c: char| c.is_ascii_uppercase());
+    like_base64
+        || value.len() > 255
+        || value.contains(['\n', '='])
+        || value.starts_with("LS0t")
+        || (value.len() >= 12 && !value.contains('/') && !has_extension)
 }

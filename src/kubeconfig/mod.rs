@@ -1,102 +1,17 @@
 //! Files to credentials: bytes, then the raw file, then what a client would hold.
 
 mod credentials;
-mod field;
 mod files;
+mod loader;
 mod plugin;
-pub(crate) mod proxy;
 mod raw;
 mod resolve;
-mod secret;
+mod selected;
 mod source;
-mod tabs;
+mod system_roots;
 #[cfg(test)]
 mod tests;
-mod url;
-mod yaml;
 
-pub(crate) use credentials::{Credentials, Plugin, Route};
-pub(crate) use secret::{Authorization, Secret};
+pub(crate) use credentials::{Credentials, Plugin};
+pub(crate) use loader::Loader;
 pub(crate) use source::{NoKubeconfig, Source};
-pub(crate) use url::{Scheme, Url};
-
-use std::{path::Path, sync::Arc};
-
-use crate::{
-    contain::Lost,
-    finding::{Finding, Kind, Step},
-};
-use credentials::{Fixed, Reread};
-use files::{Files, Role};
-
-pub(crate) fn yaml_to_json(bytes: &[u8]) -> Result<serde_json::Value, Finding> {
-    yaml::parse(bytes).map(|tree| tree.to_json())
-}
-
-/// Loads a [`Source`] again and again, parsing only when a file's bytes have changed.
-/// Its calls block.
-#[derive(Clone)]
-pub(crate) struct Loader {
-    source: Arc<Source>,
-    disk: Option<(Files, Result<Credentials, Finding>)>,
-    held: Option<(Arc<Fixed>, Files, Reread)>,
-}
-
-impl Loader {
-    pub(crate) fn new(source: Source) -> Self {
-        Self { source: Arc::new(source), disk: None, held: None }
-    }
-
-    pub(crate) fn source(&self) -> &Source {
-        &self.source
-    }
-
-    /// What a client would load if it started now.
-    pub(crate) fn load(&mut self) -> Result<Credentials, Finding> {
-        if let Some((files, loaded)) = &self.disk
-            && files.unchanged()
-        {
-            return loaded.clone();
-        }
-        let mut files = Files::default();
-        let loaded = self.source.load(&mut files);
-        self.disk = Some((files, loaded.clone()));
-        loaded
-    }
-
-    /// What a client that holds `held` has once it has reread its files. Call [`Self::load`] first.
-    pub(crate) fn reread(&mut self, held: &Credentials) -> Credentials {
-        if let Some((_, Ok(disk))) = &self.disk
-            && disk.same_fixed(held)
-        {
-            return held.updated(disk.reread.clone());
-        }
-        if let Some((fixed, files, reread)) = &self.held
-            && Arc::ptr_eq(fixed, &held.fixed)
-            && files.unchanged()
-        {
-            return held.updated(reread.clone());
-        }
-        let mut files = Files::default();
-        let reread = held.fixed.reread(&mut files);
-        self.held = Some((held.fixed.clone(), files, reread.clone()));
-        held.updated(reread)
-    }
-
-    /// The files behind the last load, each with whether a running client rereads it.
-    pub(crate) fn files(&self) -> impl Iterator<Item = (&Path, bool)> {
-        let paths = self.disk.iter().flat_map(|(files, _)| files.paths());
-        paths.map(|(path, role)| (path, role == Role::Reread))
-    }
-
-    pub(crate) fn token_file(&self) -> Option<&Path> {
-        let loaded = self.disk.as_ref()?.1.as_ref().ok()?;
-        Some(&loaded.fixed.token_file.as_ref()?.path)
-    }
-
-    /// The result of a load that never came back.
-    pub(crate) fn lost(&self, why: &Lost) -> Finding {
-        let detail = format!("{}: reading it or a file that it names failed: {why}", self.source);
-        Kind::Unreadable.at(Step::File, detail)
-    }
-}

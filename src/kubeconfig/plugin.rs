@@ -4,12 +4,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Plugin, Secret,
+    Plugin,
     raw::{self, Cluster, Exec, User},
-    resolve::Selected,
+    selected::Selected,
 };
-use crate::{
-    collect,
+use crate::base::{
+    Secret,
     finding::{Finding, Step},
 };
 
@@ -83,7 +83,5 @@ fn cluster_info(cluster: &Cluster, authority: &[u8]) -> Value {
         ("disable-compression", json!(cluster.disable_compression)),
         ("config", config.unwrap_or(Value::Null)),
     ];
-    collect::object(
-        fields.into_iter().filter(|(_, value)| *value != json!("") && *value != json!(false)),
-    )
+    fields.into_iter().filter(|(_, value)| *value != json!("") && *value != json!(false)).collect()
 }

@@ -9,8 +9,14 @@ use std::{
     sync::Arc,
 };
 
-use super::{field::Field, yaml};
-use crate::{finding::Finding, text};
+use crate::{
+    base::{
+        finding::Finding,
+        text,
+        yaml::{self, Field},
+    },
+    tls::pem,
+};
 
 #[derive(Default)]
 pub(super) struct Config {
@@ -166,7 +172,10 @@ fn extensions<'a>(parent: &Field<'a>) -> Result<BTreeMap<String, &'a yaml::Node>
 }
 
 fn material(parent: &Field<'_>, key: &str) -> Result<Material, Finding> {
-    Ok(Material { path: parent.text(key)?, data: parent.data(&format!("{key}-data"))? })
+    let path = parent.text(key)?;
+    let field = parent.get(&format!("{key}-data"))?;
+    let refusal = field.invalid("not base64 (it must be padded, and hold no spaces)");
+    Ok(Material { path, data: pem::base64(field.into_text()?.as_bytes()).ok_or(refusal)? })
 }
 
 fn context(field: &Field<'_>) -> Result<Context, Finding> {

@@ -1,6 +1,6 @@
 //! One cluster and one user to [`Credentials`], refusing what client-go refuses.
 
-use std::{env, path::Path, sync::Arc};
+use std::{env, sync::Arc};
 
 use hyper::{
     HeaderMap,
@@ -10,69 +10,19 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 
 use super::{
-    Authorization, Credentials, Route, Scheme, Url,
-    credentials::{Fixed, NOT_A_HEADER, NamedFile},
-    files::{self, Files, Role},
-    plugin, proxy,
-    raw::{self, Cluster, Material, User},
-    secret,
+    Credentials,
+    credentials::{Fixed, NOT_A_HEADER},
+    files::{Files, Role},
+    plugin,
+    raw::{Cluster, User},
+    selected::Selected,
+    system_roots,
 };
 use crate::{
-    finding::{Finding, Kind, Step},
+    base::finding::{Finding, Kind, Step},
+    net::{Authorization, Route, Scheme, Url, proxy},
     tls::{Bundle, KeyPair, Trust},
 };
-
-/// Where Go looks for the system's roots on Linux.
-const SYSTEM_ROOTS: [&str; 6] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/pki/tls/cacert.pem",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-
-/// An entry, with what an error needs to point at one of its fields.
-pub(super) struct Selected<'a, T> {
-    pub(super) value: &'a T,
-    pub(super) file: &'a Path,
-    pub(super) place: String,
-}
-
-impl<T> Selected<'_, T> {
-    pub(super) fn invalid(&self, step: Step, field: &str, why: &str) -> Finding {
-        Kind::KubeconfigInvalid.at(step, format!("{}: {field}: {why}", self.place))
-    }
-
-    fn named_file(&self, field: &str, value: &str) -> NamedFile {
-        let path = raw::beside(self.file, value);
-        let shown = if secret::may_be_pasted(value) && !path.exists() {
-            files::NOT_A_PATH.into()
-        } else {
-            files::shown(&path)
-        };
-        NamedFile { path, label: format!("{}: {field} {shown}", self.place) }
-    }
-
-    /// The content of `field` or `field-data`, and what an error calls it.
-    fn load(
-        &self,
-        (step, field): (Step, &str),
-        material: &Material,
-        role: Role,
-        files: &mut Files,
-    ) -> Result<(Arc<Vec<u8>>, String), Finding> {
-        if material.path.is_empty() {
-            return Ok((Arc::new(material.data.clone()), format!("{}: {field}-data", self.place)));
-        }
-        if !material.data.is_empty() {
-            return Err(self.invalid(step, field, &format!("{field}-data is set too")));
-        }
-        let file = self.named_file(field, &material.path);
-        let content = files.read(&file.path, role).map_err(|why| why.at(step, &file.label))?;
-        Ok((content, file.label))
-    }
-}
 
 pub(super) fn resolve(
     cluster: &Selected<'_, Cluster>,
@@ -133,13 +83,13 @@ fn route(cluster: &Selected<'_, Cluster>, authority: &[u8], label: &str) -> Resu
     };
     let trust = match (server.scheme, raw.authority.is_set(), raw.insecure) {
         (Scheme::Socks5, ..) => return Err(invalid("server", "must be an https or http URL")),
-        (Scheme::Http, ..) | (_, false, false) => Trust::System(system_roots()),
+        (Scheme::Http, ..) | (_, false, false) => Trust::System(system_roots::load()),
         (_, true, true) => {
             return Err(invalid("insecure-skip-tls-verify", "cannot be set together with a CA"));
         }
         (_, false, true) => Trust::Anyone,
         // Up to 1.35 Go takes an empty file as "use the system's roots", and later as no roots.
-        _ if authority.is_empty() => Trust::Bundle(system_roots()),
+        _ if authority.is_empty() => Trust::Bundle(system_roots::load()),
         _ => Trust::Bundle(
             Bundle::parse(authority)
                 .map_err(|why| Kind::KubeconfigInvalid.at(Step::Server, why).within(label))?,
@@ -153,24 +103,6 @@ fn route(cluster: &Selected<'_, Cluster>, authority: &[u8], label: &str) -> Resu
         Kind::Unsupported.at(Step::Server, why).within(&cluster.place)
     })?;
     Ok(Route { server, proxy, name, trust })
-}
-
-fn system_roots() -> Bundle {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let read = |path: &Path| files::read(path, Role::Once).ok();
-    let file = match set("SSL_CERT_FILE") {
-        Some(path) => read(path.as_ref()),
-        None => SYSTEM_ROOTS.iter().find_map(|path| read(path.as_ref())),
-    };
-    let folders = set("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs:/etc/pki/tls/certs".into());
-    let entries = env::split_paths(&folders).flat_map(std::fs::read_dir).flatten().flatten();
-    let mut text = Vec::new();
-    for content in file.into_iter().chain(entries.filter_map(|entry| read(&entry.path()))) {
-        if text.len() < 4 << 20 {
-            text.extend(content.iter().chain(b"\n"));
-        }
-    }
-    Bundle::parse(&text).unwrap_or_default()
 }
 
 fn add_key_pair(

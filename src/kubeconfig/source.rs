@@ -9,11 +9,13 @@ use std::{
 
 use super::{
     Credentials,
-    files::{self, Content, Files, Role, Unreadable},
+    files::{self, Files, Role},
     raw::{Cluster, Config, Context, Entry, Material, User},
-    resolve::{Selected, resolve},
+    resolve::resolve,
+    selected::Selected,
 };
-use crate::{
+use crate::base::{
+    file::{self, Content, Unreadable},
     finding::{Finding, Kind, Step},
     text,
 };
@@ -74,7 +76,7 @@ impl Source {
             _ => None,
         };
         if let Some(path) = single
-            && let Some(content) = files::drain_pipe(path, patience)
+            && let Some(content) = file::drain_pipe(path, Role::Kubeconfig.limit(), patience)
         {
             self.place = Place::Pipe(path.clone(), content);
         }

@@ -11,12 +11,11 @@ use serde_json::{Value, json};
 
 use super::{Credentials, Source};
 use crate::{
-    finding::Finding,
+    base::finding::Finding,
     support::{
         config::{Config, base64, utf16},
         pki::{Pair, Template},
     },
-    tracker::Loaded,
 };
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Credentials, Finding> {
@@ -110,7 +109,7 @@ fn respelling_changes_neither_the_result_nor_what_differs() {
     let invalid = config.clone().user(json!({"password": "too"}));
     proptest!(runs(200), |(seed in any::<u64>(), which in any::<Index>())| {
         prop_assert_eq!(&load(respelled(&config, seed)).unwrap(), &held);
-        prop_assert!(load(respelled(which.get(&changed), seed)).unwrap().differs(&held));
+        prop_assert!(!load(respelled(which.get(&changed), seed)).unwrap().same_fixed(&held));
         prop_assert_eq!(load(respelled(&invalid, seed)).unwrap_err(), load(invalid.yaml()).unwrap_err());
     });
 }
@@ -121,7 +120,7 @@ fn the_order_and_repeats_in_a_bundle_are_no_difference() {
     let (a, b) = (ca.cert, Pair::new_ca("other").cert);
     let with = |bundle: String| load(config.clone().ca(&bundle).yaml()).unwrap();
     assert_eq!(with(format!("{a}{b}")), with(format!("# note\n{b}\n{a}{b}")));
-    assert!(with(format!("{a}{b}")).differs(&with(a)));
+    assert!(!with(format!("{a}{b}")).same_fixed(&with(a)));
 }
 
 #[test]

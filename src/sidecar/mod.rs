@@ -1,10 +1,10 @@
 //! The loops that feed the verdict and publish a snapshot.
 
-mod journal;
+mod change_log;
+pub(crate) mod server;
 mod snapshot;
 #[cfg(test)]
 mod soak;
-mod timer;
 mod watch;
 
 pub(crate) use snapshot::{Set, Snapshot};
@@ -23,26 +23,28 @@ use tokio::{
         watch::{Receiver, Sender},
     },
     task::JoinSet,
-    time::sleep,
+    time::{Interval, MissedTickBehavior, interval, sleep},
 };
 
 use crate::{
-    finding::{Class, Finding},
-    judge::{Judge, Plan},
+    apiserver::{self, Prober},
+    base::finding::{Class, Finding},
+    decide::{
+        decider::{Decider, Plan},
+        tracker::{Presence, Reading, Situation},
+        verdict::{Policy, Round},
+    },
     kubeconfig::{Credentials, Loader},
-    probe::{self, Prober, dns},
-    target::health::{Endpoint, Health},
-    tracker::{Presence, Reading, Situation},
-    verdict::{Policy, Round},
+    net::dns,
+    process::health::{Endpoint, Health},
 };
-use journal::Journal;
-use timer::Timer;
+use change_log::ChangeLog;
 use watch::Watcher;
 
 const NOT_YET: &str = "it has not been asked yet";
 
 pub(crate) struct Settings {
-    pub(crate) probe: probe::Settings,
+    pub(crate) probe: apiserver::Settings,
     pub(crate) policy: Policy,
     pub(crate) interval: Duration,
     pub(crate) dry_run: bool,
@@ -60,7 +62,7 @@ pub(crate) struct Sidecar {
     settings: Settings,
     loader: Loader,
     published: Sender<Arc<Snapshot>>,
-    journal: RefCell<Journal>,
+    change_log: RefCell<ChangeLog>,
     /// Wakes the rounds.
     change: Notify,
     start: Instant,
@@ -68,7 +70,7 @@ pub(crate) struct Sidecar {
 
 /// Never borrowed across an `await`.
 struct State {
-    judge: Judge<Credentials>,
+    decider: Decider<Credentials>,
     last_broken: Option<Finding>,
 }
 
@@ -95,7 +97,7 @@ impl Sidecar {
             settings,
             loader,
             published: Sender::new(Arc::new(snapshot)),
-            journal: RefCell::new(Journal::new()),
+            change_log: RefCell::new(ChangeLog::new()),
             change: Notify::new(),
             start: Instant::now(),
         }
@@ -115,8 +117,8 @@ impl Sidecar {
 
     async fn follow_target(&self) -> Remount {
         let mut watcher = Watcher::new(self.loader.clone(), self.settings.process.clone());
-        let judge = Judge::new(watcher.read(None).await.disk, &self.settings.policy);
-        let state = RefCell::new(State { judge, last_broken: None });
+        let decider = Decider::new(watcher.read(None).await.disk, &self.settings.policy);
+        let state = RefCell::new(State { decider, last_broken: None });
         // Time for a writer that was caught half-way to go on.
         sleep(Duration::from_millis(50)).await;
         self.look(&mut watcher, &state).await;
@@ -132,7 +134,7 @@ impl Sidecar {
         // A native sidecar starts first, so the target gets a few looks to appear.
         let mut until_warning = 3;
         // Ticks that fall on those of the rounds cost no wake-up of their own.
-        let mut timer = Timer::new(period);
+        let mut timer = pace(period);
         timer.tick().await;
         loop {
             timer.tick().await;
@@ -152,14 +154,14 @@ impl Sidecar {
     }
 
     async fn look(&self, watcher: &mut Watcher, state: &RefCell<State>) -> Option<Remount> {
-        let held = state.borrow().judge.tracker.held().cloned();
+        let held = state.borrow().decider.tracker.held().cloned();
         let look = watcher.look(held).await;
         let state = &mut *state.borrow_mut();
-        let change = state.judge.look(look, self.start.elapsed());
+        let change = state.decider.look(look, self.start.elapsed());
         if change.remount {
             return Some(Remount);
         }
-        if state.judge.changed() {
+        if state.decider.changed() {
             self.change.notify_one();
             self.publish_verdict(state, |snapshot| {
                 if change.new_target {
@@ -175,24 +177,24 @@ impl Sidecar {
     }
 
     async fn run_rounds(&self, state: &RefCell<State>) -> Infallible {
-        let mut timer = Timer::new(self.settings.interval);
+        let mut timer = pace(self.settings.interval);
         let mut held = Prober::new(self.settings.probe.clone(), true);
         let mut disk = Prober::new(self.settings.probe.clone(), false);
         let (mut generation, mut timed) = (0, true);
         timer.tick().await;
         loop {
-            let plan = state.borrow_mut().judge.begin(self.start.elapsed());
+            let plan = state.borrow_mut().decider.begin(self.start.elapsed());
             if std::mem::replace(&mut generation, plan.generation) != generation {
                 held.reset();
             }
             tokio::select! {
                 () = self.round(&plan, (&mut held, &mut disk), timed, state) => {}
-                () = self.until(|| state.borrow().judge.generation() != generation) => {}
+                () = self.until(|| state.borrow().decider.generation() != generation) => {}
             }
             timed = tokio::select! {
                 biased;
                 _ = timer.tick() => true,
-                () = self.until(|| state.borrow().judge.changed()) => false,
+                () = self.until(|| state.borrow().decider.changed()) => false,
             };
         }
     }
@@ -220,7 +222,7 @@ impl Sidecar {
         // A time-out that fires this late means that the sidecar itself was not running.
         let paused = held.1 > self.settings.probe.timeout + Duration::from_secs(1);
         let state = &mut *state.borrow_mut();
-        if !state.judge.end(plan, round, timed && !paused, self.start.elapsed()) {
+        if !state.decider.end(plan, round, timed && !paused, self.start.elapsed()) {
             return;
         }
         if round.held.class() == Class::Broken {
@@ -233,14 +235,14 @@ impl Sidecar {
         let Some(endpoint) = &self.settings.health else {
             return pending().await;
         };
-        let mut timer = Timer::new(self.settings.interval);
+        let mut timer = pace(self.settings.interval);
         loop {
             timer.tick().await;
-            let generation = state.borrow().judge.generation();
+            let generation = state.borrow().decider.generation();
             let health = Box::pin(endpoint.ask()).await;
             let state = &mut *state.borrow_mut();
-            if state.judge.generation() == generation {
-                state.judge.verdict.target_health(matches!(health, Health::Failing(_)));
+            if state.decider.generation() == generation {
+                state.decider.verdict.target_health(matches!(health, Health::Failing(_)));
                 self.publish_verdict(state, |snapshot| snapshot.health = Some(health));
             }
         }
@@ -251,7 +253,7 @@ impl Sidecar {
         let (results, mut received) = tokio::sync::mpsc::channel(1);
         let mut tasks = JoinSet::new();
         for (index, query) in self.settings.dns.iter().cloned().enumerate() {
-            let (results, mut timer) = (results.clone(), Timer::new(self.settings.interval));
+            let (results, mut timer) = (results.clone(), pace(self.settings.interval));
             let timeout = self.settings.probe.timeout;
             tasks.spawn(async move {
                 while !results.is_closed() {
@@ -279,9 +281,9 @@ impl Sidecar {
     fn publish_verdict(&self, state: &State, update: impl FnOnce(&mut Snapshot)) {
         self.publish(|snapshot| {
             update(snapshot);
-            snapshot.situation = state.judge.tracker.situation(self.start.elapsed());
+            snapshot.situation = state.decider.tracker.situation(self.start.elapsed());
             let explain = |condition| snapshot.explain(condition, state.last_broken.as_ref());
-            snapshot.restarts = state.judge.verdict.counting().map(explain).collect();
+            snapshot.restarts = state.decider.verdict.counting().map(explain).collect();
         });
     }
 
@@ -289,9 +291,16 @@ impl Sidecar {
         let old = self.published.borrow().clone();
         let mut new = Snapshot::clone(&old);
         update(&mut new);
-        self.journal.borrow_mut().record(&old, &new);
+        self.change_log.borrow_mut().record(&old, &new);
         self.published.send_replace(Arc::new(new));
     }
+}
+
+/// Its first tick is at once, and ticks that were missed are not made up for.
+fn pace(period: Duration) -> Interval {
+    let mut pace = interval(period);
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    pace
 }
 
 async fn probe(prober: &mut Prober, reading: &Reading<Credentials>) -> snapshot::Probed {
@@ -319,10 +328,34 @@ fn warn_untracked(name: &str, visible: &str) {
     );
 }
 
+#[cfg(test)]
+fn for_test(kubeconfig: std::path::PathBuf) -> Sidecar {
+    let settings = Settings {
+        probe: apiserver::Settings {
+            rights: vec!["create pods".parse().unwrap()],
+            timeout: Duration::from_secs(5),
+        },
+        policy: Policy {
+            restart_on: vec![crate::decide::verdict::Condition::Broken],
+            threshold: 3,
+        },
+        interval: Duration::from_secs(5),
+        dry_run: false,
+        process: None,
+        process_was_named: false,
+        health: None,
+        dns: Vec::new(),
+    };
+    Sidecar::new(
+        settings,
+        Loader::new(crate::kubeconfig::Source::find(Some(kubeconfig), None, None).unwrap()),
+    )
+}
+
 /// The first snapshot of a sidecar with default flags, with this condition counting.
 #[cfg(test)]
-pub(crate) fn tests_snapshot(counting: Option<crate::verdict::Condition>) -> Snapshot {
-    let sidecar = crate::cli::sidecar_for_test(&["--kubeconfig", "/nowhere"]);
+pub(crate) fn tests_snapshot(counting: Option<crate::decide::verdict::Condition>) -> Snapshot {
+    let sidecar = for_test("/nowhere".into());
     let mut snapshot = Snapshot::clone(&sidecar.snapshots().borrow());
     snapshot.restarts.extend(counting.map(|condition| snapshot.explain(condition, None)));
     snapshot

@@ -8,11 +8,14 @@ use std::{
 use prometheus_client::metrics::{family::Family, histogram::Histogram};
 
 use crate::{
-    finding::{Class, Finding, Kind},
-    probe::{Outcome, dns},
-    target::health::Health,
-    tracker::{Presence, Situation},
-    verdict::Condition,
+    apiserver::Outcome,
+    base::finding::{Class, Finding, Kind},
+    decide::{
+        tracker::{Presence, Situation},
+        verdict::Condition,
+    },
+    net::dns,
+    process::health::Health,
 };
 
 #[derive(Clone)]

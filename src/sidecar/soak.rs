@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::{
-    cli::sidecar_for_test,
-    finding::Kind,
+    base::finding::Kind,
     support::{
         config::replace,
         pki::{SCHEDULER, Template},
@@ -33,9 +32,7 @@ async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
         replace(&file, config.yaml());
     };
     rotate(0);
-    let flags =
-        ["--target-process=none", "--require=create pods", "--kubeconfig", file.to_str().unwrap()];
-    let mut sidecar = sidecar_for_test(&flags);
+    let mut sidecar = super::for_test(file.clone());
     // Shorter than a round takes.
     sidecar.settings.interval = Duration::from_millis(1);
     let mut snapshots = sidecar.snapshots();

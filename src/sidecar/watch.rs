@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use crate::{
-    contain::Worker,
-    finding::{Kind, Step},
+    base::{
+        blocking::Blocking,
+        finding::{Kind, Step},
+        text,
+    },
+    decide::tracker::{Loaded, Look, Reading},
     kubeconfig::{Credentials, Loader},
-    target::{Process, mounts, process},
-    text,
-    tracker::{Loaded, Look, Reading},
+    process::{Process, mounts, table},
 };
 
 /// For one read of all files, or one search of `/proc`.
@@ -31,8 +33,8 @@ pub(super) struct Watcher {
     name: Option<String>,
     target: Option<Process>,
     searched: bool,
-    files: Worker,
-    processes: Worker,
+    files: Blocking,
+    processes: Blocking,
 }
 
 pub(super) struct Read {
@@ -48,8 +50,8 @@ impl Watcher {
             name,
             target: None,
             searched: false,
-            files: Worker::default(),
-            processes: Worker::default(),
+            files: Blocking::default(),
+            processes: Blocking::default(),
         }
     }
 
@@ -97,7 +99,7 @@ impl Watcher {
         if self.target.is_some_and(|target| target.is_alive().unwrap_or(true)) {
             return;
         }
-        let found = self.processes.run(PATIENCE, move || process::find(&name)).await;
+        let found = self.processes.run(PATIENCE, move || table::find(&name)).await;
         self.searched |= matches!(found, Ok(Ok(_)));
         self.target = found.ok().and_then(Result::ok).flatten();
     }
@@ -115,6 +117,6 @@ impl Watcher {
     }
 
     pub(super) async fn visible_processes(&self) -> String {
-        self.processes.run(PATIENCE, process::visible).await.unwrap_or_else(|why| why.to_string())
+        self.processes.run(PATIENCE, table::visible).await.unwrap_or_else(|why| why.to_string())
     }
 }

@@ -1,9 +1,6 @@
 //! Plugs [`Trust`] and a [`KeyPair`] into rustls for one connection, and records what happened.
 
-use std::{
-    cell::RefCell,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
@@ -17,7 +14,7 @@ use rustls::{
 };
 
 use super::{Certificate, KeyPair, PROVIDER, Trust};
-use crate::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, Kind, Step};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Witnessed {
@@ -63,18 +60,6 @@ impl Handshake {
     }
 }
 
-/// Only the parsing is remembered, for the apiserver and the target: each handshake is verified anew.
-fn parse_serving(der: &CertificateDer<'_>) -> Option<Arc<Certificate>> {
-    thread_local!(static RECENT: RefCell<[Option<Arc<Certificate>>; 2]> = RefCell::default());
-    RECENT.with_borrow_mut(|[last, other]| {
-        if let Some(known) = last.iter().chain(&*other).find(|known| known.der == *der) {
-            return Some(known.clone());
-        }
-        *other = std::mem::replace(last, Certificate::parse(der).map(Arc::new));
-        last.clone()
-    })
-}
-
 impl ServerCertVerifier for Handshake {
     fn verify_server_cert(
         &self,
@@ -85,7 +70,7 @@ impl ServerCertVerifier for Handshake {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let mut witnessed = self.witnessed();
-        witnessed.serving = parse_serving(leaf);
+        witnessed.serving = Certificate::parse(leaf).map(Arc::new);
         let sent: Option<Vec<_>> = intermediates.iter().map(|ca| Certificate::parse(ca)).collect();
         let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
         let verified = match (&witnessed.serving, sent) {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 
 use super::{Certificate, PROVIDER, pem};
-use crate::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, Kind, Step};
 
 #[derive(Clone)]
 pub(crate) struct KeyPair {

@@ -14,8 +14,7 @@ use rustls::{
 };
 
 use super::{Certificate, PROVIDER, pem};
-use crate::{
-    collect,
+use crate::base::{
     finding::{Class, Finding, Kind, Step},
     text,
 };
@@ -38,13 +37,17 @@ impl Bundle {
     pub(crate) fn parse(text: &[u8]) -> Result<Self, String> {
         let blocks =
             pem::blocks(text).filter(|block| block.label == b"CERTIFICATE" && !block.has_headers);
-        let distinct: BTreeSet<_> = collect::ordered(blocks.map(|block| block.der));
-        let roots: Vec<_> =
-            distinct.iter().filter_map(|der| Certificate::parse(der).map(Arc::new)).collect();
-        if roots.is_empty() {
+        let bundle = Self::of(blocks.map(|block| block.der));
+        if bundle.0.is_empty() {
             return Err(format!("no PEM certificate{}", pem::hint(text)));
         }
-        Ok(Self(roots))
+        Ok(bundle)
+    }
+
+    /// Like Go, it skips a certificate that does not parse.
+    pub(crate) fn of(certificates: impl IntoIterator<Item = Vec<u8>>) -> Self {
+        let distinct: BTreeSet<_> = certificates.into_iter().collect();
+        Self(distinct.iter().filter_map(|der| Certificate::parse(der).map(Arc::new)).collect())
     }
 
     pub(crate) fn last_to_expire(&self) -> Option<&Arc<Certificate>> {

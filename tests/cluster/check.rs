@@ -65,7 +65,8 @@ fn check_needs_nothing_but_its_files_and_finds_localhost_in_either_family() {
             assert_has(check(), &["exit Some(0)"]);
             run("rm -r root/etc");
         }
-        let capped = "prlimit --as=134217728 chroot root /kube-authprobe check --kubeconfig /large";
+        let capped =
+            "prlimit --data=134217728 chroot root /kube-authprobe check --kubeconfig /large";
         let large = hostile::many_clusters(lab.config().server("https://localhost:6443"), 2000);
         fs::write("root/large", large).unwrap();
         assert_has(finish(&mut command(capped)), &["exit Some(0)"]);

@@ -195,7 +195,7 @@ fn a_name_whose_look_up_hangs_is_unreachable_and_blinds_no_other_name() {
             .unwrap();
         let sidecar =
             pod(lab, &lab.config().server("https://old.lab.test:6443"), &["--timeout=2s"]);
-        sidecar.only_explains(&["unreachable", "the call hangs"]);
+        sidecar.only_explains(&["unreachable", "within 2s"]);
         lab.config().server("https://localhost:6443").write("scheduler.conf");
         sidecar.asks_for_restart(&["curable: unreachable"]);
     });

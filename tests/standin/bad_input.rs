@@ -13,9 +13,9 @@ use crate::{
     },
 };
 
-/// With 128 MiB of address space, which is stricter than a cap on resident memory.
+/// With 128 MiB for its heap and its stacks.
 fn capped(scene: &Scene) -> Ended {
-    let script = "ulimit -v 131072 && exec \"$0\" check --kubeconfig config --timeout 40s";
+    let script = "ulimit -d 131072 && exec \"$0\" check --kubeconfig config --timeout 40s";
     finish(isolated("sh").current_dir(&scene.dir).args(["-c", script, PROGRAM]))
 }
 

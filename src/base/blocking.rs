@@ -1,0 +1,77 @@
+//! Runs calls that may hang, such as a read from a dead mount, without hanging the caller.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+
+/// A blocked system call cannot be cancelled, so its thread stays busy. Once this many are stuck,
+/// further calls fail at once.
+const MOST_THREADS: usize = 4;
+
+/// Why a call gave no result.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Lost {
+    #[error("the call hangs")]
+    Hung,
+    #[error("an internal error ended the call")]
+    Panicked,
+}
+
+/// Use one for each kind of call, so that one kind that hangs does not hold up the others.
+pub(crate) struct Blocking(Arc<Semaphore>);
+
+impl Default for Blocking {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MOST_THREADS)))
+    }
+}
+
+impl Blocking {
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        call: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Lost> {
+        let slot = self.0.clone().try_acquire_owned().or(Err(Lost::Hung))?;
+        let task = spawn_blocking(move || {
+            let _slot = slot;
+            call()
+        });
+        timeout(limit, task).await.or(Err(Lost::Hung))?.or(Err(Lost::Panicked))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(30);
+
+    #[tokio::test]
+    async fn a_call_that_panics_frees_its_slot() {
+        let blocking = Blocking::default();
+        for _ in 0..=MOST_THREADS {
+            let lost = blocking.run(LONG, || panic!("planted")).await;
+            assert!(matches!(lost, Err::<(), _>(Lost::Panicked)));
+        }
+        assert_eq!(blocking.run(LONG, || 7).await.unwrap(), 7);
+    }
+
+    #[tokio::test]
+    async fn calls_that_hang_are_capped_and_free_their_slots_when_they_end() {
+        let blocking = Blocking::default();
+        let mut gates = Vec::new();
+        for _ in 0..10 {
+            let (gate, wait) = mpsc::channel::<()>();
+            let lost = blocking.run(Duration::from_millis(5), move || wait.recv());
+            assert!(matches!(lost.await, Err(Lost::Hung)));
+            gates.push(gate);
+        }
+        // A gate opens only if its call was started.
+        assert_eq!(gates.iter().filter(|gate| gate.send(()).is_ok()).count(), MOST_THREADS);
+        let all_free = blocking.0.acquire_many(MOST_THREADS as u32);
+        assert!(timeout(LONG, all_free).await.is_ok());
+    }
+}

@@ -1,0 +1,173 @@
+//! The closed list of results, and the evidence that goes with one.
+
+use std::{fmt, sync::Arc};
+
+use crate::base::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Ok,
+    ServerUntrusted,
+    ServerNameMismatch,
+    CredentialsRejected,
+    Anonymous,
+    Forbidden,
+    Unreachable,
+    NotReady,
+    ServerCertificateExpired,
+    KubeconfigInvalid,
+    Unreadable,
+    Unsupported,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Ok,
+    /// Proof that these credentials do not work.
+    Broken,
+    Denied,
+    /// The apiserver's trouble, which says nothing about the credentials.
+    Unavailable,
+    Unknown,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 12] = [
+        Self::Ok,
+        Self::ServerUntrusted,
+        Self::ServerNameMismatch,
+        Self::CredentialsRejected,
+        Self::Anonymous,
+        Self::Forbidden,
+        Self::Unreachable,
+        Self::NotReady,
+        Self::ServerCertificateExpired,
+        Self::KubeconfigInvalid,
+        Self::Unreadable,
+        Self::Unsupported,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ServerUntrusted => "server-untrusted",
+            Self::ServerNameMismatch => "server-name-mismatch",
+            Self::CredentialsRejected => "credentials-rejected",
+            Self::Anonymous => "anonymous",
+            Self::Forbidden => "forbidden",
+            Self::Unreachable => "unreachable",
+            Self::NotReady => "not-ready",
+            Self::ServerCertificateExpired => "server-certificate-expired",
+            Self::KubeconfigInvalid => "kubeconfig-invalid",
+            Self::Unreadable => "unreadable",
+            Self::Unsupported => "unsupported",
+        }
+    }
+
+    pub(crate) fn class(self) -> Class {
+        match self {
+            Self::Ok => Class::Ok,
+            Self::ServerUntrusted
+            | Self::ServerNameMismatch
+            | Self::CredentialsRejected
+            | Self::Anonymous => Class::Broken,
+            Self::Forbidden => Class::Denied,
+            Self::Unreachable | Self::NotReady | Self::ServerCertificateExpired => {
+                Class::Unavailable
+            }
+            Self::KubeconfigInvalid | Self::Unreadable | Self::Unsupported => Class::Unknown,
+        }
+    }
+
+    fn cure(self) -> &'static str {
+        match self {
+            Self::Ok => "",
+            Self::ServerUntrusted => {
+                "put the CA that signed the apiserver's certificate into the CA bundle, then restart the client"
+            }
+            Self::ServerNameMismatch => {
+                "use one of those names as server or tls-server-name, or reissue the apiserver's certificate with this one"
+            }
+            Self::CredentialsRejected => {
+                "give the client credentials that this apiserver accepts, then restart it"
+            }
+            Self::Anonymous => {
+                "give the context a user with a client certificate or a token, then restart the client"
+            }
+            Self::Forbidden => "grant the right with RBAC, or correct --require",
+            Self::Unreachable => "check that the apiserver runs, and the address and the way to it",
+            Self::NotReady => "wait for the apiserver; if it lasts, look at its log and at etcd",
+            Self::ServerCertificateExpired => {
+                "check this node's clock; on the apiserver's node: kubeadm certs renew apiserver"
+            }
+            Self::KubeconfigInvalid => "correct the file; a client would not start with it",
+            Self::Unreadable => "restore the file, and check its mount and its permissions",
+            Self::Unsupported => "kube-authprobe cannot judge this set-up; try it with kubectl",
+        }
+    }
+
+    pub(crate) fn at(self, step: Step, detail: impl AsRef<str>) -> Finding {
+        Finding {
+            kind: self,
+            step,
+            detail: text::one_line(detail.as_ref()).into(),
+            cure: self.cure().into(),
+        }
+    }
+}
+
+impl Class {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Broken => "broken",
+            Self::Denied => "denied",
+            Self::Unavailable => "unavailable",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// The way from a file to a working client, in the order that `check` shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Step {
+    File,
+    Context,
+    Server,
+    Connection,
+    ServerCertificate,
+    ClientCertificate,
+    Identity,
+    Rights,
+    Readiness,
+}
+
+/// A result with its evidence. Both texts are one printable line, and hold no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Finding {
+    pub(crate) kind: Kind,
+    pub(crate) step: Step,
+    pub(crate) detail: Arc<str>,
+    pub(crate) cure: Arc<str>,
+}
+
+impl Finding {
+    pub(crate) fn with_cure(mut self, cure: impl AsRef<str>) -> Self {
+        self.cure = text::one_line(cure.as_ref()).into();
+        self
+    }
+
+    /// Names the file or the field in which this was found.
+    pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
+        self.detail = text::one_line(&format!("{place}: {}", self.detail)).into();
+        self
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind.name(), self.detail)
+    }
+}
+
+impl std::error::Error for Finding {}

@@ -1,0 +1,101 @@
+//! Logging that never blocks: a thread writes the lines, and a full queue drops them.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Receiver, SyncSender},
+    },
+    time::Duration,
+};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+enum Message {
+    Line(Vec<u8>),
+    Flush(SyncSender<()>),
+}
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+/// Dropping it writes out the queued lines, also after a panic.
+pub(crate) struct Log(SyncSender<Message>);
+
+struct Queue(SyncSender<Message>);
+
+pub(crate) fn start(format: Format, level: Level) -> Log {
+    let (sender, messages) = mpsc::sync_channel(256);
+    // Without the thread, every line is dropped; that is no reason to stop.
+    let _ = std::thread::Builder::new().spawn(move || write(&messages));
+    let log = Log(sender.clone());
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+        Level::Trace => LevelFilter::TRACE,
+    };
+    let layer = fmt::layer().with_target(false).with_writer(move || Queue(sender.clone()));
+    let layer = match format {
+        Format::Text => layer.boxed(),
+        Format::Json => layer.json().flatten_event(true).boxed(),
+    };
+    // Only our own events: a library's may hold a header or a URL with a password.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(layer).with(own),
+    );
+    log
+}
+
+fn write(messages: &Receiver<Message>) {
+    for message in messages {
+        match message {
+            Message::Line(line) => drop(io::stderr().write_all(&line)),
+            Message::Flush(done) => drop(done.try_send(())),
+        }
+        let lines = DROPPED.swap(0, Ordering::Relaxed);
+        if lines > 0 {
+            tracing::warn!(lines, "the log was not being read, and lines were dropped");
+        }
+    }
+}
+
+impl Drop for Log {
+    /// Waits for the queued lines, but not for a reader that has stopped.
+    fn drop(&mut self) {
+        let (done, wait) = mpsc::sync_channel(1);
+        if self.0.try_send(Message::Flush(done)).is_ok() {
+            let _ = wait.recv_timeout(Duration::from_millis(500));
+        }
+    }
+}
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.0.try_send(Message::Line(line.to_vec())).is_err() {
+            DROPPED.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! An outcome as a list of steps, in text and in JSON.
+
+use serde_json::{Value, json};
+
+use crate::{
+    apiserver::{Outcome, Right},
+    base::{
+        finding::{Kind, Step},
+        text,
+    },
+    kubeconfig::{Credentials, Source},
+    net::Scheme,
+    tls::Certificate,
+};
+
+const STEPS: [(Step, &str); 9] = [
+    (Step::File, "file"),
+    (Step::Context, "context"),
+    (Step::Server, "server"),
+    (Step::Connection, "connection"),
+    (Step::ServerCertificate, "server certificate"),
+    (Step::ClientCertificate, "client certificate"),
+    (Step::Identity, "identity"),
+    (Step::Rights, "rights"),
+    (Step::Readiness, "readiness"),
+];
+
+pub(super) struct Report<'a> {
+    pub(super) source: &'a Source,
+    pub(super) credentials: Option<&'a Credentials>,
+    pub(super) rights: &'a [Right],
+    pub(super) outcome: &'a Outcome,
+}
+
+enum State {
+    Ok(String),
+    Failed(String),
+    Skipped,
+}
+
+impl Report<'_> {
+    pub(super) fn text(&self, colour: bool) -> String {
+        let paint = |code: u8, text: &str| match colour {
+            true => format!("\x1b[{code}m{text}\x1b[0m"),
+            false => text.into(),
+        };
+        let mut page = String::new();
+        for (step, name) in STEPS {
+            page += &match self.state(step) {
+                State::Ok(detail) => format!("{}  {name:18}  {detail}\n", paint(32, "ok  ")),
+                State::Failed(detail) => format!("{}  {name:18}  {detail}\n", paint(31, "FAIL")),
+                State::Skipped => paint(2, &format!("-     {name}")) + "\n",
+            };
+        }
+        let finding = &self.outcome.finding;
+        let ok = finding.kind == Kind::Ok;
+        page += &format!("\nresult: {}\n", paint(if ok { 32 } else { 31 }, finding.kind.name()));
+        if let Some(skew) = self.outcome.evidence.skew_in_words() {
+            page += &format!("clock:  {skew}\n");
+        }
+        if !ok {
+            page += &format!("cure:   {}\n", finding.cure);
+        }
+        page
+    }
+
+    pub(super) fn json(&self) -> Value {
+        let Outcome { finding, evidence, .. } = self.outcome;
+        let steps = STEPS.map(|(step, name)| {
+            let (status, detail) = match self.state(step) {
+                State::Ok(detail) => ("ok", Some(detail)),
+                State::Failed(detail) => ("failed", Some(detail)),
+                State::Skipped => ("skipped", None),
+            };
+            json!({"name": name, "status": status, "detail": detail})
+        });
+        json!({
+            "result": finding.kind.name(),
+            "class": finding.kind.class().name(),
+            "detail": &*finding.detail,
+            "cure": (finding.kind != Kind::Ok).then_some(&*finding.cure),
+            "source": self.source.to_string(),
+            "server": evidence.server,
+            "user": evidence.user,
+            "certificates": evidence.certificates_json(),
+            "clock_skew_seconds": evidence.skew,
+            "steps": steps,
+        })
+    }
+
+    fn state(&self, step: Step) -> State {
+        let finding = &self.outcome.finding;
+        if finding.kind != Kind::Ok && step == finding.step {
+            State::Failed(finding.detail.to_string())
+        } else if step > finding.step {
+            State::Skipped
+        } else {
+            self.shown(step).map_or(State::Skipped, State::Ok)
+        }
+    }
+
+    /// What an earlier step than the failed one found; `None` if it was never tried.
+    fn shown(&self, step: Step) -> Option<String> {
+        let evidence = &self.outcome.evidence;
+        let Some(credentials) = self.credentials else {
+            return match step {
+                Step::File => Some(self.source.to_string()),
+                Step::Context => Some("selected".into()),
+                _ => None,
+            };
+        };
+        let route = &credentials.fixed.route;
+        let plain = route.server.scheme == Scheme::Http;
+        match step {
+            Step::File => Some(self.source.to_string()),
+            Step::Context => Some(credentials.origin.to_string()),
+            Step::Server => {
+                let name =
+                    route.name.as_ref().map(|name| format!(", verified as {}", name.to_str()));
+                Some(format!("{}{}", route.server, name.unwrap_or_default()))
+            }
+            Step::Connection => (evidence.connected || evidence.tls.serving.is_some()).then(|| {
+                let how =
+                    route.proxy.as_ref().map_or("direct".into(), |to| format!("through {to}"));
+                if plain { how + ", plain HTTP: no credentials are sent" } else { how }
+            }),
+            Step::ServerCertificate if plain => None,
+            Step::ServerCertificate => {
+                let serving = self.certificate(evidence.tls.serving.as_ref()?);
+                Some(match &evidence.tls.root {
+                    Some(root) => format!("{serving}; trusted through {}", self.certificate(root)),
+                    None => format!("{serving}; not verified (insecure-skip-tls-verify)"),
+                })
+            }
+            Step::ClientCertificate => evidence.connected.then(|| {
+                evidence.client.as_ref().map_or("none".into(), |client| self.certificate(client))
+            }),
+            Step::Identity => evidence.identified.then(|| {
+                evidence
+                    .user
+                    .clone()
+                    .unwrap_or("accepted; this apiserver does not tell as whom".into())
+            }),
+            Step::Rights if self.rights.is_empty() => {
+                evidence.identified.then(|| "none required".into())
+            }
+            Step::Rights => (self.outcome.finding.kind == Kind::Ok).then(|| {
+                format!(
+                    "may {}",
+                    text::list(self.rights.iter().map(|right| format!("'{right}'")), 20)
+                )
+            }),
+            Step::Readiness => evidence.readyz.map(|status| format!("/readyz answered {status}")),
+        }
+    }
+
+    fn certificate(&self, certificate: &Certificate) -> String {
+        let now = self.outcome.evidence.time;
+        let life = certificate.outside_dates(now).unwrap_or_else(|| {
+            format!("{} left", text::span(certificate.not_after.saturating_sub(now)))
+        });
+        format!("\"{}\" ({life})", certificate.subject)
+    }
+}

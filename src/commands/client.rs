@@ -1,0 +1,45 @@
+//! The kubeconfig of a command that runs once and ends, and the exit code for its result.
+
+use std::time::Duration;
+
+use super::flags::ClientFlags;
+use crate::{
+    base::{
+        blocking::Blocking,
+        finding::{Class, Finding, Kind},
+    },
+    kubeconfig::{Credentials, Loader, NoKubeconfig},
+};
+
+pub(crate) struct ClientFiles {
+    pub(crate) loader: Loader,
+    reads: Blocking,
+    patience: Duration,
+}
+
+impl ClientFiles {
+    pub(crate) fn new(flags: &ClientFlags) -> Result<Self, NoKubeconfig> {
+        Ok(Self {
+            loader: Loader::new(flags.source()?.accept_pipe(flags.timeout)),
+            reads: Blocking::default(),
+            patience: flags.timeout.max(Duration::from_secs(5)),
+        })
+    }
+
+    pub(crate) async fn load(&self) -> Result<Credentials, Finding> {
+        let mut loader = self.loader.clone();
+        let loaded = self.reads.run(self.patience, move || loader.load()).await;
+        loaded.unwrap_or_else(|why| Err(self.loader.lost(&why)))
+    }
+}
+
+/// `check`'s exit code.
+pub(crate) fn exit_code(kind: Kind) -> u8 {
+    match kind.class() {
+        Class::Ok => 0,
+        Class::Broken | Class::Denied => 1,
+        Class::Unknown if kind == Kind::KubeconfigInvalid => 1,
+        Class::Unavailable => 3,
+        Class::Unknown => 4,
+    }
+}

@@ -1,0 +1,12 @@
+//! Each command: arguments in, a report and an exit code out.
+
+pub(crate) mod check;
+mod client;
+pub(crate) mod endpoints;
+mod fatal;
+mod flags;
+mod output;
+pub(crate) mod sidecar;
+pub(crate) mod signals;
+
+pub(crate) use fatal::Fatal;

@@ -1,0 +1,128 @@
+//! The default command: the sidecar's flags, and its start.
+
+use std::time::Duration;
+
+use clap::{
+    Args, ValueEnum,
+    builder::{BoolishValueParser, PossibleValue},
+};
+use tracing::info;
+
+use super::{
+    Fatal,
+    flags::{ProbeFlags, at_least},
+};
+use crate::{
+    base::text,
+    decide::verdict::{Condition, Policy},
+    kubeconfig::Loader,
+    net::dns,
+    process::health::Endpoint,
+    sidecar::{
+        self, Sidecar,
+        server::{self, Address, Routes},
+    },
+};
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    probe: ProbeFlags,
+    /// Where to serve the routes
+    #[arg(long, env = "AUTHPROBE_LISTEN", value_name = "ADDR", default_value = ":10279")]
+    pub(crate) listen: Address,
+    /// Also serve /metrics, alone, on this address
+    #[arg(long, env = "AUTHPROBE_METRICS_LISTEN", value_name = "ADDR")]
+    pub(crate) metrics_listen: Option<Address>,
+    /// The time from one round to the next, from 100ms
+    #[arg(long, env = "AUTHPROBE_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = at_least::<100>)]
+    interval: Duration,
+    /// How many rounds must show a condition before /healthz fails
+    #[arg(long, env = "AUTHPROBE_FAILURE_THRESHOLD", value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
+    failure_threshold: u32,
+    /// The conditions that fail /healthz; curable and target always do
+    #[arg(
+        long,
+        env = "AUTHPROBE_RESTART_ON",
+        value_name = "LIST",
+        default_value = "broken",
+        value_delimiter = ','
+    )]
+    restart_on: Vec<Condition>,
+    /// Log and export the verdict, but let only --target-health fail /healthz
+    #[arg(long, env = "AUTHPROBE_DRY_RUN", value_parser = BoolishValueParser::new())]
+    dry_run: bool,
+    /// The base name of the client's program, or none [default: kube-scheduler]
+    #[arg(long, env = "AUTHPROBE_TARGET_PROCESS", value_name = "NAME", value_parser = base_name)]
+    target_process: Option<String>,
+    /// The client's own health route, which is passed through to /healthz
+    #[arg(long, env = "AUTHPROBE_TARGET_HEALTH", value_name = "URL", hide_env_values = true)]
+    target_health: Option<Endpoint>,
+    /// A DNS query that must be answered for /readyz to pass; repeatable
+    #[arg(long, env = "AUTHPROBE_DNS", value_name = "ADDR:PORT/NAME", value_delimiter = ',')]
+    dns: Vec<dns::Query>,
+}
+
+pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
+    let loader = Loader::new(flags.probe.client.source()?);
+    let source = loader.source().to_string();
+    let sidecar = Sidecar::new(flags.settings(), loader);
+    let serve = |address, routes| {
+        let bound = server::start(address, routes, sidecar.snapshots());
+        bound.map(|bound| bound.to_string()).map_err(|error| Fatal::Listen(address, error))
+    };
+    // The ports open before any file is read, because kubelet counts a refusal as a failure.
+    let listen = serve(flags.listen, Routes::All)?;
+    let metrics_listen =
+        flags.metrics_listen.map(|address| serve(address, Routes::Metrics)).transpose()?;
+    info!(version = env!("CARGO_PKG_VERSION"), listen, metrics_listen, source, "started");
+    let sidecar::Remount = sidecar.run().await;
+    info!(
+        "the target has restarted with a file that this container cannot see: exiting, to get it mounted"
+    );
+    Ok(0)
+}
+
+impl Flags {
+    fn settings(&self) -> sidecar::Settings {
+        let process = self.target_process.as_deref().unwrap_or("kube-scheduler");
+        sidecar::Settings {
+            probe: self.probe.settings(),
+            policy: Policy {
+                restart_on: self.restart_on.clone(),
+                threshold: self.failure_threshold,
+            },
+            interval: self.interval,
+            dry_run: self.dry_run,
+            process: (process != "none").then(|| process.into()),
+            process_was_named: self.target_process.is_some(),
+            health: self.target_health.clone(),
+            dns: self.dns.clone(),
+        }
+    }
+}
+
+impl ValueEnum for Condition {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(match self {
+            Self::Curable => {
+                "The client's credentials fail, and the file has others that work (always on)"
+            }
+            Self::Broken => "The client's credentials fail, whatever the file has",
+            Self::Renewed => {
+                "The file has changed since the client loaded it, and the new one works"
+            }
+            Self::Unavailable => "The apiserver cannot be reached, or is not ready",
+            Self::Target => "The client fails --target-health (always on)",
+        }))
+    }
+}
+
+fn base_name(text: &str) -> Result<String, &'static str> {
+    let plain = !text.is_empty() && !text.contains('/') && text::one_line(text) == text;
+    plain.then(|| text.into()).ok_or("expected a program's name without its folder")
+}

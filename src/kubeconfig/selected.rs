@@ -1,0 +1,52 @@
+//! The cluster or the user that the context selects.
+
+use std::{path::Path, sync::Arc};
+
+use super::{
+    credentials::NamedFile,
+    files::{self, Files, Role},
+    raw::{self, Material},
+};
+use crate::base::finding::{Finding, Kind, Step};
+
+/// An entry, with what an error needs to point at one of its fields.
+pub(super) struct Selected<'a, T> {
+    pub(super) value: &'a T,
+    pub(super) file: &'a Path,
+    pub(super) place: String,
+}
+
+impl<T> Selected<'_, T> {
+    pub(super) fn invalid(&self, step: Step, field: &str, why: &str) -> Finding {
+        Kind::KubeconfigInvalid.at(step, format!("{}: {field}: {why}", self.place))
+    }
+
+    pub(super) fn named_file(&self, field: &str, value: &str) -> NamedFile {
+        let path = raw::beside(self.file, value);
+        let shown = if files::may_be_pasted(value) && !path.exists() {
+            files::NOT_A_PATH.into()
+        } else {
+            files::shown(&path)
+        };
+        NamedFile { path, label: format!("{}: {field} {shown}", self.place) }
+    }
+
+    /// The content of `field` or `field-data`, and what an error calls it.
+    pub(super) fn load(
+        &self,
+        (step, field): (Step, &str),
+        material: &Material,
+        role: Role,
+        files: &mut Files,
+    ) -> Result<(Arc<Vec<u8>>, String), Finding> {
+        if material.path.is_empty() {
+            return Ok((Arc::new(material.data.clone()), format!("{}: {field}-data", self.place)));
+        }
+        if !material.data.is_empty() {
+            return Err(self.invalid(step, field, &format!("{field}-data is set too")));
+        }
+        let file = self.named_file(field, &material.path);
+        let content = files.read(&file.path, role).map_err(|why| why.at(step, &file.label))?;
+        Ok((content, file.label))
+    }
+}

@@ -1,0 +1,129 @@
+//! A stream to the server, directly or through a proxy.
+
+use std::{
+    error::Error,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use hyper::Uri;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::{
+    client::legacy::connect::{
+        HttpConnector,
+        dns::Name,
+        proxy::{SocksV5, Tunnel},
+    },
+    rt::TokioIo,
+};
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, lookup_host};
+use tower_service::Service;
+
+use super::{Route, Scheme, Url};
+use crate::tls::{Handshake, KeyPair};
+
+pub(super) type Failure = Box<dyn Error + Send + Sync>;
+type Pending<T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + Send>>;
+type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub(super) type Stream = MaybeHttpsStream<Hop>;
+
+pub(super) async fn dial(
+    route: &Route,
+    key_pair: Option<KeyPair>,
+    handshake: &Arc<Handshake>,
+) -> Result<Stream, Failure> {
+    let route = Arc::new(route.clone());
+    let hop = {
+        let route = route.clone();
+        Call(move |to: Uri| -> Pending<Hop> {
+            Box::pin(first_hop(route.clone(), key_pair.clone(), to))
+        })
+    };
+    secured(hop, &route, handshake)?.call(uri(&route.server)?).await
+}
+
+async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Result<Hop, Failure> {
+    let mut tcp = HttpConnector::new_with_resolver(Call(resolve));
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let Some(proxy) = &route.proxy else {
+        return Ok(MaybeHttpsStream::Http(tcp.call(to).await?));
+    };
+    let through = async {
+        // Go shows an HTTPS proxy the same roots, name and certificate as the server.
+        let mut to_proxy = secured(tcp, &route, &Handshake::new(route.trust.clone(), key_pair))?;
+        match (proxy.scheme, route.server.scheme) {
+            (Scheme::Socks5, _) => {
+                let mut socks = SocksV5::new(uri(proxy)?, to_proxy);
+                if let Some((user, password)) = &proxy.login {
+                    socks = socks.with_auth(user.expose().into(), password.expose().into());
+                }
+                socks.call(to).await.map_err(|error| error.to_string().into())
+            }
+            (_, Scheme::Http) => to_proxy.call(uri(proxy)?).await,
+            _ => {
+                let mut tunnel = Tunnel::new(uri(proxy)?, to_proxy);
+                if let Some(login) = proxy.authorization() {
+                    tunnel = tunnel.with_auth(login.header());
+                }
+                Ok(tunnel.call(to).await?)
+            }
+        }
+    };
+    // Flattened to text, so that trouble with the proxy's TLS never passes for the server's.
+    let flatten = |error: Failure| format!("proxy {proxy}: {}", super::failure::describe(&*error));
+    through.await.map_err(|error| flatten(error).into())
+}
+
+fn secured<T>(
+    inner: T,
+    route: &Route,
+    handshake: &Arc<Handshake>,
+) -> Result<HttpsConnector<T>, Failure> {
+    let fixed = route.name.clone();
+    let name = move |uri: &Uri| match &fixed {
+        Some(name) => Ok(name.clone()),
+        None => {
+            ServerName::try_from(uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())
+        }
+    };
+    Ok(HttpsConnector::new(inner, handshake.config()?, false, Arc::new(name)))
+}
+
+fn uri(url: &Url) -> Result<Uri, Failure> {
+    let scheme = if url.scheme == Scheme::Https { "https" } else { "http" };
+    Ok(format!("{scheme}://{}:{}", url.host, url.port).parse()?)
+}
+
+/// A static glibc gives only the first line of `/etc/hosts` that has a name, and an image may have
+/// no such file. So `localhost` is not looked up: it is both loopback addresses.
+fn resolve(name: Name) -> Pending<std::vec::IntoIter<SocketAddr>> {
+    Box::pin(async move {
+        let found: Vec<SocketAddr> = match name.as_str() {
+            "localhost" => vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()],
+            name => lookup_host((name, 0)).await?.collect(),
+        };
+        Ok(found.into_iter())
+    })
+}
+
+/// A function in the shape that hyper's connectors ask for.
+#[derive(Clone)]
+struct Call<F>(F);
+
+impl<F: FnMut(In) -> Pending<Out>, In, Out> Service<In> for Call<F> {
+    type Response = Out;
+    type Error = Failure;
+    type Future = Pending<Out>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, input: In) -> Pending<Out> {
+        self.0(input)
+    }
+}

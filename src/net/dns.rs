@@ -1,0 +1,152 @@
+//! A real DNS query, for `--dns`.
+
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    str::FromStr,
+    time::Duration,
+};
+
+use simple_dns::{
+    CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE, header_buffer, rdata::RData,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpStream, UdpSocket},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Query {
+    server: SocketAddr,
+    name: String,
+}
+
+/// What one message means for the question that was sent.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Reply {
+    Answered,
+    /// NOERROR, but no record of the type that was asked for.
+    Empty,
+    Truncated,
+    Failed(String),
+    /// Not a reply to this question. Over UDP, the real one may still come.
+    Stray(&'static str),
+}
+
+impl Query {
+    /// Asks for A records, and for AAAA where a name has none, as in an IPv6 cluster.
+    pub(crate) async fn run(&self, timeout: Duration) -> Result<(), String> {
+        let mut stray = None;
+        let ask = async {
+            for kind in [TYPE::A, TYPE::AAAA] {
+                match self.ask(kind, &mut stray).await.map_err(|error| error.to_string())? {
+                    Reply::Answered => return Ok(()),
+                    Reply::Empty => {}
+                    Reply::Failed(why) => return Err(why),
+                    Reply::Stray(why) => return Err(format!("over TCP, {why}")),
+                    Reply::Truncated => return Err("the reply is truncated over TCP too".into()),
+                }
+            }
+            Err("NOERROR, but no address for the name".into())
+        };
+        tokio::time::timeout(timeout, ask).await.unwrap_or_else(|_| {
+            let only = stray.map(|why| format!(", only {why}")).unwrap_or_default();
+            Err(format!("no answer within {}{only}", humantime::format_duration(timeout)))
+        })
+    }
+
+    async fn ask(&self, kind: TYPE, stray: &mut Option<&'static str>) -> io::Result<Reply> {
+        let id = RandomState::new().hash_one(()) as u16;
+        let mut packet = Packet::new_query(id);
+        packet.set_flags(PacketFlag::RECURSION_DESIRED);
+        let name = Name::new_unchecked(&self.name);
+        packet.questions.push(Question::new(name, kind.into(), CLASS::IN.into(), false));
+        let message = packet.build_bytes_vec().map_err(io::Error::other)?;
+
+        let udp = match self.server {
+            SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
+            SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
+        };
+        udp.connect(self.server).await?;
+        udp.send(&message).await?;
+        let mut buffer = vec![0; 4096];
+        loop {
+            let length = udp.recv(&mut buffer).await?;
+            match self.interpret(buffer.get(..length).unwrap_or_default(), id, kind) {
+                Reply::Stray(why) => *stray = Some(why),
+                Reply::Truncated => break,
+                reply => return Ok(reply),
+            }
+        }
+
+        let mut tcp = TcpStream::connect(self.server).await?;
+        tcp.write_all(&[&(message.len() as u16).to_be_bytes(), &message[..]].concat()).await?;
+        buffer.resize(tcp.read_u16().await?.into(), 0);
+        tcp.read_exact(&mut buffer).await?;
+        Ok(self.interpret(&buffer, id, kind))
+    }
+
+    pub(crate) fn interpret(&self, message: &[u8], id: u16, kind: TYPE) -> Reply {
+        let flagged = |flag| header_buffer::has_flags(message, flag).unwrap_or(false);
+        if message.len() < 12 || !flagged(PacketFlag::RESPONSE) {
+            return Reply::Stray("a malformed reply");
+        }
+        if header_buffer::id(message) != Ok(id) {
+            return Reply::Stray("a reply with a wrong id");
+        }
+        // A truncated message may end in mid-record.
+        if flagged(PacketFlag::TRUNCATION) {
+            return Reply::Truncated;
+        }
+        let Ok(packet) = Packet::parse(message) else {
+            return Reply::Stray("a malformed reply");
+        };
+        match packet.rcode() {
+            RCODE::NoError => {}
+            RCODE::ServerFailure => return Reply::Failed("SERVFAIL".into()),
+            RCODE::NameError => return Reply::Failed("NXDOMAIN".into()),
+            code => return Reply::Failed(format!("{code:?}").to_uppercase()),
+        }
+        let spelling = |name: &Name<'_>| name.to_string().to_ascii_lowercase();
+        let ours = |asked: &Question<'_>| {
+            asked.qtype == kind.into() && spelling(&asked.qname) == self.name
+        };
+        if !matches!(packet.questions.as_slice(), [asked] if ours(asked)) {
+            return Reply::Stray("a reply to another question");
+        }
+        let mut wanted = self.name.clone();
+        for record in &packet.answers {
+            match (&record.rdata, kind) {
+                _ if spelling(&record.name) != wanted => {}
+                (RData::CNAME(alias), _) => wanted = spelling(alias),
+                (RData::A(_), TYPE::A) | (RData::AAAA(_), TYPE::AAAA) => return Reply::Answered,
+                _ => {}
+            }
+        }
+        Reply::Empty
+    }
+}
+
+impl FromStr for Query {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (server, name) = text.split_once('/').ok_or("expected ADDR:PORT/NAME")?;
+        let server = server.parse().or(Err("expected an IP address and a port before the /"))?;
+        let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        let label = |label: &str| (1..64).contains(&label.len()) && label.chars().all(allowed);
+        if name.len() > 253 || !name.split('.').all(label) {
+            return Err("expected a DNS name after the /");
+        }
+        Ok(Self { server, name })
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.server, self.name)
+    }
+}

@@ -1,0 +1,15 @@
+//! URLs, proxies, one HTTP connection, and the DNS query. Nothing here knows of kubeconfigs.
+
+mod authorization;
+pub(crate) mod connection;
+mod dial;
+pub(crate) mod dns;
+mod failure;
+pub(crate) mod proxy;
+mod route;
+mod url;
+
+pub(crate) use authorization::Authorization;
+pub(crate) use connection::{Connection, Reply};
+pub(crate) use route::Route;
+pub(crate) use url::{Scheme, Url};

@@ -1,0 +1,16 @@
+//! The way to one server.
+
+use rustls::pki_types::ServerName;
+
+use super::Url;
+use crate::tls::Trust;
+
+/// How to reach a server and whom to take for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Route {
+    pub(crate) server: Url,
+    pub(crate) proxy: Option<Url>,
+    /// `tls-server-name`
+    pub(crate) name: Option<ServerName<'static>>,
+    pub(crate) trust: Trust,
+}

@@ -1,0 +1,152 @@
+//! Finds the target in `/proc`.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use rustix::{
+    io::Errno,
+    time::{ClockId, clock_gettime},
+};
+
+use crate::base::text;
+
+/// A pid can be used again; a pid with its start time cannot. The older one sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Process {
+    /// Clock ticks since boot.
+    pub(crate) started: u64,
+    pub(crate) pid: u32,
+}
+
+impl Process {
+    /// An error means that it cannot be told, as when no descriptor is left.
+    pub(crate) fn is_alive(self) -> io::Result<bool> {
+        Ok(Self::running(self.pid)? == Some(self))
+    }
+
+    fn running(pid: u32) -> io::Result<Option<Self>> {
+        let stat = read(pid, "stat", &mut [0; 1024], start_ticks)?;
+        Ok(stat.flatten().map(|started| Self { started, pid }))
+    }
+
+    /// Whether the file, or a link on the way to it, changed over a second after this process
+    /// started.
+    pub(crate) fn predates(self, file: &Path) -> bool {
+        let started = || {
+            let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+            let ticks_per_second = rustix::param::clock_ticks_per_second();
+            let at = Duration::from_millis(
+                self.started.checked_mul(1000)?.checked_div(ticks_per_second)?,
+            );
+            SystemTime::now().checked_sub(uptime.saturating_sub(at))
+        };
+        let later = last_change(file, 8)
+            .zip(started())
+            .and_then(|(file, own)| file.duration_since(own).ok());
+        later.is_some_and(|later| later > Duration::from_secs(1))
+    }
+}
+
+/// Folders are left out: their times change with every file beside this one.
+fn last_change(file: &Path, links: u8) -> Option<SystemTime> {
+    let own = |path: &Path| {
+        let metadata = fs::symlink_metadata(path).ok().filter(|found| !found.is_dir())?;
+        let (seconds, nanos) = (metadata.ctime().try_into(), metadata.ctime_nsec().try_into());
+        UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))
+    };
+    let behind =
+        || last_change(&file.parent()?.join(fs::read_link(file).ok()?), links.checked_sub(1)?);
+    file.ancestors().filter_map(own).chain(behind()).max()
+}
+
+/// The oldest process whose `argv[0]` has this base name. `comm` is cut at 15 characters.
+pub(crate) fn find(name: &str) -> io::Result<Option<Process>> {
+    let mut oldest = None;
+    let mut buffer = [0; 4096];
+    for pid in others()? {
+        let matches = read(pid, "cmdline", &mut buffer, |line| base_name(line) == name.as_bytes())?;
+        if matches == Some(true) {
+            oldest = oldest.into_iter().chain(Process::running(pid)?).min();
+        }
+    }
+    Ok(oldest)
+}
+
+/// For a warning. Only base names are given: arguments may hold secrets.
+pub(crate) fn visible() -> String {
+    let name = |pid| {
+        let first_word = |line: &[u8]| {
+            let word = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+            text::foreign(&String::from_utf8_lossy(base_name(word)))
+        };
+        read(pid, "cmdline", &mut [0; 4096], first_word).ok()?.filter(|name| !name.is_empty())
+    };
+    let names: BTreeSet<_> = others().into_iter().flatten().filter_map(name).collect();
+    text::list(names, 20)
+}
+
+fn others() -> io::Result<Vec<u32>> {
+    let mut pids = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        pids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u32>().ok()));
+    }
+    let own = std::process::id();
+    pids.retain(|&pid| pid != own);
+    Ok(pids)
+}
+
+/// `None` if the process is gone, or hidden from us.
+fn read<T>(
+    pid: u32,
+    file: &str,
+    buffer: &mut [u8],
+    parse: impl FnOnce(&[u8]) -> T,
+) -> io::Result<Option<T>> {
+    match File::open(format!("/proc/{pid}/{file}")).and_then(|mut file| file.read(buffer)) {
+        Ok(length) => Ok(buffer.get(..length).map(parse)),
+        Err(error) => match Errno::from_io_error(&error) {
+            Some(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => Ok(None),
+            _ => Err(error),
+        },
+    }
+}
+
+pub(crate) fn base_name(command_line: &[u8]) -> &[u8] {
+    let program = command_line.split(|&byte| byte == 0).next().unwrap_or_default();
+    program.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+/// `None` for a zombie. The second field is a name, which may hold spaces and brackets.
+pub(crate) fn start_ticks(stat: &[u8]) -> Option<u64> {
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+    fields.nth(18)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let stat =
+            |state| format!("7 (a) Z (b) {state} 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 9");
+        assert_eq!(start_ticks(stat("S").as_bytes()), Some(4242));
+        assert_eq!(start_ticks(stat("T").as_bytes()), Some(4242));
+        assert_eq!(start_ticks(stat("Z").as_bytes()), None);
+    }
+
+    #[test]
+    fn a_pid_with_another_start_is_another_process() {
+        let own = Process::running(std::process::id()).unwrap().unwrap();
+        assert!(own.is_alive().unwrap());
+        assert!(!Process { started: own.started + 1, ..own }.is_alive().unwrap());
+    }
+}

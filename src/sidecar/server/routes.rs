@@ -1,0 +1,107 @@
+//! A request and a snapshot to a response.
+
+use http_body_util::Full;
+use hyper::{
+    Method, Response, StatusCode, Uri,
+    body::Bytes,
+    header::{ALLOW, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS},
+};
+
+use super::{metrics, readiness, status};
+use crate::sidecar::Snapshot;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Routes {
+    All,
+    Metrics,
+}
+
+impl Routes {
+    pub(super) fn answer(
+        self,
+        method: &Method,
+        uri: &Uri,
+        now: &Snapshot,
+    ) -> Response<Full<Bytes>> {
+        if !matches!(*method, Method::GET | Method::HEAD) {
+            let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n");
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        let not_found = || reply(StatusCode::NOT_FOUND, TEXT, "not found\n");
+        let failing = |body: String| reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, body);
+        let ok = || reply(StatusCode::OK, TEXT, "ok");
+        let ready = |only| match readiness::report(now, only, uri.query().unwrap_or_default()) {
+            Some(Ok(body)) => reply(StatusCode::OK, TEXT, body),
+            Some(Err(body)) => failing(body),
+            None => not_found(),
+        };
+        match uri.path() {
+            "/metrics" => reply(
+                StatusCode::OK,
+                "text/plain; version=0.0.4; charset=utf-8",
+                metrics::render(now),
+            ),
+            _ if self == Self::Metrics => not_found(),
+            "/healthz" => match now.current_restarts().iter().find(|it| now.acts_on(it)) {
+                Some(restart) => failing(format!("{}\ncure: {}\n", restart.reason, restart.cure)),
+                None => ok(),
+            },
+            "/livez" if now.stalled() => failing(format!(
+                "no round has ended for {} s\n",
+                now.last_round.elapsed().as_secs()
+            )),
+            "/livez" => ok(),
+            "/status" => {
+                reply(StatusCode::OK, "application/json", format!("{:#}\n", status::render(now)))
+            }
+            "/readyz" => ready(None),
+            path => path.strip_prefix("/readyz/").map_or_else(not_found, |name| ready(Some(name))),
+        }
+    }
+}
+
+fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{decide::verdict::Condition, sidecar::tests_snapshot};
+
+    fn code(routes: Routes, path: &str, now: &Snapshot) -> u16 {
+        routes.answer(&Method::GET, &path.parse().unwrap(), now).status().as_u16()
+    }
+
+    #[test]
+    fn before_the_first_round_it_is_healthy_but_not_ready() {
+        let now = tests_snapshot(None);
+        let codes = ["/healthz", "/livez", "/readyz", "/status", "/metrics", "/", "/readyz/x"];
+        assert_eq!(
+            codes.map(|path| code(Routes::All, path, &now)),
+            [200, 200, 503, 200, 200, 404, 404]
+        );
+        assert_eq!(
+            codes.map(|path| code(Routes::Metrics, path, &now)),
+            [404, 404, 404, 404, 200, 404, 404]
+        );
+    }
+
+    #[test]
+    fn a_stalled_sidecar_fails_livez_and_withdraws_its_verdict() {
+        let mut now = tests_snapshot(Some(Condition::Broken));
+        assert_eq!(["/healthz", "/livez"].map(|path| code(Routes::All, path, &now)), [503, 200]);
+        assert_eq!(now.stalls_after, Duration::from_secs(45));
+        now.stalls_after = Duration::ZERO;
+        assert_eq!(["/healthz", "/livez"].map(|path| code(Routes::All, path, &now)), [200, 503]);
+    }
+}

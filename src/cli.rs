@@ -9,7 +9,7 @@ use clap::{
 
 use crate::{
     base::log::{Format, Level},
-    commands::{check, endpoints, sidecar},
+    commands::{check, endpoints, inject, install, scan, sidecar},
 };
 
 /// Gets a Kubernetes control-plane client restarted when its authentication to the apiserver
@@ -50,6 +50,14 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Protect this node's scheduler and controller-manager, and prove that it worked
+    Install(install::Flags),
+    /// Take the sidecar out of this node's static pods
+    Uninstall(install::UninstallFlags),
+    /// Print manifests with the sidecar added, or taken out
+    Inject(inject::Flags),
+    /// Show which credentials each running client on this node holds
+    Scan(scan::Flags),
     /// Run one round on the files as they are, and explain it step by step
     Check(check::Flags),
     /// List the dead pods that a Service still sends traffic to

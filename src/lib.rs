@@ -8,6 +8,7 @@ mod decide;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod kubeconfig;
+mod manifest;
 mod net;
 mod process;
 mod sidecar;
@@ -62,6 +63,11 @@ fn in_runtime(cli: &Cli) -> Result<u8, Fatal> {
 async fn dispatch(cli: &Cli) -> Result<u8, Fatal> {
     match &cli.command {
         None => until_stopped(commands::sidecar::run(&cli.sidecar)).await,
+        // These two handle signals themselves, as they must first undo what they began.
+        Some(Command::Install(flags)) => commands::install::run(flags).await,
+        Some(Command::Uninstall(flags)) => commands::install::uninstall(flags).await,
+        Some(Command::Inject(flags)) => until_interrupted(commands::inject::run(flags)).await,
+        Some(Command::Scan(flags)) => until_interrupted(commands::scan::run(flags)).await,
         Some(Command::Check(flags)) => until_interrupted(commands::check::run(flags)).await,
         Some(Command::Endpoints(flags)) => until_interrupted(commands::endpoints::run(flags)).await,
     }

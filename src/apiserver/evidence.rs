@@ -19,6 +19,8 @@ pub(crate) struct Evidence {
     pub(crate) server: Option<String>,
     pub(crate) client: Option<Arc<Certificate>>,
     pub(crate) sent_authorization: bool,
+    /// When the token ends, if it is a JWT or a plugin gave an expiry.
+    pub(crate) token_expiry: Option<i64>,
     pub(crate) connected: bool,
     pub(crate) tls: Witnessed,
     /// The root that vouched for the server, or else the bundle's last to expire.

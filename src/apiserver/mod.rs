@@ -1,5 +1,6 @@
 //! Puts questions to the apiserver with a client's credentials, and says what the answers mean.
 
+pub(crate) mod events;
 mod evidence;
 mod kept;
 pub(crate) mod plugin;

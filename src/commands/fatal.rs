@@ -8,6 +8,8 @@ use crate::{kubeconfig::NoKubeconfig, sidecar::server::Address};
 pub(crate) enum Fatal {
     #[error(transparent)]
     NoKubeconfig(#[from] NoKubeconfig),
+    #[error("{0}")]
+    Usage(String),
     #[error("cannot listen on {0}: {1}")]
     Listen(Address, io::Error),
     #[error("cannot start: {0}")]
@@ -17,7 +19,7 @@ pub(crate) enum Fatal {
 impl Fatal {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
-            Self::NoKubeconfig(_) => 2,
+            Self::NoKubeconfig(_) | Self::Usage(_) => 2,
             Self::Listen(..) | Self::Start(_) => 1,
         }
     }

@@ -5,7 +5,10 @@ mod client;
 pub(crate) mod endpoints;
 mod fatal;
 mod flags;
+pub(crate) mod inject;
+pub(crate) mod install;
 mod output;
+pub(crate) mod scan;
 pub(crate) mod sidecar;
 pub(crate) mod signals;
 

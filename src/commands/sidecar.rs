@@ -13,13 +13,14 @@ use super::{
     flags::{ProbeFlags, at_least},
 };
 use crate::{
+    apiserver::events,
     base::text,
     decide::verdict::{Condition, Policy},
     kubeconfig::Loader,
     net::dns,
     process::health::Endpoint,
     sidecar::{
-        self, Sidecar,
+        self, AskTarget, RestartBy, Sidecar, TargetProcess,
         server::{self, Address, Routes},
     },
 };
@@ -49,6 +50,18 @@ pub(crate) struct Flags {
         value_delimiter = ','
     )]
     restart_on: Vec<Condition>,
+    /// After a restart that did not help, how long broken, renewed and unavailable wait
+    #[arg(long, env = "AUTHPROBE_COOLDOWN", value_name = "DURATION", default_value = "0s", value_parser = at_least::<0>)]
+    cooldown: Duration,
+    /// How the client gets restarted
+    #[arg(long, env = "AUTHPROBE_RESTART_BY", value_name = "WAY", default_value = "probe")]
+    restart_by: RestartBy,
+    /// Whether to make the client test its own credentials: auto, never, or the URL of its secure port
+    #[arg(long, env = "AUTHPROBE_ASK_TARGET", value_name = "WHEN", default_value = "auto", value_parser = ask_target, hide_env_values = true)]
+    ask_target: AskTarget,
+    /// Post an Event on this pod for each restart, which kubectl describe shows
+    #[arg(long, env = "AUTHPROBE_EVENTS_FOR", value_name = "NAMESPACE/POD/UID")]
+    events_for: Option<events::Pod>,
     /// Log and export the verdict, but let only --target-health fail /healthz
     #[arg(long, env = "AUTHPROBE_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
@@ -64,6 +77,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
+    flags.validate().map_err(Fatal::Usage)?;
     let loader = Loader::new(flags.probe.client.source()?);
     let source = loader.source().to_string();
     let sidecar = Sidecar::new(flags.settings(), loader);
@@ -84,18 +98,35 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
 }
 
 impl Flags {
+    /// Refuses flags that contradict each other.
+    pub(super) fn validate(&self) -> Result<(), String> {
+        if self.restart_by == RestartBy::Signal && self.target_process.as_deref() == Some("none") {
+            return Err(
+                "--restart-by signal needs a process to signal, but --target-process is none"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+
     fn settings(&self) -> sidecar::Settings {
-        let process = self.target_process.as_deref().unwrap_or("kube-scheduler");
         sidecar::Settings {
             probe: self.probe.settings(),
             policy: Policy {
                 restart_on: self.restart_on.clone(),
                 threshold: self.failure_threshold,
+                cooldown: self.cooldown,
             },
             interval: self.interval,
             dry_run: self.dry_run,
-            process: (process != "none").then(|| process.into()),
-            process_was_named: self.target_process.is_some(),
+            restart_by: self.restart_by,
+            process: match self.target_process.as_deref() {
+                None => TargetProcess::Default,
+                Some("none") => TargetProcess::None,
+                Some(name) => TargetProcess::Named(name.into()),
+            },
+            ask: self.ask_target.clone(),
+            events_for: self.events_for.clone(),
             health: self.target_health.clone(),
             dns: self.dns.clone(),
         }
@@ -119,6 +150,14 @@ impl ValueEnum for Condition {
             Self::Unavailable => "The apiserver cannot be reached, or is not ready",
             Self::Target => "The client fails --target-health (always on)",
         }))
+    }
+}
+
+fn ask_target(text: &str) -> Result<AskTarget, &'static str> {
+    match text {
+        "auto" => Ok(AskTarget::Auto),
+        "never" => Ok(AskTarget::Never),
+        url => url.parse().map(AskTarget::At),
     }
 }
 

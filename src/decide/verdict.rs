@@ -39,6 +39,7 @@ impl Condition {
 pub(crate) struct Policy {
     pub(crate) restart_on: Vec<Condition>,
     pub(crate) threshold: u32,
+    pub(crate) cooldown: Duration,
 }
 
 /// What one round saw.

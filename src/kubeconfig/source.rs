@@ -68,17 +68,26 @@ impl Source {
         Ok(Self { place, context, server })
     }
 
+    /// The kubeconfig's path, if it is one file.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) => Some(path),
+            Place::List(paths) if paths.len() == 1 => paths.first().map(PathBuf::as_path),
+            _ => None,
+        }
+    }
+
+    /// Whether `--server` or `--context` makes it differ from what the file alone gives.
+    pub(crate) fn is_overridden(&self) -> bool {
+        self.server.is_some() || self.context.is_some()
+    }
+
     /// Lets a one-shot command take `--kubeconfig <(…)`.
     pub(crate) fn accept_pipe(mut self, patience: Duration) -> Self {
-        let single = match &self.place {
-            Place::File(path) => Some(path),
-            Place::List(paths) if paths.len() == 1 => paths.first(),
-            _ => None,
-        };
-        if let Some(path) = single
+        if let Some(path) = self.file()
             && let Some(content) = file::drain_pipe(path, Role::Kubeconfig.limit(), patience)
         {
-            self.place = Place::Pipe(path.clone(), content);
+            self.place = Place::Pipe(path.into(), content);
         }
         self
     }

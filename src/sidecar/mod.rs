@@ -2,11 +2,13 @@
 
 mod change_log;
 pub(crate) mod server;
+mod settings;
 mod snapshot;
 #[cfg(test)]
 mod soak;
 mod watch;
 
+pub(crate) use settings::{AskTarget, RestartBy, Settings, TargetProcess};
 pub(crate) use snapshot::{Set, Snapshot};
 
 use std::{
@@ -27,33 +29,20 @@ use tokio::{
 };
 
 use crate::{
-    apiserver::{self, Prober},
+    apiserver::Prober,
     base::finding::{Class, Finding},
     decide::{
         decider::{Decider, Plan},
         tracker::{Presence, Reading, Situation},
-        verdict::{Policy, Round},
+        verdict::Round,
     },
     kubeconfig::{Credentials, Loader},
-    net::dns,
-    process::health::{Endpoint, Health},
+    process::health::Health,
 };
 use change_log::ChangeLog;
 use watch::Watcher;
 
 const NOT_YET: &str = "it has not been asked yet";
-
-pub(crate) struct Settings {
-    pub(crate) probe: apiserver::Settings,
-    pub(crate) policy: Policy,
-    pub(crate) interval: Duration,
-    pub(crate) dry_run: bool,
-    /// `None` for `--target-process none`.
-    pub(crate) process: Option<String>,
-    pub(crate) process_was_named: bool,
-    pub(crate) health: Option<Endpoint>,
-    pub(crate) dns: Vec<dns::Query>,
-}
 
 /// The sidecar must exit, so that its next container mounts the host's new file.
 pub(crate) struct Remount;
@@ -76,7 +65,8 @@ struct State {
 
 impl Sidecar {
     pub(crate) fn new(settings: Settings, loader: Loader) -> Self {
-        let expected = settings.process.as_deref().filter(|_| settings.process_was_named);
+        let expected =
+            settings.process.name().filter(|_| settings.process != TargetProcess::Default);
         let snapshot = Snapshot {
             source: loader.source().to_string().into(),
             dry_run: settings.dry_run,
@@ -116,7 +106,8 @@ impl Sidecar {
     }
 
     async fn follow_target(&self) -> Remount {
-        let mut watcher = Watcher::new(self.loader.clone(), self.settings.process.clone());
+        let mut watcher =
+            Watcher::new(self.loader.clone(), self.settings.process.name().map(Into::into));
         let decider = Decider::new(watcher.read(None).await.disk, &self.settings.policy);
         let state = RefCell::new(State { decider, last_broken: None });
         // Time for a writer that was caught half-way to go on.
@@ -141,7 +132,7 @@ impl Sidecar {
             if let Some(remount) = self.look(watcher, state).await {
                 return remount;
             }
-            if let Some(name) = &self.settings.process
+            if let Some(name) = self.settings.process.name()
                 && self.published.borrow().situation.presence == Presence::Untracked
             {
                 until_warning -= 1;
@@ -330,24 +321,8 @@ fn warn_untracked(name: &str, visible: &str) {
 
 #[cfg(test)]
 fn for_test(kubeconfig: std::path::PathBuf) -> Sidecar {
-    let settings = Settings {
-        probe: apiserver::Settings {
-            rights: vec!["create pods".parse().unwrap()],
-            timeout: Duration::from_secs(5),
-        },
-        policy: Policy {
-            restart_on: vec![crate::decide::verdict::Condition::Broken],
-            threshold: 3,
-        },
-        interval: Duration::from_secs(5),
-        dry_run: false,
-        process: None,
-        process_was_named: false,
-        health: None,
-        dns: Vec::new(),
-    };
     Sidecar::new(
-        settings,
+        Settings::for_test(),
         Loader::new(crate::kubeconfig::Source::find(Some(kubeconfig), None, None).unwrap()),
     )
 }

@@ -6,13 +6,20 @@ mod lab;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
 mod check;
+mod cures;
 mod dns;
 mod endpoints;
 mod faults;
+mod inject;
+mod install;
 mod kubelet;
 mod manifests;
 mod older;
 mod parity;
 mod prometheus;
+mod release;
+mod scan;
 mod scheduler;
+mod signal;

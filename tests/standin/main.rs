@@ -4,18 +4,27 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
 mod bad_input;
 mod check;
+mod contexts;
 mod dns;
 mod docs;
 mod endpoints;
 mod faults;
+mod guards;
+mod inject;
+mod install;
 mod interface;
+mod messages;
 mod plugins;
 mod released;
 mod rounds;
+mod scan;
 mod secrets;
 mod soak;
+mod spellings;
+mod structure;
 mod tracking;
 mod verifier;
 

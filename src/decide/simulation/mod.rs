@@ -230,7 +230,11 @@ fn simulate(histories: u64, bug: Option<Bug>) -> Result<Tally, String> {
         let mut rng = Rng::with_seed(seed);
         let lists = [&[Broken][..], &[Broken, Renewed], &[Curable], &[Renewed]];
         let setup = Setup {
-            policy: Policy { restart_on: lists[rng.usize(..4)].into(), threshold: 3 },
+            policy: Policy {
+                restart_on: lists[rng.usize(..4)].into(),
+                threshold: 3,
+                cooldown: Default::default(),
+            },
             single_file_mount: rng.bool(),
             bug,
             problems: [Kind::Unreadable, Kind::KubeconfigInvalid]

@@ -11,7 +11,11 @@ const BROKEN: [Kind; 4] = [ServerUntrusted, ServerNameMismatch, CredentialsRejec
 const UNAVAILABLE: [Kind; 3] = [Unreachable, NotReady, ServerCertificateExpired];
 
 fn verdict(restart_on: &[Condition]) -> Verdict {
-    Verdict::new(&Policy { restart_on: restart_on.into(), threshold: 3 })
+    Verdict::new(&Policy {
+        restart_on: restart_on.into(),
+        threshold: 3,
+        cooldown: Default::default(),
+    })
 }
 
 fn round(held: Kind, disk: Kind) -> Round {

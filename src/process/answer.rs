@@ -1,0 +1,206 @@
+//! Makes a running component test its own credentials.
+//!
+//! The scheduler and the controller-manager authorize each request on their secure port by sending
+//! the apiserver a review, with the credentials that they loaded. If that review fails, their reply
+//! quotes the error.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::SocketAddr,
+    path::Path,
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use hyper::StatusCode;
+
+use super::command_line::CommandLine;
+use crate::{
+    apiserver::Evidence,
+    base::{
+        finding::{Finding, Kind, Step},
+        text,
+    },
+    kubeconfig::Credentials,
+    net::{Connection, Route, Scheme, Url},
+    tls::{Certificate, Handshake, Trust},
+};
+
+/// A component's own HTTPS port.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SecurePort(Url);
+
+/// What came back from a secure port.
+#[derive(Default)]
+pub(crate) struct Said {
+    reply: Option<(StatusCode, String)>,
+    /// The certificate on that port. It is not verified.
+    pub(crate) certificate: Option<Arc<Certificate>>,
+}
+
+impl SecurePort {
+    /// `None` if this process's answer would say nothing about this kubeconfig.
+    pub(crate) fn for_asking(command_line: &CommandLine, kubeconfig: &Path) -> Option<Self> {
+        Self::of(command_line).filter(|_| command_line.authorizes_with(kubeconfig))
+    }
+
+    fn of(command_line: &CommandLine) -> Option<Self> {
+        let address: SocketAddr = command_line.secure_address()?;
+        format!("https://{address}").parse().ok()
+    }
+
+    pub(crate) async fn ask(&self, timeout: Duration) -> Said {
+        let route = Route { server: self.0.clone(), proxy: None, name: None, trust: Trust::Anyone };
+        let handshake = Handshake::new(Trust::Anyone, None);
+        // A component caches its decision for each path, so every question needs a new one.
+        let path = format!("/kube-authprobe/{:016x}", RandomState::new().hash_one(()));
+        let exchange = async {
+            Connection::open(&route, None, &handshake).await?.get(&path, Step::Connection).await
+        };
+        let reply = tokio::time::timeout(timeout, exchange).await.ok().and_then(Result::ok);
+        Said {
+            reply: reply.map(|reply| (reply.status, String::from_utf8_lossy(&reply.body).into())),
+            certificate: handshake.witnessed().serving.clone(),
+        }
+    }
+}
+
+impl Said {
+    /// The component's answer about its credentials, or `None` if the reply says nothing certain.
+    ///
+    /// `disk` is the file as it is now, with what its probe found. A failure to connect or a missing
+    /// right counts only if it names another server or user than disk's. Otherwise it is the
+    /// apiserver's trouble, which a restart would not cure.
+    pub(crate) fn answer(&self, disk: Option<(&Credentials, &Evidence)>) -> Option<Finding> {
+        let disk_user = disk.and_then(|(credentials, evidence)| {
+            // An apiserver before 1.28 does not tell the user, but a certificate's name gives it.
+            let named = evidence.client.as_ref().and_then(|client| client.common_name.as_deref());
+            let impersonates = !credentials.fixed.impersonation.is_empty();
+            evidence.user.as_deref().or(named.filter(|_| !impersonates))
+        });
+        let disk_server = disk.map(|(credentials, _)| &credentials.fixed.route.server);
+        let (status, body) = self.reply.as_ref()?;
+        interpret(*status, body.trim_end(), disk_server, disk_user)
+    }
+}
+
+/// Hold this against the table of answers in `docs/decisions.md`.
+pub(crate) fn interpret(
+    status: StatusCode,
+    body: &str,
+    disk_server: Option<&Url>,
+    disk_user: Option<&str>,
+) -> Option<Finding> {
+    // The body is not quoted, as the URL in it may hold a login.
+    let (kind, step, what) = match status {
+        StatusCode::FORBIDDEN => (Kind::Ok, Step::Identity, "its credentials work".into()),
+        _ if status != StatusCode::INTERNAL_SERVER_ERROR => return None,
+        _ if body.ends_with("Unauthorized") => (
+            Kind::CredentialsRejected,
+            Step::Identity,
+            "the apiserver refuses its credentials".into(),
+        ),
+        _ if body.contains("x509: certificate signed by unknown authority") => (
+            Kind::ServerUntrusted,
+            Step::ServerCertificate,
+            "its CA bundle does not vouch for the apiserver".into(),
+        ),
+        _ if body.contains("x509: certificate is valid for") => (
+            Kind::ServerNameMismatch,
+            Step::ServerCertificate,
+            "the apiserver's certificate lacks the name that it asks for".into(),
+        ),
+        _ if body.contains("dial tcp") => {
+            let server = quoted_server(body)?;
+            if same_server(&server, disk_server?) {
+                return None;
+            }
+            let what = format!("it cannot reach {server}, which is not the file's server");
+            (Kind::Unreachable, Step::Connection, what)
+        }
+        _ => {
+            let (user, _) = body.split_once("is forbidden: User \"")?.1.split_once("\" cannot")?;
+            let user = text::foreign(&unescape(user));
+            if user == disk_user? {
+                return None;
+            }
+            let what = format!("it is refused as {user}, who is not the file's user");
+            (Kind::Forbidden, Step::Rights, what)
+        }
+    };
+    Some(kind.at(step, format!("the target says that {what}")))
+}
+
+/// The server in an error such as `Post "https://host:6443/apis/authorization.k8s.io/…": dial tcp`.
+fn quoted_server(body: &str) -> Option<Url> {
+    let (before, _) = body.split_once("/apis/authorization.k8s.io/")?;
+    Url::parse(&unescape(before.rsplit(['"', ' ']).next()?)).ok()
+}
+
+fn same_server(one: &Url, other: &Url) -> bool {
+    let same_host =
+        one.host == other.host || one.address().is_some_and(|ip| Some(ip) == other.address());
+    same_host && (one.scheme, one.port, &one.prefix) == (other.scheme, other.port, &other.prefix)
+}
+
+/// A component escapes these three characters in an error.
+fn unescape(text: &str) -> String {
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
+impl FromStr for SecurePort {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = Url::parse(text).ok().filter(|url| {
+            text.contains("://") && url.scheme != Scheme::Socks5 && url.login.is_none()
+        });
+        // The path is dropped, so the URL of the component's health route will do too.
+        url.map(|url| Self(Url { prefix: String::new(), ..url }))
+            .ok_or("expected auto, never, or an https:// URL without a login")
+    }
+}
+
+impl std::fmt::Display for SecurePort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(status: u16, error: &str) -> Option<&'static str> {
+        let body = format!("Internal Server Error: \"/kube-authprobe/1\": {error}");
+        let server = Url::parse("HTTPS://[2001:DB8:0::1]:443/k8s/").unwrap();
+        interpret(status.try_into().unwrap(), &body, Some(&server), Some("a&b"))
+            .map(|finding| finding.kind.name())
+    }
+
+    #[test]
+    fn each_reply_has_its_answer() {
+        let post = |server: &str, error: &str| {
+            format!("Post \"{server}/apis/authorization.k8s.io/v1/subjectaccessreviews\": {error}")
+        };
+        let forbidden = |user: &str| format!("reviews is forbidden: User \"{user}\" cannot create");
+        let (same, other) = ("https://[2001:db8::1]/k8s", "https://[2001:db8::1]:6443/k8s");
+        for (error, expected) in [
+            ("Unauthorized".into(), Some("credentials-rejected")),
+            (post(same, "x509: certificate signed by unknown authority"), Some("server-untrusted")),
+            (post(same, "x509: certificate is valid for a, not b"), Some("server-name-mismatch")),
+            (post(same, "x509: certificate has expired or is not yet valid"), None),
+            (post(other, "dial tcp: connection refused"), Some("unreachable")),
+            (post(same, "dial tcp: connection refused"), None),
+            (post(other, "context deadline exceeded"), None),
+            (forbidden("system:anonymous"), Some("forbidden")),
+            (forbidden("a&amp;b"), None),
+            ("Unauthorized, says a proxy".into(), None),
+        ] {
+            assert_eq!(answer(500, &error), expected, "{error}");
+        }
+        let others = [403, 200, 401, 404, 503].map(|status| answer(status, "Unauthorized"));
+        assert_eq!(others, [Some("ok"), None, None, None, None]);
+    }
+}

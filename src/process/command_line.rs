@@ -1,0 +1,182 @@
+//! What a client's command line says. The sidecar, `inject` and `scan` all read it here.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use crate::base::yaml;
+
+/// The control-plane programs whose flags and defaults are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Component {
+    Scheduler,
+    ControllerManager,
+}
+
+impl Component {
+    pub(crate) const ALL: [Self; 2] = [Self::Scheduler, Self::ControllerManager];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Scheduler => "kube-scheduler",
+            Self::ControllerManager => "kube-controller-manager",
+        }
+    }
+
+    fn default_secure_port(self) -> u16 {
+        match self {
+            Self::Scheduler => 10259,
+            Self::ControllerManager => 10257,
+        }
+    }
+}
+
+/// Where a client takes its credentials from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Kubeconfig {
+    /// As it is written, so it may be relative to the client's working directory.
+    File(PathBuf),
+    /// No file is named. A component then uses its pod's service account.
+    Unnamed,
+    /// This `--config` file has the last word, and could not be read.
+    InUnreadConfig(PathBuf),
+}
+
+/// A program and its arguments. It has no `Debug`, as arguments may hold secrets.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct CommandLine(Vec<String>);
+
+impl CommandLine {
+    pub(crate) fn new(words: Vec<String>) -> Self {
+        Self(words)
+    }
+
+    /// From the content of `/proc/PID/cmdline`.
+    pub(crate) fn from_proc(bytes: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(bytes).split_terminator('\0').map(Into::into).collect())
+    }
+
+    /// The program's name without its folder.
+    pub(crate) fn program(&self) -> &str {
+        self.0.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+    }
+
+    pub(crate) fn component(&self) -> Option<Component> {
+        let name = match (self.program(), self.0.get(1)) {
+            ("hyperkube", Some(subcommand)) => subcommand,
+            (program, _) => program,
+        };
+        Component::ALL.into_iter().find(|component| component.name() == name)
+    }
+
+    /// The value of `--NAME=VALUE` or `--NAME VALUE`. As in the components, the last one wins, an
+    /// underscore counts as a dash, and an empty value is no value.
+    pub(crate) fn flag(&self, name: &str) -> Option<&str> {
+        let mut words = self.0.iter().skip(1).map(String::as_str).take_while(|word| *word != "--");
+        let mut found = None;
+        while let Some(word) = words.next() {
+            let (key, value) = word.split_once('=').map_or((word, None), |(k, v)| (k, Some(v)));
+            if key.strip_prefix("--").is_some_and(|key| key.replace('_', "-") == name) {
+                found = value.or_else(|| words.next());
+            }
+        }
+        found.filter(|value| !value.is_empty())
+    }
+
+    /// `read` gives the content of the `--config` file, as the client sees it.
+    pub(crate) fn kubeconfig(&self, read: impl FnOnce(&Path) -> Option<Vec<u8>>) -> Kubeconfig {
+        let named = |path: Option<&str>| match path {
+            None | Some("") => Kubeconfig::Unnamed,
+            Some(path) => Kubeconfig::File(path.into()),
+        };
+        let Some(config) = self.flag("config").map(Path::new) else {
+            return named(self.flag("kubeconfig"));
+        };
+        // These two ignore `--kubeconfig` once they have a `--config`.
+        let config_decides =
+            self.component() == Some(Component::Scheduler) || self.program() == "kube-proxy";
+        let in_config = read(config).and_then(|bytes| {
+            let tree = yaml::parse(&bytes).ok()?;
+            yaml::Field::root(&tree).get("clientConnection").ok()?.text("kubeconfig").ok()
+        });
+        match in_config {
+            Some(path) if config_decides || !path.is_empty() => named(Some(&path)),
+            None if config_decides => Kubeconfig::InUnreadConfig(config.into()),
+            _ => named(self.flag("kubeconfig")),
+        }
+    }
+
+    /// Where a component serves HTTPS, as a process in the same network namespace reaches it.
+    pub(crate) fn secure_address(&self) -> Option<SocketAddr> {
+        let port = match self.flag("secure-port") {
+            Some(port) => port.parse().ok()?,
+            None => self.component()?.default_secure_port(),
+        };
+        let address = match self.flag("bind-address").unwrap_or("0.0.0.0").parse().ok()? {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            address => address,
+        };
+        (port != 0).then_some(SocketAddr::new(address, port))
+    }
+
+    /// Whether it authorizes the requests on its secure port with this kubeconfig. Only then does
+    /// its answer there say anything about those credentials.
+    pub(crate) fn authorizes_with(&self, kubeconfig: &Path) -> bool {
+        self.flag("authorization-kubeconfig").map(Path::new) == Some(kubeconfig)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(text: &str) -> CommandLine {
+        CommandLine::from_proc(text.replace(' ', "\0").as_bytes())
+    }
+
+    #[test]
+    fn flags_are_read_as_the_components_read_them() {
+        for (text, expected) in [
+            ("a --secure-port=1", Some("1")),
+            ("a --secure-port 1 --secure_port=2", Some("2")),
+            ("a --secure-port=1 --secure-port=", None),
+            ("a --secure-ports=1 -secure-port=1", None),
+            ("a -- --secure-port=1", None),
+        ] {
+            assert_eq!(line(text).flag("secure-port"), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_secure_address_follows_the_flags_and_the_defaults() {
+        for (text, expected) in [
+            ("/usr/local/bin/kube-scheduler", Some("127.0.0.1:10259")),
+            ("hyperkube kube-controller-manager --bind-address=::", Some("[::1]:10257")),
+            ("other --secure-port=7 --bind-address 192.0.2.1", Some("192.0.2.1:7")),
+            ("kube-scheduler --secure-port=0", None),
+            ("other", None),
+        ] {
+            let address = line(text).secure_address().map(|address| address.to_string());
+            assert_eq!(address.as_deref(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_config_file_outranks_the_kubeconfig_flag_where_the_program_lets_it() {
+        let file = |path: &str| Kubeconfig::File(path.into());
+        let naming = Some("clientConnection: {kubeconfig: /b}");
+        for (program, config, expected) in [
+            ("kube-scheduler", naming, file("/b")),
+            ("kube-scheduler", Some("profiles: []"), Kubeconfig::Unnamed),
+            ("kube-scheduler", None, Kubeconfig::InUnreadConfig("/c".into())),
+            ("kube-proxy", naming, file("/b")),
+            ("kubelet", Some("kind: KubeletConfiguration"), file("/a")),
+            ("kubelet", None, file("/a")),
+        ] {
+            let line = line(&format!("{program} --kubeconfig=/a --config=/c"));
+            assert_eq!(line.kubeconfig(|_| config.map(Into::into)), expected, "{program}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What the sidecar's flags come to.
+
+use std::time::Duration;
+
+use crate::{
+    apiserver::{self, events},
+    decide::verdict::Policy,
+    net::dns,
+    process::{answer::SecurePort, health::Endpoint},
+};
+
+pub(crate) struct Settings {
+    pub(crate) probe: apiserver::Settings,
+    pub(crate) policy: Policy,
+    pub(crate) interval: Duration,
+    pub(crate) dry_run: bool,
+    pub(crate) restart_by: RestartBy,
+    pub(crate) process: TargetProcess,
+    pub(crate) ask: AskTarget,
+    pub(crate) health: Option<Endpoint>,
+    pub(crate) events_for: Option<events::Pod>,
+    pub(crate) dns: Vec<dns::Query>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum RestartBy {
+    /// Fail /healthz, at which the client's liveness probe points
+    Probe,
+    /// End the client with SIGTERM, and leave its probes as they are
+    Signal,
+}
+
+/// Which process is the target.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum TargetProcess {
+    /// The scheduler, if there is one in view.
+    Default,
+    /// The operator named it, so `/readyz` fails without it.
+    Named(String),
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum AskTarget {
+    /// If its command line shows that it can be asked.
+    Auto,
+    Never,
+    At(SecurePort),
+}
+
+impl RestartBy {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Probe => "probe",
+            Self::Signal => "signal",
+        }
+    }
+}
+
+impl TargetProcess {
+    pub(crate) fn name(&self) -> Option<&str> {
+        match self {
+            Self::Default => Some("kube-scheduler"),
+            Self::Named(name) => Some(name),
+            Self::None => None,
+        }
+    }
+}
+
+#[cfg(test)]
+impl Settings {
+    /// The defaults, with no target process and one required right.
+    pub(super) fn for_test() -> Self {
+        let rights = vec!["create pods".parse().unwrap()];
+        let restart_on = vec![crate::decide::verdict::Condition::Broken];
+        Self {
+            probe: apiserver::Settings { rights, timeout: Duration::from_secs(5) },
+            policy: Policy { restart_on, threshold: 3, cooldown: Duration::ZERO },
+            interval: Duration::from_secs(5),
+            dry_run: false,
+            restart_by: RestartBy::Probe,
+            process: TargetProcess::None,
+            ask: AskTarget::Auto,
+            health: None,
+            events_for: None,
+            dns: Vec::new(),
+        }
+    }
+}

@@ -77,7 +77,7 @@ pub(super) fn enter(version: &str) -> Option<PathBuf> {
 }
 
 fn furnish() {
-    for folder in ["etc", "etc-work", "kubernetes", "lib", "log"] {
+    for folder in ["etc", "etc-work", "kubernetes", "lib", "log", "opt"] {
         fs::create_dir(folder).unwrap();
     }
     for line in [
@@ -96,6 +96,7 @@ fn furnish() {
         "mkdir /etc/kubernetes/manifests",
         "mount --bind lib /var/lib",
         "mount --bind log /var/log",
+        "mount --bind opt /opt",
     ] {
         run(line);
     }

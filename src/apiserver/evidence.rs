@@ -1,14 +1,11 @@
-//! What a probe learnt on its way, and what that says about a rejection.
+//! What a probe learnt on its way.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use crate::{
-    base::{
-        finding::{Finding, Kind, Step},
-        text,
-    },
+    base::{finding::Finding, text},
     tls::{Certificate, Witnessed},
 };
 
@@ -18,7 +15,9 @@ pub(crate) struct Evidence {
     pub(crate) time: i64,
     pub(crate) server: Option<String>,
     pub(crate) client: Option<Arc<Certificate>>,
-    pub(crate) sent_authorization: bool,
+    /// What the credentials themselves show to be wrong, whatever the network did. The result may
+    /// still be ok: a good token hides an expired certificate, and the server has its own clock.
+    pub(crate) file_faults: Vec<Finding>,
     /// When the token ends, if it is a JWT or a plugin gave an expiry.
     pub(crate) token_expiry: Option<i64>,
     pub(crate) connected: bool,
@@ -61,75 +60,4 @@ impl Evidence {
         };
         self.certificates().into_iter().map(|(role, found)| (role, found.map(facts))).collect()
     }
-}
-
-/// Adds what the files show about a rejection. The apiserver never says why.
-pub(super) fn explain(finding: Finding, evidence: &Evidence) -> Finding {
-    let Finding { kind, detail, .. } = &finding;
-    let skew = evidence.skew_in_words().map(|skew| format!("; {skew}")).unwrap_or_default();
-    let (step, why, cure) = match (kind, &evidence.client) {
-        (Kind::Anonymous, Some(_)) if !evidence.tls.asked_for_certificate => (
-            Step::ClientCertificate,
-            "the server asked for no client certificate".into(),
-            Some(
-                "give the apiserver its --client-ca-file, and let no load balancer end TLS".into(),
-            ),
-        ),
-        (Kind::Anonymous, None) if !evidence.sent_authorization => {
-            (Step::Identity, "the kubeconfig gives no credentials".into(), None)
-        }
-        (Kind::CredentialsRejected, Some(client)) => {
-            let renew = renewal(client.common_name.as_deref());
-            // The server judges by its own clock.
-            let theirs = client.outside_dates(evidence.time - evidence.skew.unwrap_or(0));
-            let (why, cure) = match theirs {
-                Some(why) if client.outside_dates(evidence.time).is_none() => (
-                    format!("by the server's clock {why}"),
-                    "correct the clocks, or wait until both are within the certificate's dates"
-                        .into(),
-                ),
-                Some(why) if evidence.time < client.not_before => {
-                    (why, format!("check the clocks here and at its issuer; wait, or {renew}"))
-                }
-                Some(why) => (why, renew),
-                None if !client.for_clients => {
-                    ("is not meant for clients (extended key usage)".into(), renew)
-                }
-                None => (
-                    format!(
-                        "is within its dates, so the apiserver seems not to trust its issuer \"{}\"",
-                        client.issuer
-                    ),
-                    format!("put that CA into the apiserver's --client-ca-file, or {renew}"),
-                ),
-            };
-            let token =
-                if evidence.sent_authorization { "; the token was refused too" } else { "" };
-            let why = format!("the client certificate \"{}\" {why}{token}{skew}", client.subject);
-            (Step::ClientCertificate, why, Some(cure))
-        }
-        (Kind::CredentialsRejected, None) if evidence.sent_authorization => (
-            Step::Identity,
-            format!("the token or password is wrong, expired or revoked{skew}"),
-            None,
-        ),
-        (Kind::CredentialsRejected, None) => {
-            (Step::Identity, "the kubeconfig gives no credentials".into(), None)
-        }
-        _ => return finding,
-    };
-    let explained = kind.at(step, format!("{detail}: {why}"));
-    cure.into_iter().fold(explained, Finding::with_cure)
-}
-
-/// How to get a new client certificate for this subject.
-fn renewal(common_name: Option<&str>) -> String {
-    let file = match common_name {
-        Some("system:kube-scheduler") => "scheduler.conf",
-        Some("system:kube-controller-manager") => "controller-manager.conf",
-        Some("kubernetes-admin") => "admin.conf",
-        Some("kubernetes-super-admin") => "super-admin.conf",
-        _ => return "issue a new client certificate, then restart the client".into(),
-    };
-    format!("renew it (with kubeadm: kubeadm certs renew {file}), then restart the client")
 }

@@ -2,10 +2,13 @@
 
 pub(crate) mod events;
 mod evidence;
+mod explain;
+mod file_faults;
 mod kept;
 pub(crate) mod plugin;
 mod prober;
 mod questions;
+pub(crate) mod renewal;
 mod right;
 
 pub(crate) use evidence::Evidence;

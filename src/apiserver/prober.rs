@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Evidence, Right, evidence,
+    Evidence, Right,
+    explain::explain,
+    file_faults,
     kept::Kept,
     plugin::{self, Issued},
     questions::Questions,
@@ -110,10 +112,20 @@ impl Prober {
         };
         let (key_pair, authorization) = match self.proof(credentials, deadline).await {
             Ok(proof) => proof,
-            Err(finding) => return Outcome { finding, at_risk: false, evidence },
+            Err(finding) => {
+                evidence.file_faults = file_faults::find(&route.trust, None, None, evidence.time);
+                let finding = explain(finding, &evidence, None);
+                return Outcome { finding, at_risk: false, evidence };
+            }
         };
         evidence.client = key_pair.as_ref().map(|pair| pair.certificate.clone());
-        evidence.sent_authorization = authorization.is_some();
+        let token = authorization.as_ref();
+        evidence.token_expiry = token.and_then(|token| {
+            let from_plugin = self.issued.as_ref().and_then(|issued| issued.expires);
+            token.claims().and_then(|claims| claims.expiry).or(from_plugin)
+        });
+        evidence.file_faults =
+            file_faults::find(&route.trust, evidence.client.as_deref(), token, evidence.time);
         if let Some(kept) = &mut self.kept {
             kept.follow(key_pair.as_ref());
         }
@@ -145,13 +157,13 @@ impl Prober {
         let mut at_risk = false;
         if let Some(kept) = &mut self.kept {
             if finding.kind.class() == Class::Broken && finding.kind != Kind::Anonymous {
-                at_risk = kept.works(authorization, deadline).await;
+                at_risk = kept.works(authorization.clone(), deadline).await;
             } else if let Some(connection) = connection.filter(Connection::is_open) {
                 kept.keep(connection);
             } else {
                 // Left unused through a long outage, the server would close it, though not the
                 // target's. The round does not wait for the answer.
-                kept.works(authorization, Instant::now()).await;
+                kept.works(authorization.clone(), Instant::now()).await;
             }
         }
         if rejected {
@@ -164,8 +176,9 @@ impl Prober {
                 problem.clone().within("the inline token was refused, and its file cannot be used")
             }
             (Kind::Unreachable, _) => finding.within(&route.server),
-            _ => evidence::explain(finding, &evidence),
+            _ => finding,
         };
+        let finding = explain(finding, &evidence, token);
         Outcome { finding, at_risk, evidence }
     }
 

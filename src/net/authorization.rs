@@ -1,7 +1,11 @@
 //! A token or a password in the form in which it is sent.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use hyper::header::HeaderValue;
+use serde_json::Value;
 
 use crate::base::Secret;
 
@@ -12,6 +16,14 @@ pub(crate) struct Authorization {
     header: HeaderValue,
     /// Each spelling in which a server might say it back.
     spellings: Vec<Secret>,
+}
+
+/// What a JWT says of itself. Its signature is not verified, so this may explain but never decide.
+pub(crate) struct Claims {
+    /// In seconds since 1970.
+    pub(crate) expiry: Option<i64>,
+    /// It is a service account's token that kubelet got for one pod.
+    pub(crate) bound_to_pod: bool,
 }
 
 impl Authorization {
@@ -35,6 +47,20 @@ impl Authorization {
 
     pub(crate) fn header(&self) -> HeaderValue {
         self.header.clone()
+    }
+
+    /// `None` unless it is a JWT.
+    pub(crate) fn claims(&self) -> Option<Claims> {
+        let token = self.header.to_str().ok()?.strip_prefix("Bearer ")?;
+        let [_header, payload, _signature] = token.splitn(4, '.').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let payload = BASE64_URL_SAFE_NO_PAD.decode(payload.trim_end_matches('=')).ok()?;
+        let claims: Value = serde_json::from_slice(&payload).ok()?;
+        Some(Claims {
+            expiry: claims.get("exp").and_then(Value::as_f64).map(|seconds| seconds as i64),
+            bound_to_pod: claims.pointer("/kubernetes.io/pod").is_some(),
+        })
     }
 
     pub(crate) fn scrub(&self, text: String) -> String {

@@ -8,6 +8,7 @@ use x509_parser::{
     public_key::PublicKey, x509::X509Version,
 };
 
+use super::PROVIDER;
 use crate::base::text;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ pub(crate) struct Certificate {
     /// An extension that decides trust did not parse, so the fields above may be wrong.
     pub(super) misread: bool,
     /// Signed with SHA-1 or MD5.
-    pub(super) weakly_signed: bool,
+    pub(crate) weakly_signed: bool,
     dns_names: Vec<String>,
     addresses: Vec<IpAddr>,
 }
@@ -88,6 +89,22 @@ impl Certificate {
         } else {
             None
         }
+    }
+
+    /// False only if the signature is one that can be checked here, and `issuer`'s key did not make it.
+    pub(crate) fn may_be_signed_by(&self, issuer: &Self) -> bool {
+        let (Ok((_, cert)), Ok((_, ca))) =
+            (X509Certificate::from_der(&self.der), X509Certificate::from_der(&issuer.der))
+        else {
+            return true;
+        };
+        let (key, signed) =
+            (&ca.public_key().subject_public_key.data, cert.tbs_certificate.as_ref());
+        let mut algorithms = PROVIDER.signature_verification_algorithms.all.iter();
+        issuer.unusual_key
+            || self.weakly_signed
+            || algorithms
+                .any(|it| it.verify_signature(key, signed, &cert.signature_value.data).is_ok())
     }
 
     /// Whole days; negative once it has expired.

@@ -1,0 +1,114 @@
+//! Completes a failure's text and its cure from the evidence. The apiserver never says why it
+//! refuses, and one fault must not hide another.
+
+use super::{
+    Evidence, file_faults,
+    renewal::{RENEW_ALL, Renewal},
+};
+use crate::{
+    base::finding::{Finding, Kind, Step},
+    net::Authorization,
+    tls::Certificate,
+};
+
+/// The result stays as it is. `token` is the token or the password that was sent.
+pub(super) fn explain(
+    finding: Finding,
+    evidence: &Evidence,
+    token: Option<&Authorization>,
+) -> Finding {
+    if finding.kind == Kind::Ok {
+        return finding;
+    }
+    let mut faults: Vec<_> = evidence.file_faults.iter().collect();
+    let own_cause = faults.iter().position(|fault| fault.kind == finding.kind);
+    let own_cause = own_cause.map(|index| faults.remove(index).clone());
+    let mut finding = match finding.kind {
+        Kind::CredentialsRejected | Kind::Anonymous => {
+            let cause = own_cause.unwrap_or_else(|| likely_cause(finding.kind, evidence, token));
+            let skew = evidence.skew_in_words().map(|skew| format!("; {skew}")).unwrap_or_default();
+            let detail = format!("{}: {}{skew}", finding.detail, cause.detail);
+            finding.kind.at(cause.step, detail).with_cure(cause.cure)
+        }
+        _ => own_cause.unwrap_or(finding),
+    };
+    let cure = cure_for_all(&finding, evidence);
+    for fault in faults {
+        let cure = format!("{}; for the {}, {}", finding.cure, noun(fault.step), fault.cure);
+        let detail = format!("{}; also, {}", finding.detail, fault.detail);
+        finding = finding.kind.at(finding.step, detail).with_cure(cure);
+    }
+    cure.into_iter().fold(finding, Finding::with_cure)
+}
+
+fn noun(step: Step) -> &'static str {
+    match step {
+        Step::ServerCertificate => "CA",
+        Step::ClientCertificate => "client certificate",
+        _ => "token",
+    }
+}
+
+/// kubeadm makes all of a node's certificates on one day, so they also expire on one. Renewing only
+/// the client's would then leave the apiserver down, as it can no longer reach etcd.
+fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
+    let ([_only_fault], Some(client)) = (evidence.file_faults.as_slice(), &evidence.client) else {
+        return None;
+    };
+    let renewal = Renewal::of_client(client.common_name.as_deref()?)?;
+    let applies = evidence.time > client.not_after && matches!(renewal, Renewal::Kubeadm(_));
+    let all = format!(
+        "renew all of this node's certificates (with kubeadm: {RENEW_ALL}), then restart etcd, \
+         the apiserver, the controller-manager and the scheduler"
+    );
+    match finding.kind {
+        Kind::ServerCertificateExpired if applies => Some(format!("if this clock is right, {all}")),
+        Kind::Unreachable | Kind::NotReady if applies => Some(format!(
+            "the apiserver's certificates may have expired too, so {all}; if it stays down, {}",
+            finding.cure
+        )),
+        _ => None,
+    }
+}
+
+/// Why credentials that show no fault of their own were refused, or taken for nobody's.
+fn likely_cause(kind: Kind, evidence: &Evidence, token: Option<&Authorization>) -> Finding {
+    match (kind, &evidence.client, token) {
+        (_, None, None) => kind.at(Step::Identity, "the kubeconfig gives no credentials"),
+        (Kind::CredentialsRejected, Some(client), _) => {
+            let (why, cure) = refused_certificate(client, evidence);
+            let token = if token.is_some() { "; the token was refused too" } else { "" };
+            let detail = format!("the client certificate \"{}\" {why}{token}", client.subject);
+            kind.at(Step::ClientCertificate, detail).with_cure(cure)
+        }
+        (Kind::CredentialsRejected, None, Some(token)) => kind
+            .at(Step::Identity, "the token or password is wrong, expired or revoked")
+            .with_cure(file_faults::replace(token)),
+        (_, Some(_), _) if !evidence.tls.asked_for_certificate => kind
+            .at(Step::ClientCertificate, "the server asked for no client certificate")
+            .with_cure("give the apiserver its --client-ca-file, and let no load balancer end TLS"),
+        _ => kind.at(Step::Identity, "the credentials were sent, but it took no notice").with_cure(
+            "let no proxy end TLS or drop the Authorization header; an apiserver ignores a password",
+        ),
+    }
+}
+
+fn refused_certificate(client: &Certificate, evidence: &Evidence) -> (String, String) {
+    let servers_time = evidence.time - evidence.skew.unwrap_or(0);
+    if let Some(why) = client.outside_dates(servers_time) {
+        let cure = "correct the clocks, or wait until both are within the certificate's dates";
+        return (format!("by the server's clock {why}"), cure.into());
+    }
+    let issuer = &client.issuer;
+    let why = match &evidence.tls.root {
+        Some(root) if root.subject == *issuer && !client.may_be_signed_by(root) => format!(
+            "is within its dates, but its issuer \"{issuer}\" has another key than the server's CA \
+             of that name"
+        ),
+        _ => format!(
+            "is within its dates, so the apiserver seems not to trust its issuer \"{issuer}\""
+        ),
+    };
+    let renew = file_faults::renew(client);
+    (why, format!("put that CA into the apiserver's --client-ca-file, or {renew}"))
+}

@@ -1,0 +1,102 @@
+//! What is wrong with credentials on their face, whatever the apiserver does.
+
+use super::renewal::{RENEW_ALL, RENEW_CA, Renewal};
+use crate::{
+    base::{
+        finding::{Finding, Kind, Step},
+        text,
+    },
+    net::Authorization,
+    tls::{Certificate, Trust},
+};
+
+/// Each fault has the result that it leads to once the apiserver answers. They come in the order
+/// in which to cure them.
+pub(super) fn find(
+    trust: &Trust,
+    client: Option<&Certificate>,
+    token: Option<&Authorization>,
+    now: i64,
+) -> Vec<Finding> {
+    let faults = [
+        expired_authority(trust, now),
+        client.and_then(|client| unfit_client(client, now)),
+        token.and_then(|token| expired_token(token, now)),
+    ];
+    faults.into_iter().flatten().collect()
+}
+
+fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
+    let Trust::Bundle(bundle) = trust else { return None };
+    let last = bundle.last_to_expire().filter(|last| now > last.not_after)?;
+    let detail = format!("the CA \"{}\" {}", last.subject, last.outside_dates(now)?);
+    let how = match last.common_name.as_deref() {
+        Some("kubernetes") => format!(" (with kubeadm: {RENEW_CA} && {RENEW_ALL})"),
+        _ => String::new(),
+    };
+    let cure = format!(
+        "renew the CA and this copy of it{how}, then restart the apiserver and its clients"
+    );
+    Some(Kind::ServerUntrusted.at(Step::ServerCertificate, detail).with_cure(cure))
+}
+
+fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
+    let nameless = client.common_name.as_deref().is_none_or(str::is_empty);
+    let flaws = [
+        client.outside_dates(now),
+        client.weakly_signed.then(|| {
+            "is signed with SHA-1 or MD5, which current apiservers refuse from any CA".into()
+        }),
+        (!client.for_clients).then(|| "is not meant for clients (extended key usage)".into()),
+        nameless.then(|| "has no common name, so it names no user".into()),
+    ];
+    let flaws: Vec<String> = flaws.into_iter().flatten().collect();
+    if flaws.is_empty() {
+        return None;
+    }
+    // A renewal keeps the subject and the usage, so it cures neither.
+    let cure = if nameless || !client.for_clients {
+        "issue a client certificate with the user as its common name and the clientAuth usage, \
+         then restart the client"
+            .into()
+    } else if now < client.not_before {
+        format!("check the clocks here and at its issuer; wait, or {}", renew(client))
+    } else {
+        renew(client)
+    };
+    let kind =
+        if nameless && flaws.len() == 1 { Kind::Anonymous } else { Kind::CredentialsRejected };
+    let detail = format!("the client certificate \"{}\" {}", client.subject, flaws.join(" and "));
+    Some(kind.at(Step::ClientCertificate, detail).with_cure(cure))
+}
+
+fn expired_token(token: &Authorization, now: i64) -> Option<Finding> {
+    let expiry = token.claims()?.expiry.filter(|&expiry| now > expiry)?;
+    let detail = format!("the token expired at {}", text::timestamp(expiry));
+    Some(Kind::CredentialsRejected.at(Step::Identity, detail).with_cure(replace(token)))
+}
+
+/// How to get a new client certificate for this subject.
+pub(super) fn renew(client: &Certificate) -> String {
+    match client.common_name.as_deref().and_then(Renewal::of_client) {
+        Some(renewal @ Renewal::Kubeadm(_)) => {
+            format!("renew it (with kubeadm: {}), then restart the client", renewal.command())
+        }
+        Some(renewal @ Renewal::Kubelet(_)) => format!(
+            "renew it (with kubeadm, on a node that has the CA's key: {}), then restart kubelet",
+            renewal.command()
+        ),
+        None => "issue a new client certificate, then restart the client".into(),
+    }
+}
+
+/// How to get a token or a password that works.
+pub(super) fn replace(token: &Authorization) -> &'static str {
+    match token.claims() {
+        Some(claims) if claims.bound_to_pod => {
+            "delete the pod, so that its successor gets a new token; a restart of the container \
+             keeps this one, which dies with its service account or the key that signed it"
+        }
+        _ => "give the client a token that this apiserver accepts, then restart it",
+    }
+}

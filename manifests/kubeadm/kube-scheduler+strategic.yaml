@@ -1,4 +1,5 @@
-# For kubeadm --patches. See docs/install.md.
+# For kubeadm --patches. Load and pin the image on every node first: as a native sidecar, it keeps
+# the component from starting while its image is missing. See docs/install.md.
 spec:
   # Lets the sidecar see when kube-scheduler starts, and so which credentials it holds.
   shareProcessNamespace: true
@@ -12,10 +13,16 @@ spec:
         - --kubeconfig=/etc/kubernetes/scheduler.conf
         - --listen=127.0.0.1:10279
         - --restart-on=broken,renewed
+        - --cooldown=15m
+        - --events-for=$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)
         - --target-process=kube-scheduler
         # Before Kubernetes 1.31, the route is /healthz.
         - --target-health=https://127.0.0.1:10259/livez
         - --require=create pods/binding
+      env:
+        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
       livenessProbe:
         httpGet: {host: 127.0.0.1, port: 10279, path: /livez}
         timeoutSeconds: 15

@@ -1,5 +1,6 @@
-# For kubeadm --patches: a trial. The sidecar logs what it would do, and the scheduler keeps its
-# own probes. As a plain container, it holds nothing up if its image is missing or it crashes.
+# For kubeadm --patches: a trial. The sidecar logs what it would do, and the component keeps its own
+# probes, so it runs even if the sidecar crashes or its image is missing. A missing image leaves the
+# pod Pending, though, and `kubeadm upgrade` waits for it. Load and pin the image on every node first.
 spec:
   shareProcessNamespace: true
   containers:

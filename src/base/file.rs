@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::fs::OFlags;
+use rustix::{
+    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
+    io::Errno,
+};
 
 use super::finding::{Finding, Kind, Step};
 
@@ -17,9 +20,13 @@ use super::finding::{Finding, Kind, Step};
 pub(crate) enum Unreadable {
     #[error("no such file")]
     Missing,
+    #[error("permission denied")]
+    Denied,
     #[error(
         "is a directory, as a single-file mount becomes when a container starts while the host's file is absent"
     )]
+    EmptyDirectory,
+    #[error("is a directory, not a file")]
     Directory,
     #[error("is {0}, not a regular file")]
     Special(&'static str),
@@ -33,46 +40,82 @@ impl From<io::Error> for Unreadable {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self::Missing,
-            _ => Self::Other(error.to_string()),
+            io::ErrorKind::PermissionDenied => Self::Denied,
+            _ => Self::Other(cause(&error)),
         }
+    }
+}
+
+/// Why a call on a file failed, in words that fit into a sentence and without the error's number.
+pub(crate) fn cause(error: &io::Error) -> String {
+    match Errno::from_io_error(error) {
+        Some(Errno::NOTDIR) => "a part of its path is a file, not a directory".into(),
+        Some(Errno::LOOP) => "its symbolic links form a loop, or one may not be followed".into(),
+        Some(_) => error.to_string().split(" (os error").next().unwrap_or_default().to_lowercase(),
+        None => error.to_string(),
     }
 }
 
 impl Unreadable {
     pub(crate) fn at(&self, step: Step, name: &str) -> Finding {
         let finding = Kind::Unreadable.at(step, format!("{name}: {self}"));
-        if *self == Self::Directory {
-            return finding.with_cure(
+        match self {
+            Self::EmptyDirectory => finding.with_cure(
                 "on the host, rmdir that path and put the file there; then recreate the pod",
-            );
+            ),
+            Self::Directory => finding.with_cure("give the path of the file, not of its directory"),
+            Self::Denied => finding.with_cure(
+                "run as a user who may read the file and enter the directories above it",
+            ),
+            _ => finding,
         }
-        finding
     }
 }
 
 pub(crate) type Content = Result<Arc<Vec<u8>>, Unreadable>;
 
-fn regular(metadata: &fs::Metadata) -> Result<(), Unreadable> {
+fn regular(path: &Path, metadata: &fs::Metadata) -> Result<(), Unreadable> {
     match metadata.file_type() {
         kind if kind.is_file() => Ok(()),
-        kind if kind.is_dir() => Err(Unreadable::Directory),
+        kind if kind.is_dir() => match fs::read_dir(path).map(|mut entries| entries.next()) {
+            Ok(None) => Err(Unreadable::EmptyDirectory),
+            _ => Err(Unreadable::Directory),
+        },
         kind if kind.is_fifo() => Err(Unreadable::Special("a pipe")),
         kind if kind.is_socket() => Err(Unreadable::Special("a socket")),
         _ => Err(Unreadable::Special("a device")),
     }
 }
 
+const FLAGS: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+
 fn open(path: &Path) -> io::Result<File> {
-    let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-    File::options().read(true).custom_flags(flags).open(path)
+    File::options().read(true).custom_flags(FLAGS.bits().cast_signed()).open(path)
 }
 
 pub(crate) fn read(path: &Path, limit: u64) -> Content {
+    read_with(open, path, limit)
+}
+
+/// For a path that somebody else chose. A link such as `/proc/self/cwd` is not followed, as it
+/// leads to places that are open to this process and may not be open to them.
+pub(crate) fn read_foreign(path: &Path, limit: u64) -> Content {
+    let open_foreign = |path: &Path| {
+        match openat2(CWD, path, FLAGS, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+            // Linux before 5.6 lacks the call. Resolving each link by its text comes closest.
+            Err(Errno::NOSYS) => open(&fs::canonicalize(path)?),
+            opened => Ok(opened?.into()),
+        }
+    };
+    read_with(open_foreign, path, limit)
+}
+
+fn read_with(open: fn(&Path) -> io::Result<File>, path: &Path, limit: u64) -> Content {
     // Asked before, as opening a device can have effects, and after, as the path may have changed.
-    regular(&fs::metadata(path)?)?;
+    regular(path, &fs::metadata(path)?)?;
     let file = open(path)?;
     let metadata = file.metadata()?;
-    regular(&metadata)?;
+    regular(path, &metadata)?;
     if metadata.len() > limit {
         return Err(Unreadable::TooLarge(limit));
     }

@@ -8,7 +8,7 @@ use crate::{
         blocking::Blocking,
         finding::{Class, Finding, Kind},
     },
-    kubeconfig::{Credentials, Loader, NoKubeconfig},
+    kubeconfig::{Contexts, Credentials, Loader, NoKubeconfig, Source},
 };
 
 pub(crate) struct ClientFiles {
@@ -19,16 +19,24 @@ pub(crate) struct ClientFiles {
 
 impl ClientFiles {
     pub(crate) fn new(flags: &ClientFlags) -> Result<Self, NoKubeconfig> {
-        Ok(Self {
-            loader: Loader::new(flags.source()?.accept_pipe(flags.timeout)),
-            reads: Blocking::default(),
-            patience: flags.timeout.max(Duration::from_secs(5)),
-        })
+        Ok(Self::of(flags.source()?.accept_pipe(flags.timeout), flags.timeout))
+    }
+
+    pub(crate) fn of(source: Source, timeout: Duration) -> Self {
+        // A pipe gets the whole time-out, and must be able to say so before the read is given up.
+        let patience = (timeout + Duration::from_secs(1)).max(Duration::from_secs(5));
+        Self { loader: Loader::new(source), reads: Blocking::default(), patience }
     }
 
     pub(crate) async fn load(&self) -> Result<Credentials, Finding> {
         let mut loader = self.loader.clone();
         let loaded = self.reads.run(self.patience, move || loader.load()).await;
+        loaded.unwrap_or_else(|why| Err(self.loader.lost(&why)))
+    }
+
+    pub(crate) async fn load_contexts(&self) -> Result<Contexts, Finding> {
+        let loader = self.loader.clone();
+        let loaded = self.reads.run(self.patience, move || loader.source().load_contexts()).await;
         loaded.unwrap_or_else(|why| Err(self.loader.lost(&why)))
     }
 }

@@ -1,10 +1,16 @@
-//! The files behind one load of a kubeconfig, and how an error names them.
+//! The files behind one load of a kubeconfig.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use crate::base::{
-    file::{self, Content},
-    text,
+use crate::{
+    base::file::{self, Content, Unreadable},
+    tls::Bundle,
 };
 
 /// What a file is to the client.
@@ -23,50 +29,95 @@ impl Role {
     }
 }
 
-/// Stands for a file's content that was given where its path belongs.
-pub(super) const NOT_A_PATH: &str = "(not shown: it looks like the content, not like a path)";
-
-pub(super) fn shown(path: &Path) -> String {
-    match path.to_string_lossy() {
-        name if name.contains('\n') || name.starts_with('{') => NOT_A_PATH.into(),
-        name => text::foreign(&name),
-    }
+/// The files and variables of a client that sees others than this process does.
+pub(crate) struct Surroundings {
+    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) read: Box<Read>,
 }
 
+/// Gives a file's content, if it has at most this many bytes.
+type Read = dyn Fn(&Path, u64) -> Content + Send + Sync;
+
 /// The files behind one load. While they all read the same, the load need not be repeated.
-#[derive(Clone, Default)]
-pub(super) struct Files(Vec<(PathBuf, Role, Content)>);
+#[derive(Clone)]
+pub(super) struct Files {
+    /// `None` stands for this process's own.
+    surroundings: Option<Arc<Surroundings>>,
+    contents: Vec<(PathBuf, Role, Content)>,
+    stamps: Vec<(PathBuf, Option<Stamp>)>,
+    /// Loaded at most once, however many contexts need them.
+    pub(super) system_roots: Option<Bundle>,
+    /// The file in `$SSL_CERT_FILE`, if the system's roots were needed.
+    pub(super) named_roots: Option<PathBuf>,
+}
+
+/// A file's inode, size and time of change.
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let found = fs::metadata(path).ok()?;
+    Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+}
 
 impl Files {
+    pub(super) fn new(surroundings: Option<Arc<Surroundings>>) -> Self {
+        let (contents, stamps) = (Vec::new(), Vec::new());
+        Self { surroundings, contents, stamps, system_roots: None, named_roots: None }
+    }
+
+    pub(super) fn are_own(&self) -> bool {
+        self.surroundings.is_none()
+    }
+
+    /// As in Go, an empty variable is unset.
+    pub(super) fn variable(&self, name: &str) -> Option<String> {
+        let value = match &self.surroundings {
+            Some(surroundings) => surroundings.variables.get(name).cloned(),
+            None => env::var(name).ok(),
+        };
+        value.filter(|value| !value.is_empty())
+    }
+
+    /// Reads a file without remembering it.
+    pub(super) fn peek(&self, path: &Path, limit: u64) -> Content {
+        match &self.surroundings {
+            Some(surroundings) => (surroundings.read)(path, limit),
+            None => file::read(path, limit),
+        }
+    }
+
+    pub(super) fn exists(&self, path: &Path) -> bool {
+        let found = self.peek(path, 0);
+        !matches!(found, Err(Unreadable::Missing | Unreadable::Denied | Unreadable::Other(_)))
+    }
+
     /// A file that is named twice, as the kubelet's certificate and key are, is read once, so
     /// that a rotation cannot fall between the two.
     pub(super) fn read(&mut self, path: &Path, role: Role) -> Content {
-        let known = self.0.iter().find(|(known, ..)| known == path);
+        let known = self.contents.iter().find(|(known, ..)| known == path);
         let content =
-            known.map_or_else(|| file::read(path, role.limit()), |(.., content)| content.clone());
-        self.0.push((path.into(), role, content.clone()));
+            known.map_or_else(|| self.peek(path, role.limit()), |(.., content)| content.clone());
+        self.contents.push((path.into(), role, content.clone()));
         content
     }
 
+    /// Notices a change by the file's times, for files that are too many to read every second.
+    /// Call it before the file is read.
+    pub(super) fn watch(&mut self, path: &Path) {
+        self.stamps.push((path.into(), stamp(path)));
+    }
+
     pub(super) fn unchanged(&self) -> bool {
-        self.0.iter().all(|(path, role, content)| file::read(path, role.limit()) == *content)
+        let same = |(path, role, content): &(PathBuf, Role, Content)| {
+            self.peek(path, role.limit()) == *content
+        };
+        self.contents.iter().all(same) && self.stamps.iter().all(|(path, old)| stamp(path) == *old)
     }
 
+    /// The roots that come with an image are left out. Their times tell when the image was
+    /// unpacked, and would make a working client look out of date.
     pub(super) fn paths(&self) -> impl Iterator<Item = (&Path, Role)> {
-        self.0.iter().map(|(path, role, _)| (path.as_path(), *role))
+        let read = self.contents.iter().map(|(path, role, _)| (path.as_path(), *role));
+        read.chain(self.named_roots.as_deref().map(|path| (path, Role::Once)))
     }
-}
-
-/// Whether the value of `client-key` or `tokenFile` may be the secret itself, pasted where its
-/// path belongs. Such a value is not repeated in an error.
-pub(super) fn may_be_pasted(value: &str) -> bool {
-    let has_extension = value.rsplit_once('.').is_some_and(|(_, end)| end.len() <= 5);
-    let like_base64 = value.len() >= 20
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/')
-        && value.contains(|c: char| c.is_ascii_uppercase());
-    like_base64
-        || value.len() > 255
-        || value.contains(['\n', '='])
-        || value.starts_with("LS0t")
-        || (value.len() >= 12 && !value.contains('/') && !has_extension)
 }

@@ -35,7 +35,7 @@ impl Loader {
         {
             return loaded.clone();
         }
-        let mut files = Files::default();
+        let mut files = self.source.files();
         let loaded = self.source.load(&mut files);
         self.disk = Some((files, loaded.clone()));
         loaded
@@ -48,7 +48,7 @@ impl Loader {
         {
             return held.updated(disk.reread.clone());
         }
-        held.updated(held.fixed.reread(&mut Files::default()))
+        held.updated(held.fixed.reread(&mut self.source.files()))
     }
 
     /// The files behind the last load, each with whether a running client rereads it.

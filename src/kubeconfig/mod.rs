@@ -7,11 +7,13 @@ mod plugin;
 mod raw;
 mod resolve;
 mod selected;
+mod shown;
 mod source;
 mod system_roots;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use credentials::{Credentials, Plugin};
+pub(crate) use files::Surroundings;
 pub(crate) use loader::Loader;
-pub(crate) use source::{NoKubeconfig, Source};
+pub(crate) use source::{Contexts, NoKubeconfig, Source};

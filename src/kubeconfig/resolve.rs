@@ -1,6 +1,6 @@
 //! One cluster and one user to [`Credentials`], refusing what client-go refuses.
 
-use std::{env, sync::Arc};
+use std::sync::Arc;
 
 use hyper::{
     HeaderMap,
@@ -33,7 +33,7 @@ pub(super) fn resolve(
     let field = (Step::Server, "certificate-authority");
     let (authority, label) = cluster.load(field, &cluster.value.authority, Role::Once, files)?;
     let mut fixed = Fixed {
-        route: route(cluster, &authority, &label)?,
+        route: route(cluster, &authority, &label, files)?,
         impersonation: impersonation(user)?,
         plugin: None,
         key_pair: None,
@@ -46,7 +46,7 @@ pub(super) fn resolve(
     add_key_pair(&mut fixed, user, secure, files)?;
     validate_methods(user)?;
     if secure {
-        add_token(&mut fixed, user)?;
+        add_token(&mut fixed, user, files)?;
         if let Some(exec) = &user.value.exec {
             let unneeded = user.value.certificate.is_set()
                 || fixed.authorization.is_some()
@@ -65,7 +65,12 @@ pub(super) fn resolve(
     Ok(Credentials { fixed: Arc::new(fixed), reread, origin: origin.into() })
 }
 
-fn route(cluster: &Selected<'_, Cluster>, authority: &[u8], label: &str) -> Result<Route, Finding> {
+fn route(
+    cluster: &Selected<'_, Cluster>,
+    authority: &[u8],
+    label: &str,
+    files: &mut Files,
+) -> Result<Route, Finding> {
     let invalid = |field, why: &str| cluster.invalid(Step::Server, field, why);
     let raw = cluster.value;
     if raw.server.is_empty() {
@@ -74,7 +79,7 @@ fn route(cluster: &Selected<'_, Cluster>, authority: &[u8], label: &str) -> Resu
     let server = Url::parse(&raw.server).map_err(|why| invalid("server", why))?;
     let proxy = match raw.proxy.split_once("://") {
         None if raw.proxy.is_empty() => {
-            proxy::from_environment(&server, |name| env::var(name).ok())
+            proxy::from_environment(&server, |name| files.variable(name))
         }
         Some((scheme, _)) if !scheme.eq_ignore_ascii_case("socks5h") => {
             Some(Url::parse(&raw.proxy).map_err(|why| invalid("proxy-url", why))?)
@@ -83,13 +88,13 @@ fn route(cluster: &Selected<'_, Cluster>, authority: &[u8], label: &str) -> Resu
     };
     let trust = match (server.scheme, raw.authority.is_set(), raw.insecure) {
         (Scheme::Socks5, ..) => return Err(invalid("server", "must be an https or http URL")),
-        (Scheme::Http, ..) | (_, false, false) => Trust::System(system_roots::load()),
+        (Scheme::Http, ..) | (_, false, false) => Trust::System(system_roots::load(files)),
         (_, true, true) => {
             return Err(invalid("insecure-skip-tls-verify", "cannot be set together with a CA"));
         }
         (_, false, true) => Trust::Anyone,
         // Up to 1.35 Go takes an empty file as "use the system's roots", and later as no roots.
-        _ if authority.is_empty() => Trust::Bundle(system_roots::load()),
+        _ if authority.is_empty() => Trust::Bundle(system_roots::load(files)),
         _ => Trust::Bundle(
             Bundle::parse(authority)
                 .map_err(|why| Kind::KubeconfigInvalid.at(Step::Server, why).within(label))?,
@@ -125,8 +130,8 @@ fn add_key_pair(
     let (certificate_pem, certificate_label) = user.load(CERTIFICATE, certificate, role, files)?;
     let (key_pem, key_label) = user.load(KEY, key, role, files)?;
     if secure && both_files {
-        let certificate = user.named_file(CERTIFICATE.1, &certificate.path);
-        fixed.key_files = Some((certificate, user.named_file(KEY.1, &key.path)));
+        let certificate = user.named_file(CERTIFICATE.1, &certificate.path, files);
+        fixed.key_files = Some((certificate, user.named_file(KEY.1, &key.path, files)));
     } else if secure {
         let pair = KeyPair::parse((&certificate_pem, &certificate_label), (&key_pem, &key_label));
         fixed.key_pair = Some(pair?);
@@ -147,7 +152,7 @@ fn validate_methods(user: &Selected<'_, User>) -> Result<(), Finding> {
     raw.exec.as_ref().map_or(Ok(()), |exec| plugin::validate(exec, user))
 }
 
-fn add_token(fixed: &mut Fixed, user: &Selected<'_, User>) -> Result<(), Finding> {
+fn add_token(fixed: &mut Fixed, user: &Selected<'_, User>, files: &Files) -> Result<(), Finding> {
     let invalid = |field, why| user.invalid(Step::Identity, field, why);
     let raw = user.value;
     if raw.has_auth_provider {
@@ -158,7 +163,7 @@ fn add_token(fixed: &mut Fixed, user: &Selected<'_, User>) -> Result<(), Finding
         if !raw.username.is_empty() {
             return Err(invalid("tokenFile", "cannot be set together with a username"));
         }
-        fixed.token_file = Some(user.named_file("tokenFile", &raw.token_file));
+        fixed.token_file = Some(user.named_file("tokenFile", &raw.token_file, files));
     }
     if !raw.token.is_empty() {
         fixed.authorization = Authorization::bearer(&raw.token);

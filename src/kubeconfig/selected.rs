@@ -4,8 +4,9 @@ use std::{path::Path, sync::Arc};
 
 use super::{
     credentials::NamedFile,
-    files::{self, Files, Role},
+    files::{Files, Role},
     raw::{self, Material},
+    shown,
 };
 use crate::base::finding::{Finding, Kind, Step};
 
@@ -21,12 +22,12 @@ impl<T> Selected<'_, T> {
         Kind::KubeconfigInvalid.at(step, format!("{}: {field}: {why}", self.place))
     }
 
-    pub(super) fn named_file(&self, field: &str, value: &str) -> NamedFile {
+    pub(super) fn named_file(&self, field: &str, value: &str, files: &Files) -> NamedFile {
         let path = raw::beside(self.file, value);
-        let shown = if files::may_be_pasted(value) && !path.exists() {
-            files::NOT_A_PATH.into()
+        let shown = if shown::may_be_secret(value) && !files.exists(&path) {
+            shown::NOT_A_PATH.into()
         } else {
-            files::shown(&path)
+            shown::path(&path)
         };
         NamedFile { path, label: format!("{}: {field} {shown}", self.place) }
     }
@@ -45,7 +46,7 @@ impl<T> Selected<'_, T> {
         if !material.data.is_empty() {
             return Err(self.invalid(step, field, &format!("{field}-data is set too")));
         }
-        let file = self.named_file(field, &material.path);
+        let file = self.named_file(field, &material.path, files);
         let content = files.read(&file.path, role).map_err(|why| why.at(step, &file.label))?;
         Ok((content, file.label))
     }

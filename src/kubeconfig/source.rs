@@ -4,15 +4,17 @@ use std::{
     collections::BTreeMap,
     env, fmt,
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use super::{
     Credentials,
-    files::{self, Files, Role},
+    files::{Files, Role, Surroundings},
     raw::{Cluster, Config, Context, Entry, Material, User},
     resolve::resolve,
     selected::Selected,
+    shown,
 };
 use crate::base::{
     file::{self, Content, Unreadable},
@@ -27,12 +29,20 @@ pub(crate) struct Source {
     place: Place,
     context: Option<String>,
     server: Option<String>,
+    surroundings: Option<Arc<Surroundings>>,
 }
+
+/// What a client would load for each context, by the context's name.
+pub(crate) type Contexts = Vec<(String, Result<Credentials, Finding>)>;
 
 enum Place {
     File(PathBuf),
-    /// A pipe can be read only once, so its content is kept.
-    Pipe(PathBuf, Content),
+    /// A pipe can be read only once, so its content is kept. That is `None` if the path is no pipe.
+    FileOrPipe {
+        path: PathBuf,
+        patience: Duration,
+        piped: OnceLock<Option<Content>>,
+    },
     /// `$KUBECONFIG`
     List(Vec<PathBuf>),
     InCluster(String),
@@ -62,16 +72,31 @@ impl Source {
         let place = named
             .map(Place::File)
             .or_else(listed)
-            .or_else(|| in_cluster_server().map(Place::InCluster))
+            .or_else(|| in_cluster_server(&Files::new(None)).map(Place::InCluster))
             .or_else(home)
             .ok_or(NoKubeconfig)?;
-        Ok(Self { place, context, server })
+        Ok(Self { place, context, server, surroundings: None })
+    }
+
+    /// The kubeconfig of another client, at an absolute path within its surroundings.
+    pub(crate) fn within(
+        surroundings: Surroundings,
+        path: PathBuf,
+        context: Option<String>,
+        server: Option<String>,
+    ) -> Self {
+        Self { place: Place::File(path), context, server, surroundings: Some(surroundings.into()) }
+    }
+
+    /// An empty record, for one load.
+    pub(super) fn files(&self) -> Files {
+        Files::new(self.surroundings.clone())
     }
 
     /// The kubeconfig's path, if it is one file.
     pub(crate) fn file(&self) -> Option<&Path> {
         match &self.place {
-            Place::File(path) => Some(path),
+            Place::File(path) | Place::FileOrPipe { path, .. } => Some(path),
             Place::List(paths) if paths.len() == 1 => paths.first().map(PathBuf::as_path),
             _ => None,
         }
@@ -84,21 +109,42 @@ impl Source {
 
     /// Lets a one-shot command take `--kubeconfig <(…)`.
     pub(crate) fn accept_pipe(mut self, patience: Duration) -> Self {
-        if let Some(path) = self.file()
-            && let Some(content) = file::drain_pipe(path, Role::Kubeconfig.limit(), patience)
-        {
-            self.place = Place::Pipe(path.into(), content);
+        if let Some(path) = self.file() {
+            self.place = Place::FileOrPipe { path: path.into(), patience, piped: OnceLock::new() };
         }
         self
     }
 
     pub(super) fn load(&self, files: &mut Files) -> Result<Credentials, Finding> {
+        if let Place::InCluster(server) = &self.place {
+            return self.in_cluster(server, files);
+        }
+        let config = self.config(files)?;
+        self.select(&config, self.context.as_ref().unwrap_or(&config.current_context), files)
+    }
+
+    /// The kubeconfig is parsed once, however many contexts it has. This call blocks.
+    pub(crate) fn load_contexts(&self) -> Result<Contexts, Finding> {
+        let files = &mut self.files();
+        let config = self.config(files)?;
+        if config.contexts.is_empty() {
+            return Err(Kind::KubeconfigInvalid
+                .at(Step::Context, "defines no context")
+                .within(self));
+        }
+        let load = |name: &String| (name.clone(), self.select(&config, name, files));
+        Ok(config.contexts.keys().map(load).collect())
+    }
+
+    fn config(&self, files: &mut Files) -> Result<Config, Finding> {
         match &self.place {
-            Place::File(path) => {
-                self.select(&parse(path, files.read(path, Role::Kubeconfig))?, files)
+            Place::File(path) => parse(path, files.read(path, Role::Kubeconfig)),
+            Place::FileOrPipe { path, patience, piped } => {
+                let drain = || file::drain_pipe(path, Role::Kubeconfig.limit(), *patience);
+                let piped = piped.get_or_init(drain).clone();
+                parse(path, piped.unwrap_or_else(|| files.read(path, Role::Kubeconfig)))
             }
-            Place::Pipe(path, content) => self.select(&parse(path, content.clone())?, files),
-            Place::InCluster(server) => self.in_cluster(server, files),
+            Place::InCluster(_) => Ok(Config::default()),
             Place::List(paths) => {
                 let mut merged: Option<Config> = None;
                 for path in paths {
@@ -107,23 +153,28 @@ impl Source {
                         merged.get_or_insert_default().fill_from(parse(path, content)?);
                     }
                 }
-                if merged.is_none() && in_cluster_server().is_none() {
+                if merged.is_none() && in_cluster_server(files).is_none() {
                     return Err(Unreadable::Missing.at(Step::File, &self.to_string()));
                 }
-                self.select(&merged.unwrap_or_default(), files)
+                Ok(merged.unwrap_or_default())
             }
         }
     }
 
     #[cfg(any(test, fuzzing))]
     pub(crate) fn load_bytes(bytes: &[u8], path: &Path) -> Result<Credentials, Finding> {
-        let place = Place::Pipe(path.into(), Ok(bytes.to_vec().into()));
-        Self { place, context: None, server: None }.load(&mut Files::default())
+        let piped = Some(Ok(bytes.to_vec().into())).into();
+        let place = Place::FileOrPipe { path: path.into(), patience: Duration::ZERO, piped };
+        Self { place, context: None, server: None, surroundings: None }.load(&mut Files::new(None))
     }
 
-    fn select(&self, config: &Config, files: &mut Files) -> Result<Credentials, Finding> {
+    fn select(
+        &self,
+        config: &Config,
+        name: &str,
+        files: &mut Files,
+    ) -> Result<Credentials, Finding> {
         let invalid = |why: String| Kind::KubeconfigInvalid.at(Step::Context, why).within(self);
-        let name = self.context.as_ref().unwrap_or(&config.current_context);
         let shown = text::foreign(name);
         let context = match config.contexts.get(name) {
             Some(entry) => &entry.value,
@@ -148,10 +199,10 @@ impl Source {
             cluster.place += " with --server";
         } else if !config.clusters.contains_key(&context.cluster) {
             // Go calls this an empty configuration.
-            if let Some(server) = in_cluster_server() {
+            if let Some(server) = in_cluster_server(files) {
                 return self.in_cluster(&server, files);
             }
-            return Err(invalid(match name.as_str() {
+            return Err(invalid(match name {
                 "" if config.clusters.is_empty() => "is empty: it defines no cluster".into(),
                 "" => "current-context: is not set".into(),
                 _ => {
@@ -191,7 +242,7 @@ impl Source {
 }
 
 fn parse(path: &Path, content: Content) -> Result<Config, Finding> {
-    let name = files::shown(path);
+    let name = shown::path(path);
     let bytes = content.map_err(|why| why.at(Step::File, &name))?;
     Config::parse(&bytes, path).map_err(|finding| finding.within(name))
 }
@@ -206,16 +257,21 @@ fn pick<'a, T>(
     let place = format!("{noun} \"{}\"", text::foreign(name));
     match entries.get(name) {
         Some(Entry { file, value }) => {
-            Selected { value, file, place: format!("{}: {place}", files::shown(file)) }
+            Selected { value, file, place: format!("{}: {place}", shown::path(file)) }
         }
         None => Selected { value: absent, file: Path::new("/"), place },
     }
 }
 
-fn in_cluster_server() -> Option<String> {
-    let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
-    let (host, port) = (set("KUBERNETES_SERVICE_HOST")?, set("KUBERNETES_SERVICE_PORT")?);
-    std::fs::metadata(TOKEN).ok().filter(|token| !token.is_dir())?;
+fn in_cluster_server(files: &Files) -> Option<String> {
+    let host = files.variable("KUBERNETES_SERVICE_HOST")?;
+    let port = files.variable("KUBERNETES_SERVICE_PORT")?;
+    // A token that may not be read still shows that this is a pod.
+    if let Err(Unreadable::Missing | Unreadable::Directory | Unreadable::EmptyDirectory) =
+        files.peek(Path::new(TOKEN), 0)
+    {
+        return None;
+    }
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     Some(format!("https://{host}:{port}"))
 }
@@ -223,9 +279,9 @@ fn in_cluster_server() -> Option<String> {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
-            Place::File(path) | Place::Pipe(path, _) => f.write_str(&files::shown(path)),
+            Place::File(path) | Place::FileOrPipe { path, .. } => f.write_str(&shown::path(path)),
             Place::List(paths) => {
-                let paths = text::list(paths.iter().map(|path| files::shown(path)), 5);
+                let paths = text::list(paths.iter().map(|path| shown::path(path)), 5);
                 write!(f, "$KUBECONFIG ({paths})")
             }
             Place::InCluster(_) => f.write_str("in-cluster"),

@@ -9,7 +9,9 @@ use crate::{
     PROGRAM, Scene,
     support::{
         assert_has, hostile,
-        process::{Ended, finish, isolated},
+        pki::Pair,
+        process::{Ended, Running, Sidecar, Signal, finish, isolated},
+        wait_until,
     },
 };
 
@@ -96,5 +98,66 @@ fn an_error_names_the_file_the_field_and_the_cause() {
     ] {
         scene.set(&config);
         assert_has(scene.run(&["check"]), &["exit Some(1)", expected]);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named_with_a_plain_cause_and_a_safe_cure() {
+    let scene = Scene::new();
+    fs::create_dir(scene.path("full")).unwrap();
+    scene.put("full/ca.key", "");
+    symlink("loop", scene.path("loop")).unwrap();
+    // Not even root may read this file, as it can only be written.
+    let write_only = "/proc/sys/vm/drop_caches";
+    for (path, words) in [
+        ("scheduler-token", "scheduler-token: no such file"),
+        ("full", "full: is a directory, not a file"),
+        ("config/token", "config/token: a part of its path is a file"),
+        ("loop", "loop: its symbolic links form a loop"),
+        (write_only, "drop_caches: permission denied"),
+        (&"a".repeat(300), "file name too long"),
+    ] {
+        scene.set(&scene.api.config().only(json!({"tokenFile": path})));
+        for ended in [scene.run(&["check"]), scene.run(&["check", "--kubeconfig", path])] {
+            assert_has(&ended, &["exit Some(4)", words]);
+            assert!(
+                !ended.stdout.contains("os error") && !ended.stdout.contains("rmdir"),
+                "{ended}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_check_that_waits_for_a_pipe_obeys_sigterm() {
+    let scene = Scene::new();
+    mknodat(CWD, scene.path("fifo"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+    let mut check =
+        Running::start(&mut scene.program(&["check", "--kubeconfig=fifo", "--timeout=1h"]));
+    // Opening a pipe for writing returns once its reader has opened it.
+    let _writer = fs::File::options().write(true).open(scene.path("fifo")).unwrap();
+    check.signal(Signal::TERM);
+    assert_eq!(check.exit_code(), Some(143));
+}
+
+#[test]
+fn corrected_system_roots_are_a_new_disk_that_only_a_restart_loads() {
+    for (variable, value) in [("SSL_CERT_FILE", "roots/ca.pem"), ("SSL_CERT_DIR", "roots")] {
+        let scene = Scene::new();
+        fs::create_dir(scene.path("roots")).unwrap();
+        scene.put("roots/ca.pem", Pair::new_ca("other").cert);
+        scene.set(&scene.api.config().cluster(json!({"certificate-authority-data": null})));
+        let sidecar = Sidecar::start(scene.sidecar_command(&[]).env(variable, value));
+        wait_until("a round has ended", || sidecar.status()["rounds"] != 0);
+        let target = scene.start_target(&sidecar);
+        sidecar.asks_for_restart(&["server-untrusted"]);
+
+        fs::write(scene.path("roots/ca.pem"), &scene.api.ca.cert).unwrap();
+        sidecar.wait_status("/disk/result", "ok");
+        sidecar.wait_status("/held/result", "server-untrusted");
+        drop(target);
+        let _successor = scene.start_target(&sidecar);
+        sidecar.wait_ready();
+        sidecar.stays(200);
     }
 }

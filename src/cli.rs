@@ -1,23 +1,42 @@
 //! The command line. Each command declares its own flags, whose doc comments are its `--help`.
 
-use std::ffi::OsString;
-
-use clap::{
-    Arg, CommandFactory, FromArgMatches, Parser, Subcommand,
-    error::{ContextKind, ContextValue},
+use std::{
+    ffi::OsString,
+    io::{self, Write},
 };
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::{
     base::log::{Format, Level},
-    commands::{check, endpoints, inject, install, scan, sidecar},
+    commands::{
+        check, endpoints, inject, install, scan,
+        sidecar::{self, spelling},
+    },
 };
+
+const EXAMPLES: &str = "\
+Examples:
+  kube-authprobe scan
+      On a node, as root: show which running clients hold stale or broken credentials.
+  kube-authprobe check --kubeconfig /etc/kubernetes/scheduler.conf
+      Find out why a kubeconfig does not work, and what cures it.
+  kube-authprobe install --dry-run
+      On a control-plane node, as root: show what protecting it would change.
+  kube-authprobe inject kube-scheduler.yaml
+      Print that static pod with the sidecar added.
+  kube-authprobe --kubeconfig /etc/kubernetes/scheduler.conf --restart-on broken,renewed
+      Run as the sidecar, in the scheduler's pod.";
 
 /// Gets a Kubernetes control-plane client restarted when its authentication to the apiserver
 /// breaks. Without a command, it runs as the sidecar.
 #[derive(Parser)]
 #[command(
     name = "kube-authprobe",
+    bin_name = "kube-authprobe",
     version,
+    after_help = EXAMPLES,
     args_conflicts_with_subcommands = true,
     args_override_self = true
 )]
@@ -46,6 +65,8 @@ pub(crate) struct Cli {
         display_order = 101
     )]
     pub(crate) log_level: Level,
+    #[arg(skip)]
+    pub(crate) several_kubeconfigs: bool,
 }
 
 #[derive(Subcommand)]
@@ -62,31 +83,23 @@ pub(crate) enum Command {
     Check(check::Flags),
     /// List the dead pods that a Service still sends traffic to
     Endpoints(endpoints::Flags),
+    /// Print a script that makes a shell complete these commands and flags
+    Completions { shell: Shell },
 }
 
 impl Cli {
+    /// The first argument is the program's name.
     pub(crate) fn read(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
-        // A template often leaves a variable empty, and exiting over that would restart the target.
-        let unset_if_empty = |flag: Arg| match flag.get_env().and_then(std::env::var_os) {
-            Some(value) if value.is_empty() => flag.env(None),
-            _ => flag,
-        };
-        let command = Self::command()
-            .mut_args(unset_if_empty)
-            .mut_subcommands(|command| command.mut_args(unset_if_empty));
-        let matches = command.try_get_matches_from(arguments).map_err(|mut error| {
-            for quoted in
-                [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand]
-            {
-                if error.get(quoted).is_some_and(|value| value.to_string().contains('@')) {
-                    error.insert(
-                        quoted,
-                        ContextValue::String("(not shown: it may hold a password)".into()),
-                    );
-                }
-            }
-            error
-        })?;
-        Self::from_arg_matches(&matches)
+        let words: Vec<_> = arguments.into_iter().skip(1).collect();
+        let parsed = spelling::parse(Self::command(), &words, |name| std::env::var_os(name))?;
+        let cli = Self::from_arg_matches(&parsed.matches)?;
+        Ok(Self { several_kubeconfigs: parsed.several_kubeconfigs, ..cli })
+    }
+
+    pub(crate) fn print_completions(shell: Shell) {
+        // Written to a buffer first, as `generate` panics when the reader has gone.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "kube-authprobe", &mut script);
+        let _ = io::stdout().write_all(&script);
     }
 }

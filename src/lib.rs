@@ -19,7 +19,7 @@ mod tls;
 
 use std::{ffi::OsString, process::ExitCode};
 
-use tracing::error;
+use tracing::{error, warn};
 
 use base::log;
 use cli::{Cli, Command};
@@ -44,6 +44,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         // The panic's message is left out, as it may quote a secret from the input.
         error!(place = panic.location().map(ToString::to_string), "internal error");
     }));
+    if cli.several_kubeconfigs {
+        warn!(
+            "--kubeconfig names several files, and only the last counts; each client needs its own sidecar"
+        );
+    }
     let code = in_runtime(&cli).unwrap_or_else(|fatal| {
         error!("{fatal}");
         fatal.exit_code()
@@ -70,5 +75,9 @@ async fn dispatch(cli: &Cli) -> Result<u8, Fatal> {
         Some(Command::Scan(flags)) => until_interrupted(commands::scan::run(flags)).await,
         Some(Command::Check(flags)) => until_interrupted(commands::check::run(flags)).await,
         Some(Command::Endpoints(flags)) => until_interrupted(commands::endpoints::run(flags)).await,
+        Some(Command::Completions { shell }) => {
+            Cli::print_completions(*shell);
+            Ok(0)
+        }
     }
 }

@@ -29,7 +29,8 @@ pub(super) fn find(
 fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
     let Trust::Bundle(bundle) = trust else { return None };
     let last = bundle.last_to_expire().filter(|last| now > last.not_after)?;
-    let detail = format!("the CA \"{}\" {}", last.subject, last.outside_dates(now)?);
+    let detail =
+        format!("the kubeconfig trusts \"{}\", but it {}", last.subject, last.outside_dates(now)?);
     let how = match last.common_name.as_deref() {
         Some("kubernetes") => format!(" (with kubeadm: {RENEW_CA} && {RENEW_ALL})"),
         _ => String::new(),

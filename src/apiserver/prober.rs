@@ -182,6 +182,12 @@ impl Prober {
         Outcome { finding, at_risk, evidence }
     }
 
+    /// Runs the exec plugin, if there is one, so that the next probe finds its credentials ready.
+    pub(crate) async fn run_plugin(&mut self, credentials: &Credentials) -> Result<(), Finding> {
+        self.last = Some(credentials.clone());
+        self.proof(credentials, Instant::now() + self.settings.timeout).await.map(drop)
+    }
+
     /// A connection for a command that has its own questions.
     pub(crate) async fn connect(
         &mut self,

@@ -27,7 +27,12 @@ impl FromStr for Right {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "expected 'VERB RESOURCE[.GROUP][/SUBRESOURCE] [namespace=NS] [name=N]'";
-        let words: Vec<_> = text.split_whitespace().collect();
+        if text.contains(['"', '\'', '`', '“', '”', '‘', '’', '[', ']']) {
+            return Err("a right has no quotes or brackets in it; only a shell takes quotes off");
+        }
+        let mut words: Vec<_> = text.split_whitespace().map(String::from).collect();
+        // RBAC would deny `GET Pods`, as verbs and resources are in lower case.
+        words.iter_mut().take(2).for_each(|word| word.make_ascii_lowercase());
         let [verb, target, options @ ..] = words.as_slice() else {
             return Err(FORM);
         };

@@ -21,6 +21,7 @@ pub(crate) enum Format {
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Level {
     Error,
+    #[value(alias = "warning")]
     Warn,
     Info,
     Debug,

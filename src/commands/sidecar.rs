@@ -1,20 +1,23 @@
 //! The default command: the sidecar's flags, and its start.
 
-use std::time::Duration;
+pub(crate) use super::flags::spelling;
 
-use clap::{
-    Args, ValueEnum,
-    builder::{BoolishValueParser, PossibleValue},
-};
+use std::{ffi::OsString, time::Duration};
+
+use clap::{Arg, Args, Command, FromArgMatches, ValueEnum, builder::PossibleValue, value_parser};
+use humantime::format_duration;
 use tracing::info;
 
 use super::{
     Fatal,
-    flags::{ProbeFlags, at_least},
+    flags::{ProbeFlags, at_least, duration_within},
 };
 use crate::{
     apiserver::events,
-    base::text,
+    base::{
+        log::{Format, Level},
+        text,
+    },
     decide::verdict::{Condition, Policy},
     kubeconfig::Loader,
     net::dns,
@@ -28,18 +31,18 @@ use crate::{
 #[derive(Args)]
 pub(crate) struct Flags {
     #[command(flatten)]
-    probe: ProbeFlags,
+    pub(super) probe: ProbeFlags,
     /// Where to serve the routes
     #[arg(long, env = "AUTHPROBE_LISTEN", value_name = "ADDR", default_value = ":10279")]
     pub(crate) listen: Address,
     /// Also serve /metrics, alone, on this address
     #[arg(long, env = "AUTHPROBE_METRICS_LISTEN", value_name = "ADDR")]
     pub(crate) metrics_listen: Option<Address>,
-    /// The time from one round to the next, from 100ms
-    #[arg(long, env = "AUTHPROBE_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = at_least::<100>)]
+    /// The time from one round to the next, from 100ms to 1d
+    #[arg(long, env = "AUTHPROBE_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = interval)]
     interval: Duration,
     /// How many rounds must show a condition before /healthz fails
-    #[arg(long, env = "AUTHPROBE_FAILURE_THRESHOLD", value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, env = "AUTHPROBE_FAILURE_THRESHOLD", value_name = "N", default_value = "3", value_parser = value_parser!(u32).range(1..))]
     failure_threshold: u32,
     /// The conditions that fail /healthz; curable and target always do
     #[arg(
@@ -63,7 +66,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "AUTHPROBE_EVENTS_FOR", value_name = "NAMESPACE/POD/UID")]
     events_for: Option<events::Pod>,
     /// Log and export the verdict, but let only --target-health fail /healthz
-    #[arg(long, env = "AUTHPROBE_DRY_RUN", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "AUTHPROBE_DRY_RUN")]
     dry_run: bool,
     /// The base name of the client's program, or none [default: kube-scheduler]
     #[arg(long, env = "AUTHPROBE_TARGET_PROCESS", value_name = "NAME", value_parser = base_name)]
@@ -89,7 +92,24 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     let listen = serve(flags.listen, Routes::All)?;
     let metrics_listen =
         flags.metrics_listen.map(|address| serve(address, Routes::Metrics)).transpose()?;
-    info!(version = env!("CARGO_PKG_VERSION"), listen, metrics_listen, source, "started");
+    let restart_on = Condition::ALL.into_iter().filter(|condition| {
+        matches!(condition, Condition::Curable | Condition::Target)
+            || flags.restart_on.contains(condition)
+    });
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        listen,
+        metrics_listen,
+        source,
+        target_process = flags.settings().process.name().unwrap_or("none"),
+        restart_on = restart_on.map(Condition::name).collect::<Vec<_>>().join(","),
+        restart_by = flags.restart_by.name(),
+        dry_run = flags.dry_run,
+        failure_threshold = flags.failure_threshold,
+        interval = %format_duration(flags.interval),
+        cooldown = %format_duration(flags.cooldown),
+        "started"
+    );
     let sidecar::Remount = sidecar.run().await;
     info!(
         "the target has restarted with a file that this container cannot see: exiting, to get it mounted"
@@ -98,6 +118,24 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
 }
 
 impl Flags {
+    /// Reads a sidecar's arguments as that sidecar would, for a command that writes them into a
+    /// manifest. This process's variables are not the sidecar's, so they do not count.
+    pub(super) fn parse(words: &[String]) -> Result<Self, String> {
+        let command = Self::augment_args(Command::new("kube-authprobe"))
+            .disable_help_flag(true)
+            .arg(Arg::new("log-format").long("log-format").value_parser(value_parser!(Format)))
+            .arg(Arg::new("log-level").long("log-level").value_parser(value_parser!(Level)));
+        let words: Vec<_> = words.iter().map(OsString::from).collect();
+        let parsed = spelling::parse(command, &words, |_| None);
+        let flags = parsed.and_then(|parsed| Self::from_arg_matches(&parsed.matches));
+        let flags = flags.map_err(|error| {
+            let text = error.to_string();
+            let cause = text.split("\n\n").next().unwrap_or_default();
+            cause.trim_start_matches("error: ").lines().map(str::trim).collect::<Vec<_>>().join(" ")
+        })?;
+        flags.validate().map(|()| flags)
+    }
+
     /// Refuses flags that contradict each other.
     pub(super) fn validate(&self) -> Result<(), String> {
         if self.restart_by == RestartBy::Signal && self.target_process.as_deref() == Some("none") {
@@ -153,15 +191,23 @@ impl ValueEnum for Condition {
     }
 }
 
+fn interval(text: &str) -> Result<Duration, String> {
+    duration_within(text, 100, 1)
+}
+
 fn ask_target(text: &str) -> Result<AskTarget, &'static str> {
-    match text {
+    const FORM: &str = "expected auto, never, or an http:// or https:// URL without a login";
+    match text.to_ascii_lowercase().as_str() {
         "auto" => Ok(AskTarget::Auto),
         "never" => Ok(AskTarget::Never),
-        url => url.parse().map(AskTarget::At),
+        _ => text.parse().map(AskTarget::At).or(Err(FORM)),
     }
 }
 
 fn base_name(text: &str) -> Result<String, &'static str> {
-    let plain = !text.is_empty() && !text.contains('/') && text::one_line(text) == text;
+    if text.eq_ignore_ascii_case("none") {
+        return Ok("none".into());
+    }
+    let plain = !text.contains(['/', '"', '\'']) && text::one_line(text) == text;
     plain.then(|| text.into()).ok_or("expected a program's name without its folder")
 }

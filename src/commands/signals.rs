@@ -1,15 +1,33 @@
 //! Ends a command on SIGINT or SIGTERM. Process 1 has no default action for a signal, and a plugin
 //! that is running must be ended too, so both are handled.
 
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use super::Fatal;
 
-/// For the sidecar, a signal is the normal way to end.
+/// These end a process by default, and mean nothing here. In a pod that shares its process
+/// namespace, a reloader or a log rotator may well send one to every process.
+const STRAY: [Signal; 8] = [
+    Signal::HUP,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::VTALARM,
+    Signal::PROF,
+    Signal::IO,
+    Signal::POWER,
+];
+
+/// For the sidecar, a signal is the normal way to end. Any other end can restart its target.
 pub(crate) async fn until_stopped(
     sidecar: impl Future<Output = Result<u8, Fatal>>,
 ) -> Result<u8, Fatal> {
+    for stray in STRAY {
+        // The handler stays for the life of the process, and a plugin does not inherit it.
+        drop(signal(SignalKind::from_raw(stray.as_raw()))?);
+    }
     until_signal(sidecar, |_| 0).await
 }
 

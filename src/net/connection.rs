@@ -1,6 +1,6 @@
 //! One HTTP/1.1 connection. No task runs behind it, so dropping it closes it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
@@ -43,6 +43,8 @@ pub(crate) struct Reply {
     pub(crate) body: Bytes,
     /// The server's clock.
     pub(crate) date: Option<i64>,
+    /// How long the server asks a client to wait before it tries again.
+    pub(crate) retry_after: Option<Duration>,
     /// What the server said about a failure, fit to be printed.
     pub(crate) message: String,
 }
@@ -139,7 +141,10 @@ impl Connection {
         let exchange = async {
             sender.ready().await?;
             let (head, body) = sender.send_request(request).await?.into_parts();
-            let date = head.headers.get(header::DATE).and_then(|date| date.to_str().ok());
+            let field = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+            let date = field(header::DATE);
+            // client-go reads only the form in seconds.
+            let retry_after = field(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
             // A 401 is complete evidence, whatever becomes of its body.
             let skip = head.status == StatusCode::UNAUTHORIZED || *body_limit == 0;
             Ok::<_, Failure>(Reply {
@@ -149,6 +154,7 @@ impl Connection {
                     false => Limited::new(body, *body_limit).collect().await?.to_bytes(),
                 },
                 date: date.and_then(|date| httpdate::parse_http_date(date).ok()).map(text::unix),
+                retry_after: retry_after.map(Duration::from_secs),
                 message: String::new(),
             })
         };

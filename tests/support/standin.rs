@@ -63,6 +63,8 @@ pub struct State {
     /// It ends the handshake over a bad certificate, as a TLS proxy would.
     pub strict_handshake: bool,
     pub tls12: bool,
+    /// As some front ends do.
+    pub closes_after_each_answer: bool,
     pub clock_behind: Duration,
     pub fault: Option<(Stage, Fault)>,
     /// Answers an authenticated request first, if it wants to.
@@ -94,6 +96,7 @@ impl StandIn {
             old: false,
             strict_handshake: false,
             tls12: false,
+            closes_after_each_answer: false,
             clock_behind: Duration::ZERO,
             fault: None,
             hook: None,
@@ -183,8 +186,15 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
             }
         };
         let date = httpdate::fmt_http_date(SystemTime::now() - state.clock_behind);
+        let closes = state.closes_after_each_answer;
         drop(state);
-        tls.write_all(&response(status, &format!("date: {date}\r\n"), &body))?;
+        let retry = if status == 429 { "retry-after: 2\r\n" } else { "" };
+        let close = if closes { "connection: close\r\n" } else { "" };
+        tls.write_all(&response(status, &format!("date: {date}\r\n{retry}{close}"), &body))?;
+        if closes {
+            tls.conn.send_close_notify();
+            return tls.flush();
+        }
     }
 }
 

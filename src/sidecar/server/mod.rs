@@ -30,7 +30,7 @@ use rustix::{
 use socket2::{Domain, Socket, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::watch::Receiver,
+    sync::{Mutex, watch::Receiver},
     task::{JoinHandle, LocalSet, spawn_local},
 };
 
@@ -67,7 +67,7 @@ impl std::fmt::Display for Address {
     }
 }
 
-fn bind(address: Address) -> io::Result<std::net::TcpListener> {
+pub(crate) fn bind(address: Address) -> io::Result<std::net::TcpListener> {
     let listen = |address: SocketAddr| {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if address.is_ipv6() {
@@ -102,7 +102,8 @@ pub(crate) fn start(
     };
     let bound = listener.local_addr()?;
     let serve = move || {
-        let server = Rc::new(Server { routes, snapshots, open: RefCell::default() });
+        let server =
+            Rc::new(Server { routes, snapshots, open: RefCell::default(), turn: Mutex::new(()) });
         LocalSet::new().block_on(runtime, server.accept(listener))
     };
     std::thread::Builder::new().spawn(serve)?;
@@ -113,6 +114,8 @@ struct Server {
     routes: Routes,
     snapshots: Receiver<Arc<Snapshot>>,
     open: RefCell<HashMap<u64, Open>>,
+    /// The queue for every request but a connection's first.
+    turn: Mutex<()>,
 }
 
 struct Open {
@@ -186,12 +189,26 @@ impl Server {
         true
     }
 
+    /// kubelet makes a new connection for each probe. Clients that keep theirs, and may have sent
+    /// thousands of requests ahead, get one answer between them for each look at the sockets.
+    async fn wait_for_turn(&self) {
+        let _turn = self.turn.lock().await;
+        tokio::task::yield_now().await;
+    }
+
     async fn serve(self: Rc<Self>, id: u64, stream: TcpStream, last_used: Rc<Cell<Instant>>) {
+        let (server, reused) = (&*self, Cell::new(false));
         let service = service_fn(|request| {
             last_used.set(Instant::now());
-            let snapshot = self.snapshots.borrow().clone();
-            let response = self.routes.answer(request.method(), request.uri(), &snapshot);
-            std::future::ready(Ok::<_, Infallible>(response))
+            let must_queue = reused.replace(true);
+            async move {
+                if must_queue {
+                    server.wait_for_turn().await;
+                }
+                let snapshot = server.snapshots.borrow().clone();
+                let response = server.routes.answer(request.method(), request.uri(), &snapshot);
+                Ok::<_, Infallible>(response)
+            }
         });
         let served = http1::Builder::new()
             .timer(TokioTimer::new())

@@ -1,5 +1,7 @@
 //! The flags that several commands have.
 
+pub(crate) mod spelling;
+
 use std::{ffi::OsString, time::Duration};
 
 use clap::Args;
@@ -50,11 +52,25 @@ impl ProbeFlags {
 }
 
 pub(super) fn at_least<const MILLISECONDS: u64>(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     // The upper bound keeps every sum of times far from an overflow.
-    let allowed = Duration::from_millis(MILLISECONDS)..=Duration::from_secs(365 * 86_400);
+    duration_within(text, MILLISECONDS, 365)
+}
+
+pub(super) fn duration_within(
+    text: &str,
+    least_milliseconds: u64,
+    most_days: u64,
+) -> Result<Duration, String> {
+    // To `humantime`, M is a month; whoever writes it here means minutes.
+    if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
+        return Err("M would be months; write m for minutes, or d for days".into());
+    }
+    let duration = humantime::parse_duration(&text.to_ascii_lowercase())
+        .or(Err("expected a number with a unit, such as 500ms, 5s, 15m, 2h or 30d"))?;
+    let allowed =
+        Duration::from_millis(least_milliseconds)..=Duration::from_secs(most_days * 86_400);
     allowed
         .contains(&duration)
         .then_some(duration)
-        .ok_or(format!("must be from {MILLISECONDS}ms to 365d"))
+        .ok_or(format!("must be from {least_milliseconds}ms to {most_days}d"))
 }

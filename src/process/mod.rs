@@ -2,6 +2,7 @@
 
 pub(crate) mod answer;
 pub(crate) mod command_line;
+pub(crate) mod container;
 pub(crate) mod health;
 pub(crate) mod mounts;
 pub(crate) mod table;

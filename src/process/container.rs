@@ -1,0 +1,92 @@
+//! Tells which pod and container a process on this node runs in, without the container runtime.
+
+use std::fs;
+
+use super::{Process, command_line::CommandLine, table};
+
+/// kubelet names a folder here after each pod: `NAMESPACE_NAME_UID`.
+pub(crate) const POD_LOGS: &str = "/var/log/pods";
+
+/// A container that kubelet started.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Container {
+    /// For a static pod, this is a hash of its manifest, so each change makes another pod.
+    pub(crate) pod_uid: String,
+    pub(crate) name: String,
+}
+
+impl Container {
+    /// `None` if the process has ended, or kubelet did not start it.
+    pub(crate) fn of(pid: u32) -> Option<Self> {
+        let mounts = fs::read(format!("/proc/{pid}/mountinfo")).ok()?;
+        Self::from_mounts(&String::from_utf8_lossy(&mounts))
+    }
+
+    /// kubelet mounts a file for the termination message into every container, and keeps it at
+    /// `pods/UID/containers/NAME/RANDOM`.
+    fn from_mounts(table: &str) -> Option<Self> {
+        table.lines().find_map(|line| {
+            let source: Vec<_> = line.split(' ').nth(3)?.split('/').collect();
+            match source.as_slice() {
+                [.., "pods", uid, "containers", name, _] => {
+                    Some(Self { pod_uid: (*uid).into(), name: (*name).into() })
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// The UIDs that the apiserver gives out have dashes, and a static pod's has none.
+    pub(crate) fn is_in_static_pod(&self) -> bool {
+        !self.pod_uid.contains('-')
+    }
+
+    /// The name of its pod's folder in [`POD_LOGS`]; `None` if kubelet keeps its logs elsewhere.
+    pub(crate) fn log_folder(&self) -> Option<String> {
+        log_folders().find(|name| name.rsplit('_').next() == Some(&self.pod_uid))
+    }
+}
+
+/// A process in a pod.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Member {
+    pub(crate) process: Process,
+    pub(crate) command_line: CommandLine,
+    pub(crate) container: Container,
+}
+
+/// Each process of this program that runs in a pod.
+pub(crate) fn members(program: &str) -> impl Iterator<Item = Member> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let read = |file| fs::read(entry.path().join(file)).ok();
+        let command_line = CommandLine::from_proc(&read("cmdline")?);
+        (command_line.program() == program).then_some(())?;
+        let process = Process { started: table::start_ticks(&read("stat")?)?, pid };
+        Some(Member { process, command_line, container: Container::of(pid)? })
+    })
+}
+
+/// The names of the folders in [`POD_LOGS`].
+pub(crate) fn log_folders() -> impl Iterator<Item = String> {
+    let folders = fs::read_dir(POD_LOGS).into_iter().flatten().flatten();
+    folders.filter_map(|folder| folder.file_name().into_string().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_termination_log_names_the_pod_wherever_kubelet_keeps_its_files() {
+        for root in ["/var/lib/kubelet", ""] {
+            let table = format!(
+                "1 0 8:1 {root}/pods/ab12/etc-hosts /etc/hosts rw - ext4 /dev/a rw\n\
+                 2 0 8:1 {root}/pods/ab12/containers/main/9f /dev/termination-log rw - ext4 /dev/a rw\n"
+            );
+            let expected = Container { pod_uid: "ab12".into(), name: "main".into() };
+            assert_eq!(Container::from_mounts(&table), Some(expected));
+        }
+        assert_eq!(Container::from_mounts("1 0 8:1 / / rw - ext4 /dev/a rw\n"), None);
+    }
+}

@@ -20,7 +20,6 @@ const MOST_TEXT: usize = 16 << 20;
 pub(crate) enum Node {
     Null,
     Bool(bool),
-    /// No field of a kubeconfig is a number, but a plugin's own settings may be.
     Number(serde_json::Value),
     Text(String),
     List(Vec<Node>),
@@ -30,10 +29,7 @@ pub(crate) enum Node {
 
 /// The first document; client-go does not look past it.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
-    let text = decode(bytes).ok_or_else(|| {
-        let why = "is not text in UTF-8, or in UTF-16 with a byte-order mark";
-        Kind::KubeconfigInvalid.at(Step::File, why)
-    })?;
+    let text = decode(bytes)?;
     // YAML 1.2 has the escape `\/`, and Go's reader does not. Spelled `\q`, it fails just where it
     // is an escape.
     if text.contains("\\/") {
@@ -53,6 +49,7 @@ fn first_document(text: &str) -> Result<Node, Finding> {
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         merge_keys: MergeKeyPolicy::AsOrdinary,
         bom_inside_document_as_content: true,
+        legacy_octal_numbers: true,
         budget: serde_saphyr::budget! {
             max_depth: MOST_LEVELS,
             max_nodes: MOST_NODES,
@@ -75,7 +72,8 @@ fn first_document(text: &str) -> Result<Node, Finding> {
     }
 }
 
-fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+/// The file's text, without a byte-order mark.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else {
             return None;
@@ -90,6 +88,10 @@ fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     }
     // Go refuses control characters, such as the zeros that a crash leaves at a file's end.
     .filter(|text| !text.contains(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)))
+    .ok_or_else(|| {
+        let why = "is not text in UTF-8, or in UTF-16 with a byte-order mark";
+        Kind::KubeconfigInvalid.at(Step::File, why)
+    })
 }
 
 fn explain(error: &Error) -> Finding {

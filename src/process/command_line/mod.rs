@@ -1,11 +1,16 @@
 //! What a client's command line says. The sidecar, `inject` and `scan` all read it here.
 
+mod shell;
+
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::{Path, PathBuf},
 };
 
 use crate::base::yaml;
+
+/// How many wrappers around one another are seen through.
+const MOST_WRAPPERS: usize = 6;
 
 /// The control-plane programs whose flags and defaults are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +60,41 @@ impl CommandLine {
     /// From the content of `/proc/PID/cmdline`.
     pub(crate) fn from_proc(bytes: &[u8]) -> Self {
         Self(String::from_utf8_lossy(bytes).split_terminator('\0').map(Into::into).collect())
+    }
+
+    pub(crate) fn words(&self) -> &[String] {
+        &self.0
+    }
+
+    /// The command that this one starts, if this one is `go-runner`, `hyperkube`, `env` or a shell
+    /// with `-c`. Otherwise it is this command itself. A shell's variables stay as they are written.
+    pub(crate) fn unwrapped(&self) -> Self {
+        self.behind_wrappers(MOST_WRAPPERS)
+    }
+
+    fn behind_wrappers(&self, most: usize) -> Self {
+        let Some(most) = most.checked_sub(1) else {
+            return self.clone();
+        };
+        let arguments = self.0.get(1..).unwrap_or_default();
+        let inner = match self.program() {
+            "go-runner" => after_go_runner_flags(arguments),
+            "hyperkube" | "env" | "exec" => shell::without_preamble(arguments),
+            "sh" | "bash" | "ash" | "dash" => {
+                return self.in_script(most).unwrap_or_else(|| self.clone());
+            }
+            _ => &[],
+        };
+        if inner.is_empty() { self.clone() } else { Self(inner.into()).behind_wrappers(most) }
+    }
+
+    /// The component that a shell's script starts, or else the command that the script ends in.
+    fn in_script(&self, most: usize) -> Option<Self> {
+        let commands = shell::commands(self.0.get(1..)?).into_iter();
+        let mut commands: Vec<_> =
+            commands.map(|words| Self(words).behind_wrappers(most)).collect();
+        let component = commands.iter().rfind(|command| command.component().is_some()).cloned();
+        component.or_else(|| commands.pop())
     }
 
     /// The program's name without its folder.
@@ -128,6 +168,19 @@ impl CommandLine {
     }
 }
 
+/// `go-runner` reads flags up to the first other word, which is the program that it runs.
+fn after_go_runner_flags(mut words: &[String]) -> &[String] {
+    while let [flag, rest @ ..] = words
+        && flag.starts_with('-')
+    {
+        let name = flag.trim_start_matches('-');
+        let stands_alone =
+            name.contains('=') || ["", "also-stdout", "redirect-stderr"].contains(&name);
+        words = if stands_alone { rest } else { rest.get(1..).unwrap_or_default() };
+    }
+    words
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -146,6 +199,34 @@ mod tests {
             ("a -- --secure-port=1", None),
         ] {
             assert_eq!(line(text).flag("secure-port"), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_client_is_found_behind_wrappers() {
+        let found = "kube-scheduler --a=1";
+        for (words, expected) in [
+            (&["kube-scheduler", "--a=1"][..], found),
+            (
+                &["/go-runner", "--log-file", "/l", "--also-stdout", "kube-scheduler", "--a=1"],
+                found,
+            ),
+            (&["/go-runner", "-log-file=/l", "--", "kube-scheduler", "--a=1"], found),
+            (&["/hyperkube", "kube-scheduler", "--a=1"], found),
+            (&["/usr/bin/env", "A=b", "kube-scheduler", "--a=1"], found),
+            (&["sh", "-c", "mkdir /x && A=b exec kube-scheduler \\\n  --a='1' # --a=2"], found),
+            (&["bash", "-euo", "pipefail", "-c", "kube-scheduler --a=1 | tee /l"], found),
+            (&["bash", "-xc", "# it's late\nif true; then kube-scheduler --a=1; fi"], found),
+            (&["sh", "-c", "exec hyperkube kube-scheduler \"$@\"", "sh", "--a=1"], found),
+            (&["sh", "-c", "kube-scheduler 2>&1 >> /l --a=1"], "kube-scheduler 2 1 /l --a=1"),
+            (&["sh", "-c", "kube-scheduler --b=$(x; y) --a=1"], "kube-scheduler --b=$(x; y) --a=1"),
+            (&["sh", "-c", "echo 'a; kube-scheduler'; exec other --a=1"], "other --a=1"),
+            (&["sh", "/start", "-c", "kube-scheduler"], "sh /start -c kube-scheduler"),
+            (&["sh", "-c", "echo 'kube-scheduler"], "sh -c echo 'kube-scheduler"),
+            (&["go-runner"], "go-runner"),
+        ] {
+            let line = CommandLine::new(words.iter().map(|word| word.to_string()).collect());
+            assert_eq!(line.unwrapped().words().join(" "), expected, "{words:?}");
         }
     }
 

@@ -1,0 +1,205 @@
+//! Which kubeconfig the target loads, and what the sidecar must mount to see the same.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::{
+    error::{Error, refuse},
+    json::Fields,
+    mounts::{self, Mount, Mounts},
+    options::Options,
+    record::FOLDER_VOLUME,
+    target::Target,
+};
+use crate::{
+    base::{text, yaml},
+    process::command_line::Kubeconfig,
+};
+
+/// The value of `--target-kubeconfig` that stands for the pod's service account.
+const IN_CLUSTER: &str = "in-cluster";
+const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+const NAME_IT: &str =
+    "name the kubeconfig with --target-kubeconfig PATH, or --target-kubeconfig in-cluster";
+
+/// Reads a file by its path in the target's container.
+pub(super) type Read<'a> = &'a dyn Fn(&Path) -> Result<Vec<u8>, String>;
+
+#[derive(Default)]
+pub(super) struct Credentials {
+    /// Its path in the container. Without one, the target uses the pod's service account.
+    pub(super) kubeconfig: Option<PathBuf>,
+    /// The sidecar's `volumeMounts`.
+    pub(super) mounts: Vec<Value>,
+    /// The volume that `--mount-folder` adds.
+    pub(super) volume: Option<Value>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Credentials {
+    pub(super) fn of(
+        target: &Target<'_>,
+        mounts: &Mounts,
+        options: &Options,
+        read: Read<'_>,
+    ) -> Result<Self, Error> {
+        let Some(kubeconfig) = kubeconfig(target, options, read)? else {
+            return Self::of_service_account(target, mounts);
+        };
+        let Some(own_mount) = mounts.holding(&kubeconfig) else {
+            return refuse(format!(
+                "the kubeconfig {} is in none of the container's mounts, so the sidecar cannot see it: \
+                 put it in a volume, or {NAME_IT}",
+                shown(&kubeconfig)
+            ));
+        };
+        let mut credentials = Self::default();
+        let mut needed = vec![own_mount];
+        match read(&kubeconfig).and_then(|bytes| named_files(&bytes, &kubeconfig, options)) {
+            Ok(files) => {
+                for (field, file) in files {
+                    match mounts.holding(&file) {
+                        Some(mount) => needed.push(mount),
+                        None => credentials.warnings.push(format!(
+                            "the kubeconfig's {field} is in none of the container's mounts, so the sidecar may not find it"
+                        )),
+                    }
+                }
+            }
+            Err(why) if mounts.all().len() > 1 => credentials.warnings.push(format!(
+                "cannot read the kubeconfig ({}), so the sidecar gets only the mount that holds it, \
+                 and will miss any file that it names in another",
+                text::foreign(&why)
+            )),
+            Err(_) => {}
+        }
+        if options.mount_folder == Some(true) && own_mount.path() == kubeconfig {
+            credentials.mount_folder(own_mount, &mut needed)?;
+        }
+        let in_order = mounts.all().iter().filter(|mount| needed.contains(mount));
+        credentials.mounts.extend(in_order.map(Mount::read_only));
+        Ok(Self { kubeconfig: Some(kubeconfig), ..credentials })
+    }
+
+    /// Admission gives each container the token, unless the pod mounts it by hand.
+    fn of_service_account(target: &Target<'_>, mounts: &Mounts) -> Result<Self, Error> {
+        let by_hand = mounts
+            .holding(Path::new(TOKEN))
+            .filter(|mount| mount.path().starts_with("/var/run/secrets"));
+        if by_hand.is_none() && *target.pod.at("/spec/automountServiceAccountToken") == false {
+            return refuse(
+                "names no kubeconfig and mounts no service account: name the kubeconfig with --target-kubeconfig PATH",
+            );
+        }
+        Ok(Self { mounts: by_hand.map(Mount::read_only).into_iter().collect(), ..Self::default() })
+    }
+
+    /// Mounts the kubeconfig's folder on the host, in place of the single files that lie in it.
+    fn mount_folder(&mut self, kubeconfig: &Mount, needed: &mut Vec<&Mount>) -> Result<(), Error> {
+        let inside = kubeconfig.path();
+        let outside =
+            kubeconfig.host_path(&inside).filter(|path| path.file_name() == inside.file_name());
+        let folders = inside.parent().zip(outside.as_deref().and_then(Path::parent));
+        let Some((inside, outside)) = folders.filter(|(inside, _)| *inside != Path::new("/"))
+        else {
+            return refuse(
+                "--mount-folder needs a kubeconfig from a hostPath, which the container has in a \
+                 folder and under the same name: leave the flag out",
+            );
+        };
+        needed.retain(|mount| {
+            let path = mount.path();
+            let through_folder = path.strip_prefix(inside).ok().map(|below| outside.join(below));
+            through_folder.is_none() || through_folder != mount.host_path(&path)
+        });
+        self.mounts.push(json!({"name": FOLDER_VOLUME, "mountPath": inside, "readOnly": true}));
+        self.volume = Some(
+            json!({"name": FOLDER_VOLUME, "hostPath": {"path": outside, "type": "DirectoryOrCreate"}}),
+        );
+        self.warnings.push(format!(
+            "the sidecar can read all of {}; kubeadm keeps the CA's key and the admin's credentials in that folder",
+            shown(outside)
+        ));
+        Ok(())
+    }
+}
+
+/// The kubeconfig's absolute path in the container, or `None` for the service account.
+fn kubeconfig(
+    target: &Target<'_>,
+    options: &Options,
+    read: Read<'_>,
+) -> Result<Option<PathBuf>, Error> {
+    match options.flag("--kubeconfig").or(options.target_kubeconfig.as_deref()) {
+        Some("" | IN_CLUSTER) => return Ok(None),
+        Some(given) => return absolute(target, Path::new(given)).map(Some),
+        None => {}
+    }
+    let line = &target.command_line;
+    let config = line.flag("config").map(|path| {
+        let content = absolute(target, Path::new(path))
+            .or(Err("its path is relative, or holds a variable".into()));
+        (text::foreign(path), content.and_then(|path| read(&path)))
+    });
+    let content = config.as_ref().and_then(|(_, content)| content.clone().ok());
+    match (line.kubeconfig(|_| content), config) {
+        (Kubeconfig::File(path), _) => absolute(target, &path).map(Some),
+        (_, Some((path, Err(why)))) => {
+            refuse(format!("cannot read its --config {path} ({}): {NAME_IT}", text::foreign(&why)))
+        }
+        (Kubeconfig::InUnreadConfig(path), _) => {
+            refuse(format!("its --config {} is not a valid configuration: {NAME_IT}", shown(&path)))
+        }
+        _ if line.flag("master").is_some() => refuse(format!(
+            "has --master and no kubeconfig, and so no credentials to guard: {NAME_IT}"
+        )),
+        (_, None) if line.words().iter().any(|word| word.starts_with(['$', '`'])) => {
+            refuse(format!("a variable on the command line may hold a --kubeconfig: {NAME_IT}"))
+        }
+        (Kubeconfig::Unnamed, _) => Ok(None),
+    }
+}
+
+fn absolute(target: &Target<'_>, path: &Path) -> Result<PathBuf, Error> {
+    let path = Path::new(target.container.text("/workingDir")).join(path);
+    if path.is_relative() || path.to_string_lossy().contains(['$', '`']) {
+        return refuse(format!(
+            "the path {} is relative, or holds a variable: give the kubeconfig's whole path with --target-kubeconfig",
+            shown(&path)
+        ));
+    }
+    Ok(mounts::clean(&path))
+}
+
+/// The files that the kubeconfig's context names, each with its field.
+fn named_files(
+    bytes: &[u8],
+    path: &Path,
+    options: &Options,
+) -> Result<Vec<(&'static str, PathBuf)>, String> {
+    let config = yaml::parse(bytes).map_err(|finding| format!("it {}", finding.detail))?.to_json();
+    let entry = |noun: &str, name: &str| {
+        let found = config.named(&format!("/{noun}s"), name);
+        found.and_then(|entry| entry.get(noun)).unwrap_or(&Value::Null)
+    };
+    let context =
+        entry("context", options.flag("--context").unwrap_or(config.text("/current-context")));
+    let (cluster, user) =
+        (entry("cluster", context.text("/cluster")), entry("user", context.text("/user")));
+    // A plugin's name without a slash is looked for in the image.
+    let plugin = Some(user.text("/exec/command")).filter(|command| command.contains('/'));
+    let fields = [
+        ("certificate-authority", cluster.text("/certificate-authority")),
+        ("client-certificate", user.text("/client-certificate")),
+        ("client-key", user.text("/client-key")),
+        ("tokenFile", user.text("/tokenFile")),
+        ("exec plugin", plugin.unwrap_or_default()),
+    ];
+    let set = fields.into_iter().filter(|(_, file)| !file.is_empty());
+    Ok(set.map(|(field, file)| (field, mounts::clean(&path.with_file_name(file)))).collect())
+}
+
+fn shown(path: &Path) -> String {
+    text::foreign(&path.to_string_lossy())
+}

@@ -1,0 +1,84 @@
+//! What the operator chose. The annotation stores these, so their JSON names are fixed.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    #[default]
+    Probe,
+    Signal,
+    Observe,
+}
+
+impl Mode {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Probe => "probe",
+            Self::Signal => "signal",
+            Self::Observe => "observe",
+        }
+    }
+}
+
+/// An option that is not given stays as it is installed, or else has its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Options {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) image: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) target_kubeconfig: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) mount_folder: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bin_dir: Option<String>,
+    /// The port to listen on. A `--listen` among the sidecar's flags outranks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) port: Option<u16>,
+    /// It is only recorded. That changes the manifest, so kubelet makes a new pod for a new binary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) binary_sha256: Option<String>,
+    /// Each is `--NAME=VALUE` or `--NAME`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sidecar_flags: Vec<String>,
+}
+
+impl Options {
+    /// These options, with the installed ones in place of those that are not given.
+    pub(crate) fn or(&self, installed: Self) -> Self {
+        let given = self.clone();
+        Self {
+            mode: given.mode.or(installed.mode),
+            container: given.container.or(installed.container),
+            image: given.image.or(installed.image),
+            target_kubeconfig: given.target_kubeconfig.or(installed.target_kubeconfig),
+            mount_folder: given.mount_folder.or(installed.mount_folder),
+            bin_dir: given.bin_dir.or(installed.bin_dir),
+            port: given.port.or(installed.port),
+            binary_sha256: given.binary_sha256.or(installed.binary_sha256),
+            sidecar_flags: self.flags_over(installed.sidecar_flags),
+        }
+    }
+
+    /// The value of one of the sidecar's flags, such as `--listen`.
+    pub(super) fn flag(&self, name: &str) -> Option<&str> {
+        self.sidecar_flags.iter().rev().find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// The operator's flags, and those of `others` that have none of their names, sorted by name.
+    pub(super) fn flags_over(&self, mut others: Vec<String>) -> Vec<String> {
+        others.retain(|other| self.sidecar_flags.iter().all(|flag| name(flag) != name(other)));
+        others.extend(self.sidecar_flags.iter().cloned());
+        others.sort_by(|a, b| name(a).cmp(name(b)));
+        others
+    }
+}
+
+fn name(flag: &str) -> &str {
+    flag.split_once('=').map_or(flag, |(name, _)| name)
+}

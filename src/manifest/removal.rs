@@ -1,0 +1,87 @@
+//! Takes the sidecar out of a pod. It undoes only what is still as injecting left it, so edits
+//! made since then stay.
+
+use serde_json::Value;
+
+use super::{
+    error::{Error, refuse},
+    json::{self, Fields},
+    options::Mode,
+    probe,
+    record::{self, BINARY_VOLUME, FOLDER_VOLUME, Record, SIDECAR},
+};
+use crate::base::text;
+
+/// The pod without the sidecar.
+pub(super) fn undo(injected: &Value, record: &Record) -> Result<Value, Error> {
+    let mut pod = injected.clone();
+    retain(&mut pod, "/spec/containers", |container| container.text("/name") != SIDECAR);
+    restore_probe(&mut pod, &sidecar_ports(injected, record), record)?;
+
+    let containers = [pod.items("/spec/containers"), pod.items("/spec/initContainers")];
+    let mounted = |name: &&str| {
+        containers.iter().copied().flatten().any(|c| c.named("/volumeMounts", name).is_some())
+    };
+    let unused: Vec<_> =
+        [BINARY_VOLUME, FOLDER_VOLUME].into_iter().filter(|name| !mounted(name)).collect();
+    retain(&mut pod, "/spec/volumes", |volume| !unused.contains(&volume.text("/name")));
+    json::set(&mut pod, record::POINTER, None);
+    for pointer in ["/spec/volumes", "/metadata/annotations", "/metadata"] {
+        if json::is_empty(pod.at(pointer)) {
+            restore(&mut pod, pointer, record);
+        }
+    }
+    if pod.is_true("/spec/shareProcessNamespace") && !pod.is_true("/spec/hostPID") {
+        restore(&mut pod, "/spec/shareProcessNamespace", record);
+    }
+    Ok(pod)
+}
+
+/// The port that was injected, and the one in the sidecar's flags, which someone may have edited.
+fn sidecar_ports(pod: &Value, record: &Record) -> Vec<u16> {
+    let flags = pod.named("/spec/containers", SIDECAR).map(|sidecar| sidecar.items("/args"));
+    let listen =
+        flags.unwrap_or_default().iter().filter_map(|flag| flag.text("").strip_prefix("--listen="));
+    listen
+        .filter_map(|address| address.rsplit(':').next()?.parse().ok())
+        .chain(record.options.port)
+        .collect()
+}
+
+/// A probe that went on asking the sidecar would have its container restarted for ever.
+fn restore_probe(pod: &mut Value, ports: &[u16], record: &Record) -> Result<(), Error> {
+    let mut may_restore = record.options.mode == Some(Mode::Probe);
+    for index in 0..pod.items("/spec/containers").len() {
+        let container = format!("/spec/containers/{index}");
+        for kind in ["livenessProbe", "readinessProbe", "startupProbe"] {
+            let probe = format!("{container}/{kind}");
+            let http_get = format!("{probe}/httpGet");
+            if !probe::number(pod.at(&http_get).at("/port"))
+                .is_some_and(|port| ports.contains(&port))
+            {
+                continue;
+            }
+            if kind != "livenessProbe" || !std::mem::take(&mut may_restore) {
+                return refuse(format!(
+                    "the {kind} of container {} was pointed at the sidecar by hand: change that back first",
+                    text::foreign(pod.at(&container).text("/name"))
+                ));
+            }
+            let had_probe = record.replaced.contains_key("httpGet");
+            restore(pod, if had_probe { &http_get } else { &probe }, record);
+        }
+    }
+    Ok(())
+}
+
+/// Gives a field its former value, or removes it if it had none.
+fn restore(pod: &mut Value, pointer: &str, record: &Record) {
+    let former = pointer.rsplit('/').next().and_then(|name| record.replaced.get(name));
+    json::set(pod, pointer, former.cloned());
+}
+
+fn retain(pod: &mut Value, list: &str, keep: impl FnMut(&Value) -> bool) {
+    if let Some(Value::Array(items)) = pod.pointer_mut(list) {
+        items.retain(keep);
+    }
+}

@@ -1,6 +1,19 @@
 //! Events on the sidecar's own pod, which `kubectl describe` shows.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    str::FromStr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use hyper::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::Prober;
+use crate::{
+    base::{finding::Step, text},
+    kubeconfig::Credentials,
+};
 
 /// The value of `--events-for`.
 #[derive(Clone, Debug, PartialEq)]
@@ -8,6 +21,70 @@ pub(crate) struct Pod {
     namespace: String,
     name: String,
     uid: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Event {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+    /// Its type is then Normal, and otherwise Warning.
+    pub(crate) routine: bool,
+    /// When it happened, which may be long before it can be posted.
+    pub(crate) time: SystemTime,
+}
+
+pub(crate) enum NotSent {
+    /// Another try may work.
+    ForNow(String),
+    Refused(String),
+}
+
+pub(crate) async fn post(
+    prober: &mut Prober,
+    credentials: &Credentials,
+    pod: &Pod,
+    event: &Event,
+    timeout: Duration,
+) -> Result<(), NotSent> {
+    let path = format!("/api/v1/namespaces/{}/events", pod.namespace);
+    let exchange = async {
+        let mut connection = prober.connect(credentials).await?;
+        connection.send(Method::POST, &path, Some(object(pod, event)), Step::Rights).await
+    };
+    let reply = tokio::time::timeout(timeout, exchange)
+        .await
+        .map_err(|_| NotSent::ForNow("no answer within --timeout".into()))?
+        .map_err(|finding| NotSent::ForNow(finding.to_string()))?;
+    match reply.status {
+        // A conflict means that an earlier try arrived, and only its answer was lost.
+        status if status.is_success() || status == StatusCode::CONFLICT => Ok(()),
+        status if status.is_server_error() || [401, 429].contains(&status.as_u16()) => {
+            Err(NotSent::ForNow(reply.told("'create events'")))
+        }
+        _ => Err(NotSent::Refused(reply.told("'create events'"))),
+    }
+}
+
+fn object(pod: &Pod, event: &Event) -> Value {
+    let nanoseconds = event.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let time = text::timestamp(text::unix(event.time));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        // The pod's name is left out, as it may already be as long as a name can be.
+        "metadata": {"name": format!("kube-authprobe.{}.{nanoseconds:x}", pod.uid.to_lowercase())},
+        "involvedObject": {
+            "apiVersion": "v1", "kind": "Pod",
+            "namespace": pod.namespace, "name": pod.name, "uid": pod.uid,
+        },
+        "source": {"component": "kube-authprobe"},
+        "type": if event.routine { "Normal" } else { "Warning" },
+        "reason": event.reason,
+        "message": event.message,
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    })
 }
 
 impl FromStr for Pod {

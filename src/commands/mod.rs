@@ -4,7 +4,7 @@ pub(crate) mod check;
 mod client;
 pub(crate) mod endpoints;
 mod fatal;
-mod flags;
+pub(crate) mod flags;
 pub(crate) mod inject;
 pub(crate) mod install;
 mod output;

@@ -1,20 +1,47 @@
-//! Pure: joins the tracker and the verdict. The sidecar and the simulation both drive this.
+//! Takes looks, rounds and health replies, and says whether to restart the target. The sidecar and
+//! the simulation both drive this.
+//!
+//! A round goes: [`Decider::begin`], the probes, the target's answer if [`Decider::wants_answer`],
+//! more probes of disk if [`Decider::needs_confirmation`], and [`Decider::end`]. Times are counted
+//! from the sidecar's start.
 
 use std::time::Duration;
 
-use crate::decide::{
-    tracker::{Change, Loaded, Look, Reading, Situation, Tracker},
-    verdict::{Policy, Round, Verdict},
+use super::{
+    counts::Counts,
+    health_url::HealthUrl,
+    repeats::{Repeats, Request},
+    round::Round,
+    situation::Situation,
+    tracker::{Change, Loaded, Look, Reading, Tracker},
+    verdict::{Condition, Policy},
+};
+use crate::{
+    base::finding::{Class, Kind},
+    process::health::Health,
 };
 
+/// How many more new connections disk must pass on, in a round that shows `curable`. Otherwise held
+/// and disk may just have met different apiservers behind a load balancer.
+pub(crate) const CONFIRMATIONS: usize = 3;
+
 pub(crate) struct Decider<C> {
-    pub(crate) tracker: Tracker<C>,
-    pub(crate) verdict: Verdict,
-    /// Since the last round began.
-    changed: bool,
-    held_changed: bool,
+    tracker: Tracker<C>,
+    counts: Counts,
+    repeats: Repeats,
+    health_url: HealthUrl,
     /// How many targets have been seen.
     generation: u64,
+    /// What has changed since the last round began.
+    pending: Option<Pending>,
+    /// The last time that the present target was asked, it said `ok`.
+    last_answer_ok: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pending {
+    OtherChange,
+    HeldChanged,
 }
 
 /// What one round is to probe.
@@ -24,16 +51,19 @@ pub(crate) struct Plan<C> {
     pub(crate) disk: Option<Reading<C>>,
     pub(crate) generation: u64,
     situation: Situation,
+    after_change: bool,
 }
 
 impl<C: Loaded> Decider<C> {
-    pub(crate) fn new(first: Reading<C>, policy: &Policy) -> Self {
+    pub(crate) fn new(policy: &Policy) -> Self {
         Self {
-            tracker: Tracker::new(first),
-            verdict: Verdict::new(policy),
-            changed: false,
-            held_changed: false,
+            tracker: Tracker::new(),
+            counts: Counts::new(policy),
+            repeats: Repeats::new(policy.cooldown),
+            health_url: HealthUrl::default(),
             generation: 0,
+            pending: None,
+            last_answer_ok: false,
         }
     }
 
@@ -41,43 +71,154 @@ impl<C: Loaded> Decider<C> {
         let change = self.tracker.look(look, now);
         if change.new_target {
             self.generation += 1;
-            self.verdict.clear();
+            self.last_answer_ok = false;
+            self.counts.clear();
+            self.repeats.new_target(now);
         }
-        self.changed |= change != Change::default();
-        self.held_changed |= change.held;
-        self.verdict.follow(&self.tracker.situation(now), change.held);
+        if change != Change::default() {
+            let pending = if change.held { Pending::HeldChanged } else { Pending::OtherChange };
+            self.pending = self.pending.max(Some(pending));
+        }
+        self.counts.follow(&self.situation(now), change.held);
+        self.note_verdict(Request::OnOwnEvidence, now);
         change
     }
 
     /// Whether a change waits for its round.
     pub(crate) fn changed(&self) -> bool {
-        self.changed
+        self.pending.is_some()
+    }
+
+    pub(crate) fn begin(&mut self, now: Duration) -> Plan<C> {
+        let situation = self.situation(now);
+        let disk = self.tracker.disk().clone();
+        let (held, disk) = match self.tracker.held().cloned() {
+            Some(held) => (Ok(held), (disk.is_err() || situation.disk.differs()).then_some(disk)),
+            None => (disk, None),
+        };
+        let after_change = self.pending.take().is_some();
+        Plan { held, disk, generation: self.generation, situation, after_change }
+    }
+
+    /// Whether to ask a target that can be asked. While all is well, that is only done as a
+    /// `routine`: along with the reviews, and once a minute.
+    pub(crate) fn wants_answer(&self, plan: &Plan<C>, round: &Round, routine: bool) -> bool {
+        let all_well = self.last_answer_ok && round.probe == Kind::Ok && !plan.after_change;
+        !is_outage(round) && (routine || !all_well)
+    }
+
+    /// Whether an answer stands. A target that has yet to reread a new token or key pair is about
+    /// to heal by itself.
+    pub(crate) fn admits(&self, answer: Kind, now: Duration) -> bool {
+        !(answer.class() == Class::Broken && self.situation(now).about_to_reread)
+    }
+
+    /// If so, probe disk [`CONFIRMATIONS`] times more, and give [`Self::end`] the first failure.
+    pub(crate) fn needs_confirmation(&self, plan: &Plan<C>, round: &Round) -> bool {
+        let round = self.as_evidence(*round, &plan.situation);
+        round.disk == Kind::Ok && Condition::Curable.shows_in(&round, &plan.situation)
+    }
+
+    /// Only timed rounds count towards `--failure-threshold`. A round is also left out if a file
+    /// changed while it ran. `asked` says whether the target was asked.
+    ///
+    /// Returns false if the round was about an earlier target, and is void.
+    pub(crate) fn end(
+        &mut self,
+        plan: &Plan<C>,
+        round: Round,
+        (timed, asked): (bool, bool),
+        now: Duration,
+    ) -> bool {
+        if plan.generation != self.generation {
+            return false;
+        }
+        if asked || is_outage(&round) {
+            self.last_answer_ok = round.answer == Some(Kind::Ok);
+        }
+        let situation = self.situation(now);
+        self.repeats.round(&round, &situation);
+        let round = self.as_evidence(round, &plan.situation);
+        self.counts.round(&round, &plan.situation, timed && self.pending.is_none());
+        self.counts.follow(&situation, self.pending == Some(Pending::HeldChanged));
+        let alone = round.rests_on_answer();
+        self.note_verdict(if alone { Request::OnAnswerAlone } else { Request::OnOwnEvidence }, now);
+        true
+    }
+
+    /// Drops an answer that may not cause a restart. Untracked, no successor can be seen, so such
+    /// restarts could never be kept from repeating.
+    fn as_evidence(&self, mut round: Round, situation: &Situation) -> Round {
+        let spent = self.repeats.answer_is_spent() && round.rests_on_answer();
+        if spent || !situation.target.is_tracked() {
+            round.answer = round.answer.filter(|answer| *answer == Kind::Ok);
+        }
+        round
+    }
+
+    /// Returns whether the reply counts against the target.
+    pub(crate) fn health(&mut self, health: &Health, now: Duration) -> bool {
+        let failing = self.health_url.blames_target(health);
+        self.counts.target_health(failing);
+        self.note_verdict(Request::OnOwnEvidence, now);
+        failing
+    }
+
+    /// From now on, treats `--target-health` as if it had never passed.
+    pub(crate) fn doubt_health_url(&mut self) {
+        if self.health_url == HealthUrl::Proven {
+            self.health_url = HealthUrl::NeverPassed;
+        }
+    }
+
+    /// Takes back whatever the rounds and the health replies have shown so far.
+    pub(crate) fn withdraw(&mut self) {
+        self.counts.clear();
+    }
+
+    fn note_verdict(&mut self, basis: Request, now: Duration) {
+        let asks = self.restarts(now).next().map(|_| basis);
+        self.repeats.verdict(asks, &self.situation(now), now);
+    }
+
+    /// The conditions that ask for a restart now.
+    pub(crate) fn restarts(&self, now: Duration) -> impl Iterator<Item = Condition> {
+        let cooling = self.cooldown_left(now).is_some();
+        self.counts.reached().filter(move |condition| !cooling || condition.is_always_on())
+    }
+
+    /// The first condition that would ask for a restart, but for the cooldown.
+    pub(crate) fn waiting(&self, now: Duration) -> Option<Condition> {
+        self.cooldown_left(now).and(self.counts.reached().find(|it| !it.is_always_on()))
+    }
+
+    pub(crate) fn cooldown_left(&self, now: Duration) -> Option<Duration> {
+        self.repeats.cooldown_left(now)
+    }
+
+    /// A restart on the target's answer alone has been tried, and will not be again.
+    pub(crate) fn answer_is_spent(&self) -> bool {
+        self.repeats.answer_is_spent()
     }
 
     pub(crate) fn generation(&self) -> u64 {
         self.generation
     }
 
-    pub(crate) fn begin(&mut self, now: Duration) -> Plan<C> {
-        (self.changed, self.held_changed) = (false, false);
-        let situation = self.tracker.situation(now);
-        let disk = self.tracker.disk().clone();
-        let (held, disk) = match self.tracker.held().cloned() {
-            Some(held) => (Ok(held), (disk.is_err() || situation.differs).then_some(disk)),
-            None => (disk, None),
-        };
-        Plan { held, disk, generation: self.generation, situation }
+    pub(crate) fn situation(&self, now: Duration) -> Situation {
+        self.tracker.situation(now)
     }
 
-    /// `timed`: the timer set this round off. Returns false if the round was about an earlier
-    /// target, and is void.
-    pub(crate) fn end(&mut self, plan: &Plan<C>, round: Round, timed: bool, now: Duration) -> bool {
-        if plan.generation != self.generation {
-            return false;
-        }
-        // A round that a change overtook may clear a condition, but is too old to add to one.
-        self.verdict.round(round, &plan.situation, timed && !self.changed);
-        self.verdict.follow(&self.tracker.situation(now), self.held_changed);
-        true
+    pub(crate) fn held(&self) -> Option<&C> {
+        self.tracker.held()
     }
+
+    pub(crate) fn disk(&self) -> &Reading<C> {
+        self.tracker.disk()
+    }
+}
+
+/// The target could only say that the apiserver is down, and would log errors for it.
+fn is_outage(round: &Round) -> bool {
+    [round.probe, round.disk].iter().all(|result| result.class() == Class::Unavailable)
 }

@@ -1,8 +1,11 @@
 //! Whether to restart the target. Nothing here does I/O or reads a clock, so the simulation can
 //! drive the same code as the sidecar.
 
+mod counts;
 pub(crate) mod decider;
-#[cfg(test)]
-mod simulation;
+mod health_url;
+mod repeats;
+pub(crate) mod round;
+pub(crate) mod situation;
 pub(crate) mod tracker;
 pub(crate) mod verdict;

@@ -1,12 +1,16 @@
-//! Pure: from successive looks at the files and the process, what is on disk and what the target
-//! holds.
+//! From one look after another at the files and the process, works out what is on disk and what
+//! the target holds.
 
 use std::time::Duration;
 
+use super::situation::{Disk, Provenance, Situation, Target};
 use crate::{
     base::finding::{Finding, Kind, Step},
     process::Process,
 };
+
+/// A client reads its token file about once a minute. This leaves it time to.
+const REREAD_WITHIN: Duration = Duration::from_secs(90);
 
 /// Credentials, as far as deciding needs them. `==` compares everything.
 pub(crate) trait Loaded: Clone + PartialEq {
@@ -16,148 +20,130 @@ pub(crate) trait Loaded: Clone + PartialEq {
     fn routes_differ(&self, other: &Self) -> bool;
 }
 
+/// Credentials, or why the files give none.
 pub(crate) type Reading<C> = Result<C, Finding>;
 
 pub(crate) struct Look<C> {
-    /// What the files gave, just before the look for the target.
+    /// What the files gave, just before the search for the target.
     pub(crate) disk: Reading<C>,
-    /// Held, with what a running client rereads read again.
-    pub(crate) held: Option<C>,
-    /// `disk` is the error that says so.
+    /// A mount is detached. `disk` is then the error that says so.
     pub(crate) detached: bool,
-    pub(crate) target: Option<Process>,
-    /// For a new target: a further read, just after it was found, gave something else.
-    pub(crate) disturbed: bool,
-    /// For a target that was there before the sidecar: a file changed after its start.
-    pub(crate) late: bool,
+    /// Held, with the files that a running client rereads read again.
+    pub(crate) held: Option<C>,
+    /// The target, and what the files' times and a further read showed when it was first found.
+    pub(crate) target: Option<(Process, Provenance)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Presence {
-    /// No target has been seen.
-    #[default]
-    Untracked,
-    Running(Process),
-    Gone,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Situation {
-    pub(crate) presence: Presence,
-    pub(crate) differs: bool,
-    pub(crate) routes_differ: bool,
-    pub(crate) unseen: bool,
-    pub(crate) late: bool,
-    /// Why disk does not load.
-    pub(crate) disk_problem: Option<Kind>,
-    pub(crate) detached_for: Option<Duration>,
-}
-
+/// What one look changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Change {
     pub(crate) disk: bool,
     pub(crate) held: bool,
     pub(crate) new_target: bool,
     pub(crate) target_gone: bool,
-    /// The host's file is known to exist, so a new container would get it.
-    pub(crate) remount: bool,
 }
 
-pub(crate) struct Tracker<C> {
+pub(super) struct Tracker<C> {
     disk: Reading<C>,
-    last_read: Reading<C>,
     held: Option<C>,
-    last_reread: Option<C>,
-    presence: Presence,
-    unseen: bool,
-    late: bool,
+    target: Target,
+    /// What the last look read. Half a file can load, so a change counts once two reads agree.
+    last_disk: Option<Reading<C>>,
+    last_held: Option<C>,
     detached_since: Option<Duration>,
-    looked: bool,
+    reread_at: Option<Duration>,
 }
 
 impl<C: Loaded> Tracker<C> {
-    /// `first` is the read before the first look, which then makes two.
-    pub(crate) fn new(first: Reading<C>) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             disk: Err(Kind::Unreadable.at(Step::File, "no two reads of the files have agreed yet")),
-            last_read: first,
             held: None,
-            last_reread: None,
-            presence: Presence::Untracked,
-            unseen: false,
-            late: false,
+            target: Target::Untracked,
+            last_disk: None,
+            last_held: None,
             detached_since: None,
-            looked: false,
+            reread_at: None,
         }
     }
 
-    pub(crate) fn look(&mut self, look: Look<C>, now: Duration) -> Change {
-        let mut change = Change::default();
-        let held_before = self.held.clone();
-
-        // Half a file can load, so a change counts once two reads agree. The mount table needs
-        // no second opinion.
-        let steady = look.disk == self.last_read;
-        if (steady || look.detached) && look.disk != self.disk {
+    pub(super) fn look(&mut self, look: Look<C>, now: Duration) -> Change {
+        let (held_before, process_before) = (self.held.clone(), self.target.process());
+        let steady = self.last_disk.as_ref() == Some(&look.disk);
+        // The mount table is never half written, so one read of it is enough.
+        let disk_changed = (steady || look.detached) && look.disk != self.disk;
+        if disk_changed {
             self.disk = look.disk.clone();
-            change.disk = true;
         }
-        self.last_read = look.disk;
+        self.last_disk = Some(look.disk);
         self.detached_since = look.detached.then(|| self.detached_since.unwrap_or(now));
-        if look.held.is_some() && look.held == self.last_reread {
-            self.held.clone_from(&look.held);
-        }
-        self.last_reread = look.held;
+        self.follow_rereads(look.held, now);
 
-        match look.target {
-            Some(process) if self.presence != Presence::Running(process) => {
-                change.new_target = true;
-                change.remount = look.detached && self.looked;
-                self.presence = Presence::Running(process);
-                self.late = look.late;
-                self.unseen = look.late || look.disturbed || !steady || self.disk.is_err();
-                self.held = None;
-            }
-            None if matches!(self.presence, Presence::Running(_)) => {
-                change.target_gone = true;
-                self.presence = Presence::Gone;
-            }
+        let new_target = look.target.filter(|(process, _)| Some(*process) != process_before);
+        match (new_target, look.target, self.target) {
+            (Some((process, provenance)), ..) => self.start_tracking(process, provenance, steady),
+            (_, None, Target::Running(_, provenance)) => self.target = Target::Gone(provenance),
+            (.., Target::Untracked) => self.follow_disk(),
+            _ if steady && self.held.is_none() => self.held = self.disk.clone().ok(),
             _ => {}
         }
-
-        let untracked = self.presence == Presence::Untracked;
-        match &self.disk {
-            Ok(disk) if untracked || self.held.is_none() => self.held = Some(disk.clone()),
-            // An untracked target may have restarted, and loaded a file that we cannot see or use.
-            Err(problem) if untracked && (look.detached || problem.kind == Kind::Unsupported) => {
-                self.held = None;
-            }
-            _ => {}
+        Change {
+            disk: disk_changed,
+            held: self.held != held_before,
+            new_target: new_target.is_some(),
+            target_gone: process_before.is_some() && look.target.is_none(),
         }
-        self.looked = true;
-        change.held = self.held != held_before;
-        change
     }
 
-    pub(crate) fn disk(&self) -> &Reading<C> {
+    fn follow_rereads(&mut self, held: Option<C>, now: Duration) {
+        if held.is_some() && held == self.last_held && held != self.held {
+            self.held.clone_from(&held);
+            self.reread_at = Some(now);
+        }
+        self.last_held = held;
+    }
+
+    /// Unless its start was observed, held stays empty until a later look: this one read the files
+    /// before it found the target, and they may have changed in between.
+    fn start_tracking(&mut self, process: Process, provenance: Provenance, steady: bool) {
+        let provenance = match provenance {
+            Provenance::Observed if !steady || self.disk.is_err() => Provenance::Assumed,
+            provenance => provenance,
+        };
+        self.target = Target::Running(process, provenance);
+        self.held = self.disk.clone().ok().filter(|_| provenance == Provenance::Observed);
+        (self.last_held, self.reread_at) = (None, None);
+    }
+
+    fn follow_disk(&mut self) {
+        match &self.disk {
+            Ok(disk) => self.held = Some(disk.clone()),
+            // The target may have restarted unnoticed, with a file that we cannot see or use.
+            Err(problem) if self.detached_since.is_some() || problem.kind == Kind::Unsupported => {
+                self.held = None;
+            }
+            Err(_) => {}
+        }
+    }
+
+    pub(super) fn disk(&self) -> &Reading<C> {
         &self.disk
     }
 
-    /// `None` only while disk does not load.
-    pub(crate) fn held(&self) -> Option<&C> {
+    /// `None` while there is nothing to take it from.
+    pub(super) fn held(&self) -> Option<&C> {
         self.held.as_ref()
     }
 
-    pub(crate) fn situation(&self, now: Duration) -> Situation {
-        let both = self.held.as_ref().zip(self.disk.as_ref().ok());
-        Situation {
-            presence: self.presence,
-            differs: both.is_some_and(|(held, disk)| held.differs(disk)),
-            routes_differ: both.is_some_and(|(held, disk)| held.routes_differ(disk)),
-            unseen: self.unseen,
-            late: self.late,
-            disk_problem: self.disk.as_ref().err().map(|problem| problem.kind),
-            detached_for: self.detached_since.map(|since| now.saturating_sub(since)),
-        }
+    pub(super) fn situation(&self, now: Duration) -> Situation {
+        let disk = match (self.detached_since, &self.disk, &self.held) {
+            (Some(since), ..) => Disk::Detached(now.saturating_sub(since)),
+            (_, Err(problem), _) => Disk::Unloadable(problem.kind),
+            (_, Ok(disk), Some(held)) if held.routes_differ(disk) => Disk::OtherRoute,
+            (_, Ok(disk), Some(held)) if held.differs(disk) => Disk::OtherCredentials,
+            _ => Disk::AsHeld,
+        };
+        let about_to_reread = self.reread_at.is_some_and(|time| now < time + REREAD_WITHIN);
+        Situation { target: self.target, disk, about_to_reread }
     }
 }

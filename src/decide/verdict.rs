@@ -1,23 +1,28 @@
-//! Pure: restart or not, and why. Hold it against the table in `docs/decisions.md`.
+//! Which conditions a round shows. Hold this file against the tables in `docs/decisions.md`.
 
 use std::time::Duration;
 
-use crate::{
-    base::finding::{Class, Kind},
-    decide::tracker::{Presence, Situation},
+use super::{
+    round::Round,
+    situation::{Disk, Provenance, Situation, Target},
 };
+use crate::base::finding::{Class, Kind};
 
-/// After this long, a detached file has most likely been replaced, not just removed.
-const DETACHED_GRACE: Duration = Duration::from_secs(120);
-
-/// In the order in which one is given as the reason.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A reason to restart the target. If several count, the first is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Condition {
     Curable,
     Broken,
     Renewed,
     Unavailable,
     Target,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(crate) restart_on: Vec<Condition>,
+    pub(crate) threshold: u32,
+    pub(crate) cooldown: Duration,
 }
 
 impl Condition {
@@ -33,122 +38,71 @@ impl Condition {
             Self::Target => "target",
         }
     }
+
+    /// These need no `--restart-on`, and never wait for the cooldown.
+    pub(super) fn is_always_on(self) -> bool {
+        matches!(self, Self::Curable | Self::Target)
+    }
+
+    pub(super) fn shows_in(self, round: &Round, situation: &Situation) -> bool {
+        !suspended(Some(round.disk), situation)
+            && match self {
+                Self::Curable => curable(round, situation),
+                Self::Broken => broken(round, situation),
+                Self::Renewed => renewed(round, situation),
+                Self::Unavailable => round.held().class() == Class::Unavailable,
+                // The target's health is asked apart from the rounds.
+                Self::Target => false,
+            }
+    }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Policy {
-    pub(crate) restart_on: Vec<Condition>,
-    pub(crate) threshold: u32,
-    pub(crate) cooldown: Duration,
-}
-
-/// What one round saw.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Round {
-    pub(crate) held: Kind,
-    pub(crate) at_risk: bool,
-    pub(crate) disk: Kind,
-}
-
-pub(crate) struct Verdict {
-    /// Each condition that is on, with the number of rounds that have shown it.
-    counts: Vec<(Condition, u32)>,
-    threshold: u32,
-    /// Held has changed since the last round that showed `broken`.
-    evidence_outdated: bool,
-}
-
-/// The table.
-fn shows(condition: Condition, round: Round, situation: &Situation) -> bool {
-    let held = round.held.class();
-    let disk_ok = round.disk == Kind::Ok;
-    // A guess about held and a guess about the host's file do not add up to evidence.
-    let proven_broken = held == Class::Broken && !round.at_risk && !situation.unseen;
-    let hidden_cure = proven_broken && probably_replaced(situation);
-    match condition {
-        Condition::Curable => {
-            let failing = matches!(held, Class::Broken | Class::Denied)
-                || (held == Class::Unavailable && situation.routes_differ);
-            (situation.differs && disk_ok && failing) || hidden_cure
+/// Held fails, and a restart would load credentials that work.
+fn curable(round: &Round, situation: &Situation) -> bool {
+    let (held, disk_ok) = (round.held().class(), round.disk == Kind::Ok);
+    let fails = matches!(held, Class::Broken | Class::Denied);
+    let disk_cures = match round.answer {
+        // The target works for now. If held is only assumed, it may not be at risk at all.
+        Some(Kind::Ok) => {
+            let observed = situation.target.provenance() == Some(Provenance::Observed);
+            observed && fails && situation.disk.differs()
         }
-        Condition::Broken => proven_broken,
-        Condition::Renewed => ((situation.differs || situation.late) && disk_ok) || hidden_cure,
-        Condition::Unavailable => held == Class::Unavailable,
-        Condition::Target => false,
-    }
+        Some(_) => true,
+        None if held == Class::Unavailable => situation.disk == Disk::OtherRoute,
+        None => fails && situation.disk.differs(),
+    };
+    (disk_ok && disk_cures) || cure_behind_the_mount(round, situation)
 }
 
-/// The target is not there to be restarted, or would not start again.
-fn suspended(disk: Option<Kind>, situation: &Situation) -> bool {
-    let would_not_load = matches!(disk, Some(Kind::KubeconfigInvalid | Kind::Unreadable));
-    situation.presence == Presence::Gone || (would_not_load && !probably_replaced(situation))
+/// If we only assumed which credentials the target loaded, their failure does not show that it is
+/// broken. Its own answer does.
+fn broken(round: &Round, situation: &Situation) -> bool {
+    let is_evidence = round.answer.is_some() || !situation.target.held_is_assumed();
+    round.held().class() == Class::Broken && !round.at_risk() && is_evidence
 }
 
-fn probably_replaced(situation: &Situation) -> bool {
-    situation.detached_for.is_some_and(|time| time >= DETACHED_GRACE)
+/// The kubeconfig has changed since the target loaded it, and the new one works.
+fn renewed(round: &Round, situation: &Situation) -> bool {
+    let changed = situation.disk.differs() || situation.target.is_late();
+    (changed && round.disk == Kind::Ok) || cure_behind_the_mount(round, situation)
 }
 
-impl Verdict {
-    pub(crate) fn new(policy: &Policy) -> Self {
-        let on = |condition: &Condition| {
-            matches!(condition, Condition::Curable | Condition::Target)
-                || policy.restart_on.contains(condition)
-        };
-        Self {
-            counts: Condition::ALL.into_iter().filter(on).map(|on| (on, 0)).collect(),
-            threshold: policy.threshold,
-            evidence_outdated: false,
-        }
-    }
+/// The host's file cannot be tested. It is taken for a cure only if held is known to fail.
+fn cure_behind_the_mount(round: &Round, situation: &Situation) -> bool {
+    let answer_is_broken = round.answer.is_some_and(|answer| answer.class() == Class::Broken);
+    situation.disk.was_probably_replaced() && (answer_is_broken || broken(round, situation))
+}
 
-    /// `adds` is false for a round that a change set off.
-    pub(crate) fn round(&mut self, round: Round, situation: &Situation, adds: bool) {
-        let suspended = suspended(Some(round.disk), situation);
-        // One bad apiserver behind a load balancer must not undo the count.
-        let outage = round.held.class() == Class::Unavailable && !self.evidence_outdated;
-        for (condition, count) in &mut self.counts {
-            *count = match condition {
-                Condition::Target => *count,
-                _ if suspended => 0,
-                _ if shows(*condition, round, situation) => count.saturating_add(adds.into()),
-                Condition::Broken if outage => *count,
-                _ => 0,
-            };
-        }
-        self.evidence_outdated = false;
-    }
-
-    /// Between rounds: a suspension takes effect at once.
-    pub(crate) fn follow(&mut self, situation: &Situation, held_changed: bool) {
-        self.evidence_outdated |= held_changed;
-        if suspended(situation.disk_problem, situation) {
-            self.update(|condition, count| if condition == Condition::Target { count } else { 0 });
-        }
-    }
-
-    pub(crate) fn target_health(&mut self, failing: bool) {
-        self.update(|condition, count| match condition {
-            Condition::Target if failing => count.saturating_add(1),
-            Condition::Target => 0,
-            _ => count,
-        });
-    }
-
-    /// A verdict about one process is never served for its successor.
-    pub(crate) fn clear(&mut self) {
-        self.update(|_, _| 0);
-    }
-
-    pub(crate) fn counting(&self) -> impl Iterator<Item = Condition> {
-        let counts = self.counts.iter().filter(|(_, count)| *count >= self.threshold);
-        counts.map(|(condition, _)| *condition)
-    }
-
-    fn update(&mut self, next: impl Fn(Condition, u32) -> u32) {
-        for (condition, count) in &mut self.counts {
-            *count = next(*condition, *count);
-        }
-    }
+/// The target is not there to be restarted, or would not start again. `probed` is disk's result,
+/// where a round has one: a file can load and its plugin still fail.
+pub(super) fn suspended(probed: Option<Kind>, situation: &Situation) -> bool {
+    let fatal = |kind| matches!(kind, Kind::KubeconfigInvalid | Kind::Unreadable);
+    let would_not_start = match situation.disk {
+        Disk::Detached(_) => !situation.disk.was_probably_replaced(),
+        Disk::Unloadable(kind) => fatal(kind),
+        _ => probed.is_some_and(fatal),
+    };
+    matches!(situation.target, Target::Gone(_)) || would_not_start
 }
 
 #[cfg(test)]

@@ -1,17 +1,21 @@
 //! Asks the target's own health route, as kubelet would.
 
-use std::{str::FromStr, time::Duration};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{
+    net::lookup_host,
+    time::{Instant, timeout},
+};
 
 use crate::{
     base::finding::{Kind, Step},
     net::{Connection, Route, Scheme, Url},
-    tls::{Handshake, Trust},
+    tls::{Certificate, Handshake, Trust},
 };
 
 /// What kubeadm gives the liveness probe that ours replaces.
 const TIMEOUT: Duration = Duration::from_secs(15);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
@@ -19,28 +23,56 @@ pub(crate) struct Endpoint {
     path: String,
 }
 
+/// One reply. Each text says what happened, with the URL.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {
     Passing,
-    Failing(String),
+    /// A status outside 200 to 399.
+    Status(u16, String),
+    /// No answer came in time.
+    Silent(String),
+    /// The connection was refused or broken off, or spoke another protocol.
+    Closed(String),
     /// The trouble was on this side, and says nothing about the target.
     Unknown(String),
 }
 
+impl Health {
+    pub(crate) fn trouble(&self) -> Option<&str> {
+        match self {
+            Self::Passing => None,
+            Self::Status(_, why) | Self::Silent(why) | Self::Closed(why) | Self::Unknown(why) => {
+                Some(why)
+            }
+        }
+    }
+}
+
 impl Endpoint {
-    pub(crate) async fn ask(&self) -> Health {
-        let ask = async {
-            let handshake = Handshake::new(Trust::Anyone, None);
-            let mut connection = Connection::open(&self.route, None, &handshake).await?;
+    /// Also gives the certificate on that port, which is not verified.
+    pub(crate) async fn ask(&self) -> (Health, Option<Arc<Certificate>>) {
+        let handshake = Handshake::new(Trust::Anyone, None);
+        let health = match self.get(&handshake).await {
+            Health::Silent(_) | Health::Closed(_) if !self.name_resolves().await => {
+                Health::Unknown(format!("{}: the host's name does not resolve", self.route.server))
+            }
+            health => health,
+        };
+        (health, handshake.witnessed().serving.clone())
+    }
+
+    async fn get(&self, handshake: &Arc<Handshake>) -> Health {
+        let exchange = async {
+            let mut connection = Connection::open(&self.route, None, handshake).await?;
             connection.body_limit = 0;
             connection.get(&self.path, Step::Connection).await
         };
         let url =
             format!("{}{}", self.route.server, self.path.split('?').next().unwrap_or_default());
         let start = Instant::now();
-        match tokio::time::timeout(TIMEOUT, ask).await {
-            Ok(Ok(answer)) if (200..400).contains(&answer.status.as_u16()) => Health::Passing,
-            Ok(Ok(answer)) => Health::Failing(answer.told(&url)),
+        match timeout(TIMEOUT, exchange).await {
+            Ok(Ok(reply)) if (200..400).contains(&reply.status.as_u16()) => Health::Passing,
+            Ok(Ok(reply)) => Health::Status(reply.status.as_u16(), reply.told(&url)),
             // A timer that fires this late means that the sidecar itself was not running.
             _ if start.elapsed() > TIMEOUT + Duration::from_secs(1) => {
                 Health::Unknown("the sidecar was paused".into())
@@ -48,9 +80,16 @@ impl Endpoint {
             Ok(Err(finding)) if finding.kind == Kind::Unsupported => {
                 Health::Unknown(format!("{url}: {}", finding.detail))
             }
-            Ok(Err(finding)) => Health::Failing(format!("{url}: {}", finding.detail)),
-            Err(_) => Health::Failing(format!("{url} gave no answer within 15s")),
+            Ok(Err(finding)) => Health::Closed(format!("{url}: {}", finding.detail)),
+            Err(_) => Health::Silent(format!("{url} gave no answer within 15s")),
         }
+    }
+
+    /// A name server that fails is no evidence against the target.
+    async fn name_resolves(&self) -> bool {
+        let host = self.route.server.bare_host();
+        host == "localhost"
+            || matches!(timeout(LOOKUP_TIMEOUT, lookup_host((host, 0))).await, Ok(Ok(_)))
     }
 }
 

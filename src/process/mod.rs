@@ -5,6 +5,7 @@ pub(crate) mod command_line;
 pub(crate) mod container;
 pub(crate) mod health;
 pub(crate) mod mounts;
+pub(crate) mod signal;
 pub(crate) mod table;
 
 pub(crate) use table::Process;

@@ -14,7 +14,10 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
+use super::command_line::CommandLine;
 use crate::base::text;
+
+const MOST_LINKS: u8 = 8;
 
 /// A pid can be used again; a pid with its start time cannot. The older one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,21 +38,38 @@ impl Process {
         Ok(stat.flatten().map(|started| Self { started, pid }))
     }
 
-    /// Whether the file, or a link on the way to it, changed over a second after this process
-    /// started.
+    pub(crate) fn own() -> Option<Self> {
+        Self::running(std::process::id()).ok()?
+    }
+
+    pub(crate) fn command_line(self) -> io::Result<CommandLine> {
+        Ok(CommandLine::from_proc(&fs::read(format!("/proc/{}/cmdline", self.pid))?))
+    }
+
+    /// Whether this time is over a second after this process started. A change within that second
+    /// is taken for a part of its start.
+    pub(crate) fn started_before(self, time: SystemTime) -> bool {
+        self.start_time().is_some_and(|start| time > start + Duration::from_secs(1))
+    }
+
+    /// Whether the file, or a link on the way to it, has changed since this process started.
     pub(crate) fn predates(self, file: &Path) -> bool {
-        let started = || {
-            let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
-            let ticks_per_second = rustix::param::clock_ticks_per_second();
-            let at = Duration::from_millis(
-                self.started.checked_mul(1000)?.checked_div(ticks_per_second)?,
-            );
-            SystemTime::now().checked_sub(uptime.saturating_sub(at))
-        };
-        let later = last_change(file, 8)
-            .zip(started())
-            .and_then(|(file, own)| file.duration_since(own).ok());
-        later.is_some_and(|later| later > Duration::from_secs(1))
+        last_change(file, MOST_LINKS).is_some_and(|change| self.started_before(change))
+    }
+
+    /// Whether the file last changed before this process started.
+    pub(crate) fn postdates(self, file: &Path) -> bool {
+        // A start time is rounded down to a clock tick.
+        const TICK: Duration = Duration::from_millis(10);
+        let both = self.start_time().zip(last_change(file, MOST_LINKS));
+        both.is_some_and(|(start, change)| change < start + TICK)
+    }
+
+    fn start_time(self) -> Option<SystemTime> {
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        let ticks_per_second = rustix::param::clock_ticks_per_second();
+        let since_boot = self.started.checked_mul(1000)?.checked_div(ticks_per_second)?;
+        SystemTime::now().checked_sub(uptime.saturating_sub(Duration::from_millis(since_boot)))
     }
 }
 
@@ -65,17 +85,27 @@ fn last_change(file: &Path, links: u8) -> Option<SystemTime> {
     file.ancestors().filter_map(own).chain(behind()).max()
 }
 
-/// The oldest process whose `argv[0]` has this base name. `comm` is cut at 15 characters.
+/// Every process in view but this one.
+pub(crate) fn all() -> io::Result<Vec<Process>> {
+    others()?.into_iter().filter_map(|pid| Process::running(pid).transpose()).collect()
+}
+
+/// The oldest process of this name.
 pub(crate) fn find(name: &str) -> io::Result<Option<Process>> {
-    let mut oldest = None;
+    Ok(all_named(name)?.into_iter().min())
+}
+
+/// The processes whose `argv[0]` has this base name. `comm` would not do: it is cut at 15 bytes.
+pub(crate) fn all_named(name: &str) -> io::Result<Vec<Process>> {
+    let mut found = Vec::new();
     let mut buffer = [0; 4096];
     for pid in others()? {
         let matches = read(pid, "cmdline", &mut buffer, |line| base_name(line) == name.as_bytes())?;
         if matches == Some(true) {
-            oldest = oldest.into_iter().chain(Process::running(pid)?).min();
+            found.extend(Process::running(pid)?);
         }
     }
-    Ok(oldest)
+    Ok(found)
 }
 
 /// For a warning. Only base names are given: arguments may hold secrets.

@@ -1,22 +1,24 @@
-//! Logs what changed from one snapshot to the next. kubelet's events show only a status code, so
-//! the reason for a restart must stand here.
+//! Logs what changed from one snapshot to the next, and repeats what is still wrong.
 
-use std::{
-    mem::discriminant,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use tracing::{debug, error, info, warn};
 
-use super::{Set, Snapshot};
+use super::{
+    settings::RestartBy,
+    snapshot::{Action, Set, Snapshot},
+};
 use crate::{
     base::{finding::Kind, text},
-    decide::tracker::Presence,
-    process::health::Health,
+    decide::{
+        situation::{Provenance, Target},
+        verdict::Condition,
+    },
+    process::signal::Obstacle,
 };
 
 /// How often something that is still wrong is said again.
-const REMINDER: Duration = Duration::from_secs(300);
+pub(super) const REMINDER: Duration = Duration::from_secs(300);
 
 pub(super) struct ChangeLog {
     reminded: Instant,
@@ -33,11 +35,12 @@ impl ChangeLog {
             self.reminded = Instant::now();
         }
         target(old, new, remind);
+        signal(old, new, remind);
         set("held", &old.held, &new.held, remind);
         // While one probe serves both, one line does too.
         let apart = |it: &Snapshot| state(&it.held) != state(&it.disk);
         if apart(new) || apart(old) {
-            let unlogged = Set { outcome: None, ..old.disk.clone() };
+            let unlogged = Set::default();
             set("disk", if apart(old) { &old.disk } else { &unlogged }, &new.disk, remind);
         }
         for ((query, now), (_, before)) in new.dns.iter().zip(&old.dns) {
@@ -49,7 +52,7 @@ impl ChangeLog {
         }
         verdict(old, new, remind);
         if new.rounds != old.rounds {
-            let name = |set: &Set| set.finding().map(|finding| finding.kind.name());
+            let name = |set: &Set| set.finding.as_ref().map(|finding| finding.kind.name());
             debug!(
                 round = new.rounds,
                 held = name(&new.held),
@@ -61,50 +64,67 @@ impl ChangeLog {
 }
 
 fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
-    let (before, now) = (&old.situation, &new.situation);
-    match now.presence {
-        Presence::Running(process) if now.presence != before.presence && now.unseen => warn!(
-            pid = process.pid,
-            late = now.late,
-            "found the target, but did not see what it loaded: held is a guess"
-        ),
-        Presence::Running(process) if now.presence != before.presence => {
-            info!(pid = process.pid, "found the target");
-        }
-        Presence::Gone if now.presence != before.presence || remind => warn!("the target is gone"),
+    let changed = new.situation.target != old.situation.target;
+    match new.situation.target {
+        Target::Running(process, provenance) if changed => match provenance {
+            Provenance::Observed => info!(pid = process.pid, "found the target"),
+            Provenance::Assumed => info!(
+                pid = process.pid,
+                "found the target; the files changed around its start, so what it holds is assumed"
+            ),
+            Provenance::Late => warn!(
+                pid = process.pid,
+                "found the target; the files changed after its start, so what it holds is assumed"
+            ),
+        },
+        Target::Gone(_) if changed => info!("the target has ended"),
+        Target::Gone(_) if remind => warn!("the target has not come back"),
         _ => {}
     }
-    if now.differs && !before.differs {
-        info!("the files have changed in a way that the target sees only at a restart");
+    if let Some(theirs) = new.target.other_kubeconfig.as_deref().filter(|_| changed || remind) {
+        warn!(
+            target_loads = theirs,
+            sidecar_reads = &*new.source,
+            cure = "give the sidecar the target's kubeconfig, unless this is one file at two paths",
+            "the target loads another kubeconfig than the sidecar tests"
+        );
     }
-    if let Some(health) = &new.health {
-        let changed = old.health.as_ref().map(discriminant) != Some(discriminant(health));
-        match health {
-            Health::Passing if changed => info!("the target's own health passes"),
-            Health::Failing(why) if changed || remind => {
-                warn!(detail = why, "the target's own health fails");
-            }
-            Health::Unknown(why) if why != super::NOT_YET && (changed || remind) => {
-                warn!(detail = why, "the target's own health cannot be told");
-            }
-            _ => {}
-        }
+    if new.situation.disk.differs() && !old.situation.disk.differs() {
+        info!("the files have changed in a way that the target sees only at a restart");
     }
 }
 
-/// What counts as a state: details such as a port or a skew change from round to round.
+fn signal(old: &Snapshot, new: &Snapshot, remind: bool) {
+    let Some(obstacle) = &new.signal_obstacle else {
+        return;
+    };
+    let is_news = match obstacle {
+        // Once there has been a target, its absence is the normal gap in a restart.
+        Obstacle::NoTarget if new.situation.target.is_tracked() => return,
+        Obstacle::NoTarget => old.rounds == 0 && new.rounds == 1,
+        _ => new.signal_obstacle != old.signal_obstacle,
+    };
+    if is_news || remind {
+        warn!(
+            detail = obstacle.to_string(),
+            cure = obstacle.cure(),
+            "the target cannot be restarted by signal"
+        );
+    }
+}
+
+/// What must change for a new line to be logged. A detail such as a port or a clock's skew may
+/// differ in every round, so details count only where they are about the files.
 fn state(set: &Set) -> Option<impl PartialEq + '_> {
-    let outcome = set.outcome.as_ref()?;
-    let finding = &outcome.finding;
+    let (outcome, finding) = set.outcome.as_ref().zip(set.finding.as_ref())?;
     let about_files = outcome.evidence.server.is_none().then_some(&finding.detail);
-    Some((finding.kind, finding.step, outcome.at_risk, &outcome.evidence.client, about_files))
+    Some((finding.kind, finding.step, set.at_risk, &outcome.evidence.client, about_files))
 }
 
 fn set(credentials: &str, old: &Set, new: &Set, remind: bool) {
-    let Some(outcome) = &new.outcome else {
+    let (Some(outcome), Some(finding)) = (&new.outcome, &new.finding) else {
         return;
     };
-    let finding = &outcome.finding;
     let ok = finding.kind == Kind::Ok;
     if state(old) == state(new) && (ok || !remind) {
         return;
@@ -116,7 +136,7 @@ fn set(credentials: &str, old: &Set, new: &Set, remind: bool) {
     let (result, detail, cure) = (finding.kind.name(), &*finding.detail, &*finding.cure);
     if ok {
         info!(credentials, result, detail, subject, issuer, expiry, "the credentials work");
-    } else if outcome.at_risk {
+    } else if new.at_risk {
         warn!(
             credentials,
             result,
@@ -125,7 +145,7 @@ fn set(credentials: &str, old: &Set, new: &Set, remind: bool) {
             issuer,
             expiry,
             cure,
-            "at risk: new connections fail, but an old one still works"
+            "at risk: new connections fail, but an old one may still work"
         );
     } else {
         warn!(credentials, result, detail, subject, issuer, expiry, cure, "the probe fails");
@@ -136,14 +156,26 @@ fn verdict(old: &Snapshot, new: &Snapshot, remind: bool) {
     if new.restarts.is_empty() && !old.restarts.is_empty() {
         info!("no restart is asked for any more");
     }
-    for restart in &new.restarts {
-        if remind || !old.restarts.iter().any(|known| known.condition == restart.condition) {
-            let (reason, cure) = (&restart.reason, &*restart.cure);
-            if new.acts_on(restart) {
-                error!(reason, cure, "asking for a restart: /healthz fails");
-            } else {
-                warn!(reason, cure, "dry run: would ask for a restart");
-            }
+    let state = |it: &Snapshot| {
+        it.action().map(|(action, restart)| (action == Action::Requested, restart.condition))
+    };
+    let Some((action, restart)) = new.action().filter(|_| remind || state(old) != state(new))
+    else {
+        return;
+    };
+    let (reason, cure) = (&restart.reason, &*restart.cure);
+    let message = match new.restart_by {
+        RestartBy::Probe => "asking for a restart: /healthz fails",
+        RestartBy::Signal => "asking for a restart: the target gets a signal",
+    };
+    match action {
+        Action::Requested if restart.condition == Condition::Renewed => {
+            info!(reason, cure, "{message}")
         }
+        Action::Requested => error!(reason, cure, "{message}"),
+        Action::Withheld(_) if new.dry_run => {
+            warn!(reason, cure, "dry run: would ask for a restart")
+        }
+        Action::Withheld(why) => warn!(reason, cure, why, "a restart is withheld"),
     }
 }

@@ -1,64 +1,120 @@
-//! All that the routes, the metrics and the log may say.
+//! All that the routes, the metrics, the Events and the log may say.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use prometheus_client::metrics::{family::Family, histogram::Histogram};
 
+use super::settings::{RestartBy, Settings, TargetProcess};
 use crate::{
     apiserver::Outcome,
-    base::finding::{Class, Finding, Kind},
-    decide::{
-        tracker::{Presence, Situation},
-        verdict::Condition,
+    base::{
+        finding::{Class, Finding, Kind},
+        text,
     },
+    decide::{round::Round, situation::Situation, verdict::Condition},
     net::dns,
-    process::health::Health,
+    process::{
+        health::Health,
+        signal::{Handle, Obstacle},
+    },
+    tls::Certificate,
 };
+
+const NOT_YET: &str = "it has not been asked yet";
+const RESTART: &str = "a restart, which loads the file on disk";
 
 #[derive(Clone)]
 pub(crate) struct Snapshot {
-    pub(crate) source: Arc<str>,
-    pub(crate) dry_run: bool,
+    pub(super) source: Arc<str>,
+    pub(super) dry_run: bool,
+    pub(super) restart_by: RestartBy,
+    pub(super) events_for: Option<Arc<str>>,
     /// The process that a flag named, and that must therefore run.
-    pub(crate) expected_process: Option<Arc<str>>,
-    pub(crate) stalls_after: Duration,
+    pub(super) expected_process: Option<Arc<str>>,
+    pub(super) started: i64,
+    pub(super) stalls_after: Duration,
     /// When the last round ended, or else the sidecar started.
-    pub(crate) last_round: Instant,
-    pub(crate) rounds: u64,
-    pub(crate) held: Set,
-    pub(crate) disk: Set,
-    pub(crate) durations: Durations,
-    pub(crate) situation: Situation,
-    pub(crate) target_restarts: u64,
-    /// `None` without `--target-health`.
-    pub(crate) health: Option<Health>,
-    pub(crate) dns: Vec<(dns::Query, Result<(), String>)>,
-    /// The conditions that count.
-    pub(crate) restarts: Vec<Restart>,
+    pub(super) last_round: Instant,
+    pub(super) rounds: u64,
+    pub(super) held: Set,
+    pub(super) disk: Set,
+    pub(super) durations: Durations,
+    pub(super) situation: Situation,
+    pub(super) target: TargetFacts,
+    pub(super) target_restarts: u64,
+    pub(super) signal_obstacle: Option<Obstacle>,
+    pub(super) dns: Vec<(dns::Query, Result<(), String>)>,
+    /// The conditions that ask for a restart, before `--dry-run`.
+    pub(super) restarts: Vec<Restart>,
+    /// A restart that waits for the cooldown.
+    pub(super) waiting: Option<Restart>,
+    pub(super) cooldown_until: Option<i64>,
+    /// How often each condition has been the reason for a new request.
+    pub(super) requests: BTreeMap<Condition, u64>,
+    /// The evidence for `broken`, kept in case an outage hides it.
+    last_broken: Option<Finding>,
 }
 
+/// Held or disk.
 #[derive(Clone, Default)]
-pub(crate) struct Set {
-    /// `None` until a round has ended for this target.
-    pub(crate) outcome: Option<Arc<Outcome>>,
-    pub(crate) last_success: Option<i64>,
+pub(super) struct Set {
+    /// Its result. For held, the target's answer may have replaced that of the probe. `None` until
+    /// a round has ended for this target.
+    pub(super) finding: Option<Finding>,
+    pub(super) at_risk: bool,
+    /// The sidecar's own probe.
+    pub(super) outcome: Option<Arc<Outcome>>,
+    pub(super) last_success: Option<i64>,
+}
+
+/// What is known about the present target, apart from its credentials.
+#[derive(Clone, Default)]
+pub(super) struct TargetFacts {
+    pub(super) handle: Option<Arc<Handle>>,
+    /// `None` without `--target-health`.
+    pub(super) health: Option<Health>,
+    pub(super) answer: Option<Kind>,
+    /// The certificate on its own port.
+    pub(super) certificate: Option<Arc<Certificate>>,
+    /// The kubeconfig that it loads, if that is not the sidecar's.
+    pub(super) other_kubeconfig: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Restart {
-    pub(crate) condition: Condition,
+pub(super) struct Restart {
+    pub(super) condition: Condition,
     /// Starts with the condition's name.
-    pub(crate) reason: String,
-    pub(crate) cure: Arc<str>,
+    pub(super) reason: String,
+    pub(super) cure: Arc<str>,
+}
+
+/// What becomes of a restart that the evidence calls for.
+#[derive(PartialEq)]
+pub(super) enum Action {
+    Requested,
+    Withheld(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Probed {
+    pub(super) outcome: Arc<Outcome>,
+    pub(super) took: Duration,
+}
+
+pub(super) struct Answer {
+    pub(super) finding: Finding,
+    /// A restart on this answer has been tried already.
+    pub(super) spent: bool,
 }
 
 /// Shared by all snapshots.
-pub(crate) type Durations = Family<[(&'static str, &'static str); 1], Histogram>;
+pub(super) type Durations = Family<[(&'static str, &'static str); 1], Histogram>;
 
-pub(super) fn durations() -> Durations {
+fn durations() -> Durations {
     const BUCKETS: [f64; 11] = [0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
     let family = Durations::new_with_constructor(|| Histogram::new(BUCKETS));
     for name in ["held", "disk"] {
@@ -67,69 +123,148 @@ pub(super) fn durations() -> Durations {
     family
 }
 
-impl Set {
-    pub(crate) fn finding(&self) -> Option<&Finding> {
-        self.outcome.as_ref().map(|outcome| &outcome.finding)
-    }
-
-    pub(crate) fn at_risk(&self) -> bool {
-        self.outcome.as_ref().is_some_and(|outcome| outcome.at_risk)
+impl TargetFacts {
+    pub(super) fn has_ended(&self) -> bool {
+        self.handle.as_ref().is_some_and(|handle| handle.has_ended())
     }
 }
 
-/// An outcome, and how long its probe took.
-pub(super) type Probed = (Arc<Outcome>, Duration);
-
 impl Snapshot {
-    pub(super) fn record_round(&mut self, held: Probed, disk: Probed) {
-        let sets = [("held", &mut self.held, held), ("disk", &mut self.disk, disk)];
-        for (name, set, (outcome, took)) in sets {
-            if outcome.finding.kind == Kind::Ok {
-                set.last_success = Some(outcome.evidence.time);
+    pub(super) fn new(settings: &Settings, source: String) -> Self {
+        let health = settings.health.as_ref().map(|_| Health::Unknown(NOT_YET.into()));
+        Self {
+            source: source.into(),
+            dry_run: settings.dry_run,
+            restart_by: settings.restart_by,
+            events_for: settings.events_for.as_ref().map(|pod| pod.to_string().into()),
+            expected_process: match &settings.process {
+                TargetProcess::Named(name) => Some(name.as_str().into()),
+                TargetProcess::Default | TargetProcess::None => None,
+            },
+            started: text::unix(SystemTime::now()),
+            stalls_after: 3 * (settings.interval + 2 * settings.probe.timeout),
+            last_round: Instant::now(),
+            rounds: 0,
+            held: Set::default(),
+            disk: Set::default(),
+            durations: durations(),
+            situation: Situation::default(),
+            target: TargetFacts { health, ..TargetFacts::default() },
+            target_restarts: 0,
+            signal_obstacle: (settings.restart_by == RestartBy::Signal)
+                .then_some(Obstacle::NoTarget),
+            dns: settings.dns.iter().map(|query| (query.clone(), Err(NOT_YET.into()))).collect(),
+            restarts: Vec::new(),
+            waiting: None,
+            cooldown_until: None,
+            requests: Condition::ALL.map(|condition| (condition, 0)).into(),
+            last_broken: None,
+        }
+    }
+
+    /// Nothing that was found about one target may be served for its successor.
+    pub(super) fn forget_target(&mut self) {
+        for set in [&mut self.held, &mut self.disk] {
+            *set = Set { last_success: set.last_success, ..Set::default() };
+        }
+        let health = self.target.health.as_ref().map(|_| Health::Unknown(NOT_YET.into()));
+        self.target = TargetFacts { health, ..TargetFacts::default() };
+        self.target_restarts += u64::from(self.situation.target.is_tracked());
+    }
+
+    pub(super) fn record_round(
+        &mut self,
+        round: &Round,
+        held: Probed,
+        disk: Probed,
+        answer: Option<Answer>,
+    ) {
+        for (name, set, probed) in [("held", &mut self.held, held), ("disk", &mut self.disk, disk)]
+        {
+            let Outcome { finding, evidence, .. } = &*probed.outcome;
+            if finding.kind == Kind::Ok {
+                set.last_success = Some(evidence.time);
             }
-            if outcome.evidence.server.is_some() {
-                self.durations.get_or_create(&[("credentials", name)]).observe(took.as_secs_f64());
+            if evidence.server.is_some() {
+                let histogram = self.durations.get_or_create(&[("credentials", name)]);
+                histogram.observe(probed.took.as_secs_f64());
             }
-            set.outcome = Some(outcome);
+            (set.finding, set.outcome) = (Some(finding.clone()), Some(probed.outcome));
+        }
+        self.held.at_risk = round.at_risk();
+        // Where both found the same, the probe's words are kept, as they say more.
+        if let Some(Answer { finding, spent }) = answer.filter(|_| round.held() != round.probe) {
+            self.held.finding = Some(match finding.kind {
+                Kind::Ok => finding,
+                _ if spent => finding.with_cure(
+                    "a restart did not help: check that the target loads the same files as the sidecar",
+                ),
+                _ if round.disk == Kind::Ok => finding.with_cure(RESTART),
+                _ => finding,
+            });
+        }
+        if round.held().class() == Class::Broken {
+            self.last_broken.clone_from(&self.held.finding);
         }
         self.rounds += 1;
         self.last_round = Instant::now();
     }
 
-    pub(crate) fn stalled(&self) -> bool {
+    pub(super) fn set_verdict(&mut self, restarts: Vec<Condition>, waiting: Option<Condition>) {
+        if let ([], Some(first), false) = (&*self.restarts, restarts.first(), self.dry_run) {
+            *self.requests.entry(*first).or_default() += 1;
+        }
+        self.restarts = restarts.into_iter().map(|condition| self.explain(condition)).collect();
+        self.waiting = waiting.map(|condition| self.explain(condition));
+    }
+
+    pub(super) fn stalled(&self) -> bool {
         self.last_round.elapsed() > self.stalls_after
     }
 
-    /// The conditions that count, unless they are too old or about a process that has just ended.
-    pub(crate) fn current_restarts(&self) -> &[Restart] {
-        let ended = || match self.situation.presence {
-            Presence::Running(process) => !process.is_alive().unwrap_or(true),
-            _ => false,
+    /// The restarts that are asked for, unless that is out of date or the process has just ended.
+    pub(super) fn current_restarts(&self) -> &[Restart] {
+        let void = self.restarts.is_empty() || self.stalled() || self.target.has_ended();
+        if void { &[] } else { &self.restarts }
+    }
+
+    /// The restart for which `/healthz` fails. A dry run still passes the target's own health on.
+    pub(super) fn failing_healthz(&self) -> Option<&Restart> {
+        self.current_restarts().iter().find(|it| !self.dry_run || it.condition == Condition::Target)
+    }
+
+    pub(super) fn action(&self) -> Option<(Action, &Restart)> {
+        let withheld = |why: String, restart| Some((Action::Withheld(why), restart));
+        let Some(first) = self.current_restarts().first() else {
+            let until = text::timestamp(self.cooldown_until?);
+            return withheld(format!("cooling down until {until}"), self.waiting.as_ref()?);
         };
-        if self.restarts.is_empty() || self.stalled() || ended() { &[] } else { &self.restarts }
+        match (self.restart_by, self.failing_healthz(), &self.signal_obstacle) {
+            (RestartBy::Probe, Some(restart), _) => Some((Action::Requested, restart)),
+            _ if self.dry_run => withheld("this is a dry run".into(), first),
+            (.., Some(obstacle)) => withheld(obstacle.to_string(), first),
+            _ => Some((Action::Requested, first)),
+        }
     }
 
-    /// Whether it fails `/healthz`.
-    pub(crate) fn acts_on(&self, restart: &Restart) -> bool {
-        !self.dry_run || restart.condition == Condition::Target
-    }
-
-    /// Puts a condition into words. `last_broken` is the evidence that an outage has since hidden.
-    pub(super) fn explain(&self, condition: Condition, last_broken: Option<&Finding>) -> Restart {
-        const RESTART: &str = "a restart, which loads the file on disk";
-        let held = match self.held.finding() {
-            Some(held) if held.kind.class() == Class::Broken => Some(held),
-            _ if condition == Condition::Broken => last_broken,
-            held => held,
+    /// Puts a condition into words.
+    fn explain(&self, condition: Condition) -> Restart {
+        let held = match &self.held.finding {
+            Some(held) if condition == Condition::Broken && held.kind.class() != Class::Broken => {
+                self.last_broken.as_ref()
+            }
+            held => held.as_ref(),
         };
         let evidence = held.map(ToString::to_string).unwrap_or_default();
+        let curable = |how: &str| (format!("{evidence}; {how}"), RESTART.into());
         let (why, cure) = match condition {
-            Condition::Curable | Condition::Renewed if self.situation.detached_for.is_some() => {
-                (format!("{evidence}; the file was replaced on the host"), RESTART.into())
+            Condition::Curable | Condition::Renewed if self.situation.disk.is_detached() => {
+                curable("the file was replaced on the host")
             }
-            Condition::Curable => {
-                (format!("{evidence}; the file on disk has changed, and works"), RESTART.into())
+            Condition::Curable if self.situation.disk.differs() => {
+                curable("the file on disk has changed, and works")
             }
+            Condition::Curable => curable("the file on disk works"),
             Condition::Renewed => (
                 "the file on disk has changed since the target started, and works".into(),
                 RESTART.into(),
@@ -137,12 +272,10 @@ impl Snapshot {
             Condition::Broken | Condition::Unavailable => {
                 (evidence, held.map(|held| held.cure.clone()).unwrap_or_default())
             }
-            Condition::Target => match &self.health {
-                Some(Health::Failing(why)) => {
-                    (why.clone(), "a restart; see the target's log".into())
-                }
-                _ => Default::default(),
-            },
+            Condition::Target => {
+                let why = self.target.health.as_ref().and_then(Health::trouble);
+                (why.unwrap_or_default().into(), "a restart; see the target's log".into())
+            }
         };
         Restart { condition, reason: format!("{}: {why}", condition.name()), cure }
     }

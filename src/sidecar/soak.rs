@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::{Settings, Sidecar};
 use crate::{
     base::finding::Kind,
+    kubeconfig::{Loader, Source},
     support::{
         config::replace,
         pki::{SCHEDULER, Template},
@@ -32,9 +34,10 @@ async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
         replace(&file, config.yaml());
     };
     rotate(0);
-    let mut sidecar = super::for_test(file.clone());
-    // Shorter than a round takes.
-    sidecar.settings.interval = Duration::from_millis(1);
+    // The interval is shorter than a round takes.
+    let settings = Settings { interval: Duration::from_millis(1), ..Settings::for_test() };
+    let source = Source::find(Some(file.clone()), None, None).unwrap();
+    let sidecar = Sidecar::new(settings, Loader::new(source));
     let mut snapshots = sidecar.snapshots();
     let own = std::process::id();
 
@@ -42,7 +45,7 @@ async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
         let mut samples = Vec::new();
         for turn in 1..=1000 {
             let now = snapshots.wait_for(|now| now.rounds >= turn * 100).await.unwrap().clone();
-            assert_eq!(now.held.finding().unwrap().kind, Kind::Ok, "{:?}", now.held.finding());
+            assert_eq!(now.held.finding.as_ref().unwrap().kind, Kind::Ok, "{:?}", now.held.finding);
             assert!(now.restarts.is_empty());
             rotate(turn);
             if turn % 100 == 0 {

@@ -1,43 +1,55 @@
 //! The table, row by row.
 
 use super::{Condition::*, *};
-use crate::base::finding::Kind::{
-    Anonymous, CredentialsRejected, Forbidden, KubeconfigInvalid, NotReady, Ok,
-    ServerCertificateExpired, ServerNameMismatch, ServerUntrusted, Unreachable, Unreadable,
-    Unsupported,
+use crate::{
+    base::finding::Kind::{
+        Anonymous, CredentialsRejected, Forbidden, KubeconfigInvalid, NotReady, Ok,
+        ServerCertificateExpired, ServerNameMismatch, ServerUntrusted, Unreachable, Unreadable,
+        Unsupported,
+    },
+    decide::{counts::Counts, situation},
+    process::Process,
 };
 
 const BROKEN: [Kind; 4] = [ServerUntrusted, ServerNameMismatch, CredentialsRejected, Anonymous];
 const UNAVAILABLE: [Kind; 3] = [Unreachable, NotReady, ServerCertificateExpired];
 
-fn verdict(restart_on: &[Condition]) -> Verdict {
-    Verdict::new(&Policy {
-        restart_on: restart_on.into(),
-        threshold: 3,
-        cooldown: Default::default(),
-    })
+fn verdict(restart_on: &[Condition]) -> Counts {
+    Counts::new(&Policy { restart_on: restart_on.into(), threshold: 3, cooldown: Duration::ZERO })
 }
 
-fn round(held: Kind, disk: Kind) -> Round {
-    Round { held, at_risk: false, disk }
+fn round(probe: Kind, disk: Kind) -> Round {
+    Round { probe, kept_works: false, sends_token: false, disk, answer: None }
+}
+
+fn answered(answer: Kind, probe: Kind, disk: Kind) -> Round {
+    Round { answer: Some(answer), ..round(probe, disk) }
+}
+
+fn with(provenance: Provenance, disk: Disk) -> Situation {
+    let target = situation::Target::Running(Process { started: 1, pid: 7 }, provenance);
+    Situation { target, disk, about_to_reread: false }
 }
 
 fn same() -> Situation {
-    Situation::default()
+    with(Provenance::Observed, Disk::AsHeld)
 }
 
 fn differs() -> Situation {
-    Situation { differs: true, ..same() }
+    with(Provenance::Observed, Disk::OtherCredentials)
+}
+
+fn assumed(situation: Situation) -> Situation {
+    with(Provenance::Assumed, situation.disk)
 }
 
 fn detached(seconds: u64) -> Situation {
-    let detached_for = Some(Duration::from_secs(seconds));
-    Situation { detached_for, disk_problem: Some(Unreadable), ..same() }
+    with(Provenance::Observed, Disk::Detached(Duration::from_secs(seconds)))
 }
 
-fn feed(verdict: &mut Verdict, times: u32, round: Round, situation: Situation) -> Vec<Condition> {
-    (0..times).for_each(|_| verdict.round(round, &situation, true));
-    verdict.counting().collect()
+fn feed(verdict: &mut Counts, times: u32, round: Round, situation: Situation) -> Vec<Condition> {
+    (0..times).for_each(|_| verdict.round(&round, &situation, true));
+    verdict.reached().collect()
 }
 
 /// What counts after three such rounds, with every condition on.
@@ -50,7 +62,7 @@ fn kinds_that_show(condition: Condition, case: impl Fn(Kind) -> (Round, Situatio
     Kind::ALL.into_iter().filter(shown).collect()
 }
 
-fn counting_broken() -> Verdict {
+fn counting_broken() -> Counts {
     let mut verdict = verdict(&[Broken]);
     assert_eq!(feed(&mut verdict, 3, round(Anonymous, Anonymous), same()), [Broken]);
     verdict
@@ -60,7 +72,7 @@ fn counting_broken() -> Verdict {
 fn curable_needs_a_failing_held_and_a_disk_that_differs_and_is_ok() {
     let failing = [&BROKEN[..], &[Forbidden]].concat();
     assert_eq!(kinds_that_show(Curable, |held| (round(held, Ok), differs())), failing);
-    let elsewhere = Situation { routes_differ: true, ..differs() };
+    let elsewhere = with(Provenance::Observed, Disk::OtherRoute);
     assert_eq!(
         kinds_that_show(Curable, |held| (round(held, Ok), elsewhere)),
         [&failing[..], &UNAVAILABLE].concat()
@@ -71,7 +83,7 @@ fn curable_needs_a_failing_held_and_a_disk_that_differs_and_is_ok() {
 
 #[test]
 fn at_risk_is_curable_but_not_broken() {
-    let at_risk = |disk| Round { held: ServerUntrusted, at_risk: true, disk };
+    let at_risk = |disk| Round { kept_works: true, ..round(ServerUntrusted, disk) };
     assert_eq!(after(at_risk(ServerUntrusted), same()), []);
     assert_eq!(after(at_risk(Ok), differs()), [Curable, Renewed]);
 }
@@ -79,16 +91,16 @@ fn at_risk_is_curable_but_not_broken() {
 #[test]
 fn broken_is_a_closed_list_and_never_holds_for_a_guess() {
     assert_eq!(kinds_that_show(Broken, |held| (round(held, held), same())), BROKEN);
-    let unseen = Situation { unseen: true, ..same() };
+    let unseen = assumed(same());
     assert_eq!(kinds_that_show(Broken, |held| (round(held, held), unseen)), []);
 }
 
 #[test]
 fn renewed_needs_a_disk_that_is_ok_and_new() {
-    for situation in [differs(), Situation { late: true, unseen: true, ..same() }] {
+    for situation in [differs(), with(Provenance::Late, Disk::AsHeld)] {
         assert_eq!(kinds_that_show(Renewed, |disk| (round(Ok, disk), situation)), [Ok]);
     }
-    assert_eq!(after(round(Ok, Ok), Situation { unseen: true, ..same() }), []);
+    assert_eq!(after(round(Ok, Ok), assumed(same())), []);
 }
 
 #[test]
@@ -107,10 +119,10 @@ fn a_list_replaces_the_default_but_curable_and_target_stay() {
 fn only_timed_rounds_add_to_a_count_but_any_round_clears_it() {
     let (mut verdict, bad) = (verdict(&[Broken]), round(Anonymous, Anonymous));
     assert_eq!(feed(&mut verdict, 2, bad, same()), []);
-    verdict.round(bad, &same(), false);
-    assert_eq!(verdict.counting().count(), 0);
+    verdict.round(&bad, &same(), false);
+    assert_eq!(verdict.reached().count(), 0);
     assert_eq!(feed(&mut verdict, 1, bad, same()), [Broken]);
-    verdict.round(round(Ok, Ok), &same(), false);
+    verdict.round(&round(Ok, Ok), &same(), false);
     assert_eq!(feed(&mut verdict, 2, bad, same()), []);
 }
 
@@ -136,19 +148,19 @@ fn an_outage_does_not_keep_a_count_about_credentials_that_have_since_changed() {
 #[test]
 fn nothing_but_target_applies_while_the_target_is_gone_or_would_not_start() {
     for situation in [
-        Situation { presence: Presence::Gone, ..same() },
-        Situation { disk_problem: Some(KubeconfigInvalid), ..same() },
-        Situation { disk_problem: Some(Unreadable), ..same() },
+        Situation { target: situation::Target::Gone(Provenance::Observed), ..same() },
+        with(Provenance::Observed, Disk::Unloadable(KubeconfigInvalid)),
+        with(Provenance::Observed, Disk::Unloadable(Unreadable)),
         detached(119),
     ] {
         let mut verdict = counting_broken();
         (0..3).for_each(|_| verdict.target_health(true));
         verdict.follow(&situation, false);
-        assert_eq!(verdict.counting().collect::<Vec<_>>(), [Target]);
-        let disk = situation.disk_problem.unwrap_or(Ok);
-        assert_eq!(feed(&mut verdict, 3, round(Anonymous, disk), situation), [Target]);
+        assert_eq!(verdict.reached().collect::<Vec<_>>(), [Target]);
+        assert_eq!(feed(&mut verdict, 3, round(Anonymous, Ok), situation), [Target]);
         assert_eq!(feed(&mut verdict, 2, round(Anonymous, Anonymous), same()), [Target]);
     }
+    assert_eq!(after(round(Anonymous, KubeconfigInvalid), same()), []);
     assert_eq!(after(round(Anonymous, Unsupported), same()), [Broken]);
 }
 
@@ -157,22 +169,67 @@ fn after_two_minutes_a_detached_mount_counts_as_a_cure_for_a_held_that_is_known_
     assert_eq!(after(round(Anonymous, Unreadable), detached(120)), [Curable, Broken, Renewed]);
     assert_eq!(kinds_that_show(Renewed, |held| (round(held, Unreadable), detached(120))), BROKEN);
     assert_eq!(
-        after(Round { held: ServerUntrusted, at_risk: true, disk: Unreadable }, detached(120)),
+        after(Round { kept_works: true, ..round(ServerUntrusted, Unreadable) }, detached(120)),
         []
     );
-    assert_eq!(
-        after(round(Anonymous, Unreadable), Situation { unseen: true, ..detached(120) }),
-        []
-    );
+    assert_eq!(after(round(Anonymous, Unreadable), assumed(detached(120))), []);
 }
 
 #[test]
 fn target_is_counted_apart_and_a_new_target_clears_all() {
     let mut verdict = counting_broken();
     [true, true, false, true, true].into_iter().for_each(|failing| verdict.target_health(failing));
-    assert_eq!(verdict.counting().collect::<Vec<_>>(), [Broken]);
+    assert_eq!(verdict.reached().collect::<Vec<_>>(), [Broken]);
     verdict.target_health(true);
-    assert_eq!(verdict.counting().collect::<Vec<_>>(), [Broken, Target]);
+    assert_eq!(verdict.reached().collect::<Vec<_>>(), [Broken, Target]);
     verdict.clear();
-    assert_eq!(verdict.counting().count(), 0);
+    assert_eq!(verdict.reached().count(), 0);
+}
+
+#[test]
+fn an_outage_clears_a_count_that_a_refused_token_made() {
+    let mut verdict = verdict(&[Broken]);
+    let refused = Round { sends_token: true, ..round(CredentialsRejected, CredentialsRejected) };
+    assert_eq!(feed(&mut verdict, 3, refused, same()), [Broken]);
+    assert_eq!(feed(&mut verdict, 1, round(NotReady, NotReady), same()), []);
+}
+
+#[test]
+fn an_answer_of_ok_leaves_only_a_risk_which_is_curable_if_held_was_observed() {
+    for probe in [&BROKEN[..], &[Forbidden]].concat() {
+        assert_eq!(after(answered(Ok, probe, probe), same()), []);
+        assert_eq!(after(answered(Ok, probe, Ok), differs()), [Curable, Renewed]);
+        assert_eq!(after(answered(Ok, probe, Ok), assumed(differs())), [Renewed]);
+        assert_eq!(after(answered(Ok, probe, Unreadable), detached(120)), []);
+    }
+    let elsewhere = with(Provenance::Observed, Disk::OtherRoute);
+    assert_eq!(after(answered(Ok, Unreachable, Ok), elsewhere), [Renewed]);
+}
+
+#[test]
+fn a_broken_answer_is_evidence_even_if_held_was_assumed() {
+    let rejected = |disk| answered(CredentialsRejected, Ok, disk);
+    assert_eq!(after(rejected(Ok), assumed(same())), [Curable, Broken]);
+    assert_eq!(after(rejected(Anonymous), assumed(differs())), [Broken]);
+    assert_eq!(after(rejected(Unreadable), assumed(detached(119))), []);
+    assert_eq!(after(rejected(Unreadable), assumed(detached(120))), [Curable, Broken, Renewed]);
+}
+
+#[test]
+fn an_x509_answer_is_only_a_risk_while_a_connection_of_ours_works() {
+    for answer in [ServerUntrusted, ServerNameMismatch] {
+        let kept = |disk| Round { kept_works: true, ..answered(answer, answer, disk) };
+        assert_eq!(after(kept(answer), same()), []);
+        assert_eq!(after(kept(Unreadable), detached(120)), [Curable, Renewed]);
+        assert_eq!(after(answered(answer, Ok, Ok), same()), [Curable]);
+        assert_eq!(after(answered(answer, answer, answer), assumed(same())), [Broken]);
+    }
+}
+
+#[test]
+fn another_address_or_user_is_curable_only_by_a_disk_that_is_ok() {
+    for answer in [Unreachable, Forbidden] {
+        assert_eq!(kinds_that_show(Curable, |disk| (answered(answer, disk, disk), same())), [Ok]);
+        assert_eq!(kinds_that_show(Broken, |disk| (answered(answer, disk, disk), same())), []);
+    }
 }

@@ -3,15 +3,17 @@
 
 use prometheus_client::{
     encoding::prometheus_text,
-    metrics::{counter::ConstCounter, family::Family, gauge::Gauge},
+    metrics::{
+        counter::{ConstCounter, Counter},
+        family::Family,
+        gauge::Gauge,
+    },
     registry::Registry,
 };
 
 use crate::{
-    base::finding::Kind,
-    decide::{tracker::Presence, verdict::Condition},
-    process::health::Health,
-    sidecar::Snapshot,
+    base::finding::Kind, decide::verdict::Condition, process::health::Health,
+    sidecar::snapshot::Snapshot,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -27,7 +29,7 @@ impl Page {
         self.0.register(name, help, family);
     }
 
-    fn flag(&mut self, name: &str, help: &str, value: bool) {
+    fn gauge(&mut self, name: &str, help: &str, value: impl Into<i64>) {
         let gauge = Gauge::<i64>::default();
         gauge.set(value.into());
         self.0.register(name, help, gauge);
@@ -38,6 +40,7 @@ pub(super) fn render(now: &Snapshot) -> String {
     let mut page = Page(Registry::with_prefix("authprobe"));
     let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
     page.gauges("build_info", "The sidecar's version", [(version, 1)]);
+    page.gauge("start_timestamp_seconds", "When the sidecar started", now.started);
     credentials(&mut page, now);
     verdict(&mut page, now);
     target(&mut page, now);
@@ -53,26 +56,31 @@ pub(super) fn render(now: &Snapshot) -> String {
 }
 
 fn credentials(page: &mut Page, now: &Snapshot) {
-    let (mut results, mut successes, mut expiries) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut results, mut successes, mut starts, mut expiries, mut tokens]: [Vec<_>; 5] =
+        Default::default();
     for (name, set) in [("held", &now.held), ("disk", &now.disk)] {
         let labels = |more: &[(&'static str, &str)]| -> Labels {
             let all = [("credentials", name)].into_iter().chain(more.iter().copied());
             all.map(|(key, value)| (key, value.into())).collect()
         };
         for kind in Kind::ALL {
-            let is = set.finding().is_some_and(|finding| finding.kind == kind);
+            let is = set.finding.as_ref().is_some_and(|finding| finding.kind == kind);
             results.push((
                 labels(&[("class", kind.class().name()), ("result", kind.name())]),
                 is.into(),
             ));
         }
         successes.push((labels(&[]), set.last_success.unwrap_or(0)));
-        for (role, found) in set.outcome.iter().flat_map(|outcome| outcome.evidence.certificates())
-        {
+        let Some(outcome) = &set.outcome else {
+            continue;
+        };
+        for (role, found) in outcome.evidence.certificates() {
+            starts.extend(found.map(|found| (labels(&[("certificate", role)]), found.not_before)));
             expiries.extend(found.map(|found| (labels(&[("certificate", role)]), found.not_after)));
         }
+        tokens.extend(outcome.evidence.token_expiry.map(|expiry| (labels(&[]), expiry)));
     }
-    page.gauges("result", "1 for the result of the last probe, on a new connection", results);
+    page.gauges("result", "1 for the last result", results);
     page.gauges(
         "last_success_timestamp_seconds",
         "When a probe last gave ok; 0 if none has",
@@ -83,58 +91,82 @@ fn credentials(page: &mut Page, now: &Snapshot) {
         "When each certificate in the last probe expires",
         expiries,
     );
+    page.gauges(
+        "certificate_start_timestamp_seconds",
+        "When each certificate in the last probe became valid",
+        starts,
+    );
+    page.gauges(
+        "token_expiry_timestamp_seconds",
+        "When the token expires, if that is known",
+        tokens,
+    );
     page.0.register(
         "probe_duration_seconds",
         "How long a whole probe takes",
         now.durations.clone(),
     );
     page.0.register("rounds", "Rounds that have ended", ConstCounter::new(now.rounds));
-    page.flag("held_at_risk", "Whether only an old connection still works", now.held.at_risk());
+    page.gauge("held_at_risk", "Whether only an old connection still works", now.held.at_risk);
 }
 
 fn verdict(page: &mut Page, now: &Snapshot) {
     let restarts = now.current_restarts();
-    page.flag("restart", "Whether a restart is asked for, before --dry-run", !restarts.is_empty());
+    page.gauge("restart", "Whether a restart is asked for, before --dry-run", !restarts.is_empty());
     let reasons = Condition::ALL.map(|condition| {
         let counts = restarts.iter().any(|restart| restart.condition == condition);
         (vec![("reason", condition.name().into())], counts.into())
     });
     page.gauges("restart_reason", "1 for each condition that counts", reasons);
-    page.flag("dry_run", "Whether --dry-run is set", now.dry_run);
-    page.flag("stalled", "Whether the rounds have stalled, which fails /livez", now.stalled());
+    let requests = Family::<Labels, Counter>::default();
+    for (condition, count) in &now.requests {
+        requests.get_or_create(&vec![("reason", condition.name().into())]).inc_by(*count);
+    }
+    page.0.register("restarts_requested", "Restarts that were asked for", requests);
+    page.gauge("cooldown", "Whether the cooldown runs", now.cooldown_until.is_some());
+    page.gauge("dry_run", "Whether --dry-run is set", now.dry_run);
+    page.gauge("stalled", "Whether the rounds have stalled, which fails /livez", now.stalled());
 }
 
 fn target(page: &mut Page, now: &Snapshot) {
-    let situation = &now.situation;
-    let running = matches!(situation.presence, Presence::Running(_));
+    let (target, disk) = (now.situation.target, now.situation.disk);
     for (name, help, value) in [
-        (
-            "target_tracked",
-            "Whether a target has been seen",
-            situation.presence != Presence::Untracked,
-        ),
-        ("target_running", "Whether the target runs", running),
-        ("held_unseen", "Whether held is a guess", situation.unseen),
+        ("target_tracked", "Whether a target has been seen", target.is_tracked()),
+        ("target_running", "Whether the target runs", target.process().is_some()),
+        ("held_unseen", "Whether held is only assumed", target.held_is_assumed()),
         (
             "held_late",
             "Whether the files changed after the target's start, before the sidecar's",
-            situation.late,
+            target.is_late(),
         ),
+        ("disk_differs", "Whether a restart would load something else than held", disk.differs()),
+        ("disk_detached", "Whether a single-file mount hides the host's file", disk.is_detached()),
         (
-            "disk_differs",
-            "Whether a restart would load something else than held",
-            situation.differs,
-        ),
-        (
-            "disk_detached",
-            "Whether a single-file mount hides the host's file",
-            situation.detached_for.is_some(),
+            "target_kubeconfig_differs",
+            "Whether the target loads another kubeconfig than the sidecar's",
+            now.target.other_kubeconfig.is_some(),
         ),
     ] {
-        page.flag(name, help, value);
+        page.gauge(name, help, value);
     }
-    if let Some(health) = &now.health {
-        page.flag("target_healthy", "Whether --target-health passes", *health == Health::Passing);
+    let answers = Kind::ALL.map(|kind| {
+        (vec![("result", kind.name().into())], (now.target.answer == Some(kind)).into())
+    });
+    page.gauges("target_answer", "1 for the target's last answer about its credentials", answers);
+    if let Some(health) = &now.target.health {
+        page.gauge("target_healthy", "Whether --target-health passes", *health == Health::Passing);
+    }
+    if let Some(certificate) = &now.target.certificate {
+        page.gauge(
+            "target_certificate_start_timestamp_seconds",
+            "When the certificate on the target's own port became valid",
+            certificate.not_before,
+        );
+        page.gauge(
+            "target_certificate_expiry_timestamp_seconds",
+            "When the certificate on the target's own port expires",
+            certificate.not_after,
+        );
     }
     page.0.register(
         "target_restarts",

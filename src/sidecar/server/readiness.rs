@@ -1,53 +1,76 @@
 //! `/readyz`, in the manner of Kubernetes's own.
 
 use crate::{
-    base::finding::Class,
-    decide::tracker::Presence,
-    process::health::Health,
-    sidecar::{Set, Snapshot},
+    base::finding::{Class, Finding},
+    sidecar::snapshot::{Set, Snapshot},
 };
 
 /// A pass with an optional note, or why it fails.
 type Check = Result<Option<&'static str>, String>;
 
 fn checks(now: &Snapshot) -> [(&'static str, Check); 5] {
-    let usable = |class| matches!(class, Class::Ok | Class::Unavailable);
-    let held = probed(now, &now.held, usable).map_err(|why| match now.held.at_risk() {
-        true => format!("at risk, as only an old connection still works: {why}"),
+    let held = usable(now, &now.held).map_err(|why| match now.held.at_risk {
+        true => format!("at risk, as only an old connection can still work: {why}"),
         false => why,
     });
-    let disk = match now.situation.detached_for {
-        Some(_) => Ok(Some("the mount is detached, so the host's file cannot be seen")),
-        None => probed(now, &now.disk, usable),
+    let disk = match now.situation.disk.is_detached() {
+        true => Ok(Some("the mount is detached, so the host's file cannot be seen")),
+        false => usable(now, &now.disk),
     };
     [
         ("credentials", held),
         ("kubeconfig", disk),
-        ("apiserver", probed(now, &now.held, |class| class != Class::Unavailable)),
+        ("apiserver", apiserver(now)),
         ("target", target(now)),
         ("dns", dns(now)),
     ]
 }
 
-fn probed(now: &Snapshot, set: &Set, passes: impl Fn(Class) -> bool) -> Check {
-    match set.finding() {
+/// The first check that fails, and why.
+pub(super) fn first_failure(now: &Snapshot) -> Option<(&'static str, String)> {
+    checks(now).into_iter().find_map(|(name, check)| Some((name, check.err()?)))
+}
+
+fn latest<'a>(now: &Snapshot, set: &'a Set) -> Result<&'a Finding, String> {
+    match &set.finding {
         None => Err("no round has ended yet".into()),
         Some(_) if now.stalled() => Err("the rounds have stalled".into()),
-        Some(finding) if passes(finding.kind.class()) => Ok(None),
-        Some(finding) => Err(format!("{finding}; cure: {}", finding.cure)),
+        Some(finding) => Ok(finding),
     }
 }
 
+fn with_cure(finding: &Finding) -> String {
+    format!("{finding}; cure: {}", finding.cure)
+}
+
+/// While the apiserver cannot judge the credentials, what the files themselves show still stands.
+fn usable(now: &Snapshot, set: &Set) -> Check {
+    let finding = latest(now, set)?;
+    let mut file_faults = set.outcome.iter().flat_map(|outcome| &outcome.evidence.file_faults);
+    match finding.kind.class() {
+        Class::Ok => Ok(None),
+        Class::Unavailable => file_faults.next().map_or(Ok(None), |fault| Err(with_cure(fault))),
+        _ => Err(with_cure(finding)),
+    }
+}
+
+fn apiserver(now: &Snapshot) -> Check {
+    let finding = latest(now, &now.held)?;
+    if finding.kind.class() == Class::Unavailable { Err(with_cure(finding)) } else { Ok(None) }
+}
+
 fn target(now: &Snapshot) -> Check {
-    if let Some(name) = &now.expected_process
-        && !matches!(now.situation.presence, Presence::Running(_))
-    {
+    if let (Some(name), None) = (&now.expected_process, now.situation.target.process()) {
         return Err(format!("no process named {name} is in view"));
     }
-    match &now.health {
-        Some(Health::Failing(why) | Health::Unknown(why)) => Err(why.clone()),
-        Some(Health::Passing) | None => Ok(None),
+    if let Some(obstacle) = &now.signal_obstacle {
+        return Err(format!(
+            "it cannot be restarted by signal: {obstacle}; cure: {}",
+            obstacle.cure()
+        ));
     }
+    let trouble = now.target.health.as_ref().and_then(|health| health.trouble());
+    trouble.map_or(Ok(None), |why| Err(why.into()))
 }
 
 fn dns(now: &Snapshot) -> Check {

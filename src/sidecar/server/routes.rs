@@ -8,7 +8,7 @@ use hyper::{
 };
 
 use super::{metrics, readiness, status};
-use crate::sidecar::Snapshot;
+use crate::sidecar::snapshot::Snapshot;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -45,7 +45,7 @@ impl Routes {
                 metrics::render(now),
             ),
             _ if self == Self::Metrics => not_found(),
-            "/healthz" => match now.current_restarts().iter().find(|it| now.acts_on(it)) {
+            "/healthz" => match now.failing_healthz() {
                 Some(restart) => failing(format!("{}\ncure: {}\n", restart.reason, restart.cure)),
                 None => ok(),
             },
@@ -76,7 +76,13 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{decide::verdict::Condition, sidecar::tests_snapshot};
+    use crate::{decide::verdict::Condition, sidecar::settings::Settings};
+
+    fn snapshot(restarts: Vec<Condition>) -> Snapshot {
+        let mut snapshot = Snapshot::new(&Settings::for_test(), "config".into());
+        snapshot.set_verdict(restarts, None);
+        snapshot
+    }
 
     fn code(routes: Routes, path: &str, now: &Snapshot) -> u16 {
         routes.answer(&Method::GET, &path.parse().unwrap(), now).status().as_u16()
@@ -84,7 +90,7 @@ mod tests {
 
     #[test]
     fn before_the_first_round_it_is_healthy_but_not_ready() {
-        let now = tests_snapshot(None);
+        let now = snapshot(Vec::new());
         let codes = ["/healthz", "/livez", "/readyz", "/status", "/metrics", "/", "/readyz/x"];
         assert_eq!(
             codes.map(|path| code(Routes::All, path, &now)),
@@ -98,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_stalled_sidecar_fails_livez_and_withdraws_its_verdict() {
-        let mut now = tests_snapshot(Some(Condition::Broken));
+        let mut now = snapshot(vec![Condition::Broken]);
         assert_eq!(["/healthz", "/livez"].map(|path| code(Routes::All, path, &now)), [503, 200]);
         assert_eq!(now.stalls_after, Duration::from_secs(45));
         now.stalls_after = Duration::ZERO;

@@ -2,57 +2,88 @@
 
 use serde_json::{Value, json};
 
+use super::readiness;
 use crate::{
     base::text,
-    decide::tracker::Presence,
     process::health::Health,
-    sidecar::{Set, Snapshot},
+    sidecar::snapshot::{Action, Set, Snapshot},
 };
 
 pub(super) fn render(now: &Snapshot) -> Value {
     let restart = now.current_restarts().first();
     let situation = &now.situation;
-    let pid = match situation.presence {
-        Presence::Running(process) => Some(process.pid),
-        _ => None,
-    };
-    let health = now.health.as_ref().map(|health| match health {
-        Health::Passing => json!({"ok": true, "detail": null}),
-        Health::Failing(why) => json!({"ok": false, "detail": why}),
-        Health::Unknown(why) => json!({"ok": null, "detail": why}),
-    });
     let dns = now.dns.iter().map(|(query, last)| {
         json!({"query": query.to_string(), "ok": last.is_ok(), "detail": last.as_ref().err()})
     });
     json!({
+        "summary": summary(now),
         "restart": restart.is_some(),
         "reason": restart.map(|restart| &restart.reason),
         "cure": restart.map(|restart| &*restart.cure),
+        "cooldown_until": now.cooldown_until.map(text::timestamp),
         "dry_run": now.dry_run,
+        "restart_by": now.restart_by.name(),
+        "events_for": now.events_for.as_deref(),
         "version": env!("CARGO_PKG_VERSION"),
         "source": &*now.source,
         "rounds": now.rounds,
         "held": set(&now.held, [
-            ("at_risk", now.held.at_risk()),
-            ("unseen", situation.unseen),
-            ("late", situation.late),
+            ("at_risk", now.held.at_risk),
+            ("unseen", situation.target.held_is_assumed()),
+            ("late", situation.target.is_late()),
         ]),
         "disk": set(&now.disk, [
-            ("differs", situation.differs),
-            ("detached", situation.detached_for.is_some()),
+            ("differs", situation.disk.differs()),
+            ("detached", situation.disk.is_detached()),
         ]),
-        "target": {
-            "tracked": situation.presence != Presence::Untracked,
-            "pid": pid,
-            "restarts": now.target_restarts,
-            "health": health,
-        },
+        "target": target(now),
         "dns": dns.collect::<Value>(),
     })
 }
 
+/// The one thing that an operator should know first.
+fn summary(now: &Snapshot) -> String {
+    match (now.action(), readiness::first_failure(now), &now.held.finding) {
+        (Some((Action::Requested, restart)), ..) => format!("restarting: {}", restart.reason),
+        (Some((Action::Withheld(why), restart)), ..) => {
+            format!("not restarting ({why}): {}", restart.reason)
+        }
+        (_, Some((check, why)), _) => format!("not ready: {check}: {why}"),
+        _ if now.target.other_kubeconfig.is_some() => {
+            "ok, but the target loads another kubeconfig than the sidecar tests".into()
+        }
+        _ if now.situation.disk.differs() || now.situation.disk.is_detached() => {
+            "ok, but the file has changed since the target loaded it".into()
+        }
+        (.., held) => held.as_ref().map(ToString::to_string).unwrap_or_default(),
+    }
+}
+
+fn target(now: &Snapshot) -> Value {
+    let health = now.target.health.as_ref().map(|health| {
+        let ok = (!matches!(health, Health::Unknown(_))).then_some(*health == Health::Passing);
+        json!({"ok": ok, "detail": health.trouble()})
+    });
+    let certificate = now.target.certificate.as_ref().map(|certificate| {
+        json!({
+            "subject": certificate.subject,
+            "not_before": text::timestamp(certificate.not_before),
+            "not_after": text::timestamp(certificate.not_after),
+        })
+    });
+    json!({
+        "tracked": now.situation.target.is_tracked(),
+        "pid": now.situation.target.process().map(|process| process.pid),
+        "restarts": now.target_restarts,
+        "answer": now.target.answer.map(|answer| answer.name()),
+        "kubeconfig_differs": now.target.other_kubeconfig.is_some(),
+        "health": health,
+        "certificate": certificate,
+    })
+}
+
 fn set(set: &Set, flags: impl IntoIterator<Item = (&'static str, bool)>) -> Value {
-    let finding = set.finding();
+    let finding = set.finding.as_ref();
     let evidence = set.outcome.as_ref().map(|outcome| &outcome.evidence);
     let fields = [
         ("result", json!(finding.map(|finding| finding.kind.name()))),
@@ -62,6 +93,7 @@ fn set(set: &Set, flags: impl IntoIterator<Item = (&'static str, bool)>) -> Valu
         ("server", json!(evidence.map(|evidence| &evidence.server))),
         ("user", json!(evidence.map(|evidence| &evidence.user))),
         ("certificates", json!(evidence.map(|evidence| evidence.certificates_json()))),
+        ("token_expiry", json!(evidence.and_then(|it| it.token_expiry).map(text::timestamp))),
         ("last_success", json!(set.last_success.map(text::timestamp))),
     ];
     fields.into_iter().chain(flags.into_iter().map(|(key, flag)| (key, flag.into()))).collect()

@@ -1,0 +1,75 @@
+//! How many rounds in a row have shown each condition.
+
+use std::collections::BTreeMap;
+
+use super::{
+    round::Round,
+    situation::Situation,
+    verdict::{self, Condition, Policy},
+};
+use crate::base::finding::{Class, Kind};
+
+pub(super) struct Counts {
+    /// Only the conditions that are on.
+    counts: BTreeMap<Condition, u32>,
+    threshold: u32,
+    /// Whether the evidence for `broken` stays valid while the apiserver is unavailable.
+    outlasts_outage: bool,
+}
+
+impl Counts {
+    pub(super) fn new(policy: &Policy) -> Self {
+        let is_on = |it: &Condition| it.is_always_on() || policy.restart_on.contains(it);
+        Self {
+            counts: Condition::ALL.into_iter().filter(is_on).map(|on| (on, 0)).collect(),
+            threshold: policy.threshold,
+            outlasts_outage: false,
+        }
+    }
+
+    /// A round that does not show a condition clears its count, whether or not it `adds`.
+    pub(super) fn round(&mut self, round: &Round, situation: &Situation, adds: bool) {
+        // Behind a load balancer, one apiserver that is down must not undo the count.
+        let keeps_broken = self.outlasts_outage
+            && round.held().class() == Class::Unavailable
+            && !verdict::suspended(Some(round.disk), situation);
+        for (&condition, count) in &mut self.counts {
+            *count = match condition {
+                Condition::Target => *count,
+                _ if condition.shows_in(round, situation) => count.saturating_add(adds.into()),
+                Condition::Broken if keeps_broken => *count,
+                _ => 0,
+            };
+        }
+        if Condition::Broken.shows_in(round, situation) {
+            // A token is refused also when the apiserver's authenticator is down. An outage right
+            // afterwards makes that the likelier cause.
+            let token_refused = round.held() == Kind::CredentialsRejected && round.sends_token;
+            self.outlasts_outage = !token_refused;
+        }
+    }
+
+    /// Between rounds. A suspension takes effect at once.
+    pub(super) fn follow(&mut self, situation: &Situation, held_changed: bool) {
+        self.outlasts_outage &= !held_changed;
+        if verdict::suspended(None, situation) {
+            let from_rounds = self.counts.iter_mut().filter(|(it, _)| **it != Condition::Target);
+            from_rounds.for_each(|(_, count)| *count = 0);
+        }
+    }
+
+    pub(super) fn target_health(&mut self, failing: bool) {
+        let count = self.counts.entry(Condition::Target).or_default();
+        *count = if failing { count.saturating_add(1) } else { 0 };
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.counts.values_mut().for_each(|count| *count = 0);
+    }
+
+    /// The conditions that have reached the threshold.
+    pub(super) fn reached(&self) -> impl Iterator<Item = Condition> {
+        let reached = self.counts.iter().filter(|(_, count)| **count >= self.threshold);
+        reached.map(|(condition, _)| *condition)
+    }
+}

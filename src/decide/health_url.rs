@@ -1,0 +1,61 @@
+//! Keeps a wrong `--target-health` from restarting a healthy target.
+
+use crate::process::health::Health;
+
+/// What the replies so far show about the URL.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum HealthUrl {
+    #[default]
+    NeverPassed,
+    /// It gave a 4xx and has never passed. A wrong route on a component's port gives 403, and 500
+    /// while the apiserver is down, so now not even a 5xx is evidence.
+    ProbablyWrong,
+    Proven,
+}
+
+impl HealthUrl {
+    /// Whether this reply is evidence against the target.
+    pub(super) fn blames_target(&mut self, health: &Health) -> bool {
+        match (*self, health) {
+            (_, Health::Passing) => *self = Self::Proven,
+            (Self::NeverPassed, Health::Status(400..500, _)) => *self = Self::ProbablyWrong,
+            _ => {}
+        }
+        match (*self, health) {
+            (_, Health::Passing | Health::Unknown(_)) | (Self::ProbablyWrong, _) => false,
+            (Self::NeverPassed, _) => {
+                matches!(health, Health::Silent(_) | Health::Status(500.., _))
+            }
+            (Self::Proven, _) => true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_url_that_has_passed_is_believed_in_everything() {
+        let status = |code| Health::Status(code, String::new());
+        let (silent, closed) = (Health::Silent(String::new()), Health::Closed(String::new()));
+        let mut url = HealthUrl::default();
+        for (step, (health, blames)) in [
+            (closed.clone(), false),
+            (silent.clone(), true),
+            (status(500), true),
+            (status(403), false),
+            (status(500), false),
+            (silent, false),
+            (Health::Passing, false),
+            (status(403), true),
+            (closed, true),
+            (Health::Unknown(String::new()), false),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            assert_eq!(url.blames_target(&health), blames, "step {step}");
+        }
+    }
+}

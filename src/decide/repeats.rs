@@ -1,0 +1,81 @@
+//! Keeps a restart that did not help from being repeated.
+
+use std::time::Duration;
+
+use super::{round::Round, situation::Situation};
+use crate::base::finding::Kind;
+
+/// No restart of an untracked target can be seen. By this time kubelet will have made one.
+const PRESUMED_RESTARTED_AFTER: Duration = Duration::from_secs(120);
+
+pub(super) struct Repeats {
+    cooldown: Duration,
+    cooldown_until: Duration,
+    /// A restart of the present target was asked for, and it has not worked since.
+    request: Option<Request>,
+    /// Since when a restart has been asked for without a break.
+    asking_since: Option<Duration>,
+    /// The last restart rested on the target's answer alone, and nothing has changed since.
+    answer_is_spent: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Request {
+    OnOwnEvidence,
+    OnAnswerAlone,
+}
+
+impl Repeats {
+    pub(super) fn new(cooldown: Duration) -> Self {
+        Self {
+            cooldown,
+            cooldown_until: Duration::ZERO,
+            request: None,
+            asking_since: None,
+            answer_is_spent: false,
+        }
+    }
+
+    pub(super) fn cooldown_left(&self, now: Duration) -> Option<Duration> {
+        self.cooldown_until.checked_sub(now).filter(|left| !left.is_zero())
+    }
+
+    /// If so, the target probably loads another file than the sidecar reads, and would loop.
+    pub(super) fn answer_is_spent(&self) -> bool {
+        self.answer_is_spent
+    }
+
+    /// Call this whenever the verdict may have changed, with the restart that it now asks for.
+    pub(super) fn verdict(&mut self, asks: Option<Request>, situation: &Situation, now: Duration) {
+        self.asking_since = asks.and(self.asking_since.or(Some(now)));
+        let overdue = |since| now >= since + PRESUMED_RESTARTED_AFTER;
+        if situation.target.is_tracked() {
+            self.request = self.request.max(asks);
+        } else if self.asking_since.take_if(|since| overdue(*since)).is_some() {
+            self.cooldown_until = now + self.cooldown;
+        }
+    }
+
+    /// Call this before [`Self::verdict`], which renews a request that still stands.
+    pub(super) fn round(&mut self, round: &Round, situation: &Situation) {
+        let answered_ok = round.answer == Some(Kind::Ok);
+        if answered_ok || situation.disk.differs() || situation.disk.is_detached() {
+            self.answer_is_spent = false;
+        }
+        // A target that is shutting down gives no answer, which must not pass for a recovery.
+        let works = match self.request {
+            Some(Request::OnAnswerAlone) => answered_ok,
+            _ => round.held() == Kind::Ok,
+        };
+        if works && situation.target.process().is_some() {
+            self.request = None;
+        }
+    }
+
+    pub(super) fn new_target(&mut self, now: Duration) {
+        if let Some(request) = self.request.take() {
+            self.cooldown_until = now + self.cooldown;
+            self.answer_is_spent |= request == Request::OnAnswerAlone;
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What is known of the target and its files at one moment.
+
+use std::time::Duration;
+
+use crate::{base::finding::Kind, process::Process};
+
+/// After this long, a detached file has most likely been replaced, not just removed.
+const DETACHED_GRACE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Situation {
+    pub(crate) target: Target,
+    pub(crate) disk: Disk,
+    /// Something that the target rereads has just changed, and it may not have noticed yet.
+    pub(crate) about_to_reread: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Target {
+    /// No target has been seen. Held is the last disk that loaded.
+    #[default]
+    Untracked,
+    Running(Process, Provenance),
+    /// It has ended, and no successor has appeared yet.
+    Gone(Provenance),
+}
+
+/// How the sidecar knows which credentials a target holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Provenance {
+    /// The files were steady while the target started, so it holds those.
+    Observed,
+    /// They changed around its start. Held is the first steady disk after it appeared.
+    Assumed,
+    /// They changed after its start and before the sidecar's. Held is assumed in the same way,
+    /// though the target most likely holds something older.
+    Late,
+}
+
+/// How the files compare with held.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Disk {
+    /// A restart would load the same again.
+    #[default]
+    AsHeld,
+    OtherCredentials,
+    /// Another server or proxy, and perhaps other credentials too.
+    OtherRoute,
+    Unloadable(Kind),
+    /// For this long, a single-file mount has hidden what became of the host's file.
+    Detached(Duration),
+}
+
+impl Target {
+    pub(crate) fn process(self) -> Option<Process> {
+        match self {
+            Self::Running(process, _) => Some(process),
+            Self::Untracked | Self::Gone(_) => None,
+        }
+    }
+
+    pub(crate) fn provenance(self) -> Option<Provenance> {
+        match self {
+            Self::Running(_, provenance) | Self::Gone(provenance) => Some(provenance),
+            Self::Untracked => None,
+        }
+    }
+
+    pub(crate) fn is_tracked(self) -> bool {
+        self != Self::Untracked
+    }
+
+    pub(crate) fn held_is_assumed(self) -> bool {
+        matches!(self.provenance(), Some(Provenance::Assumed | Provenance::Late))
+    }
+
+    pub(crate) fn is_late(self) -> bool {
+        self.provenance() == Some(Provenance::Late)
+    }
+}
+
+impl Disk {
+    pub(crate) fn differs(self) -> bool {
+        matches!(self, Self::OtherCredentials | Self::OtherRoute)
+    }
+
+    pub(crate) fn is_detached(self) -> bool {
+        matches!(self, Self::Detached(_))
+    }
+
+    pub(super) fn was_probably_replaced(self) -> bool {
+        matches!(self, Self::Detached(time) if time >= DETACHED_GRACE)
+    }
+}

@@ -1,0 +1,101 @@
+//! Signals one process, and tells when that would be wrong or impossible.
+
+use std::{
+    fs, io,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, test_kill_process},
+};
+
+use super::table::{self, Process};
+
+/// The kernel gives the machine's own process namespace this fixed number.
+const HOST_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// A pidfd. It stays bound to its process, even when the pid is used again.
+#[derive(Debug)]
+pub(crate) struct Handle(OwnedFd);
+
+/// Why no signal may be sent.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Obstacle {
+    #[error("no process of the target's name is in view")]
+    NoTarget,
+    #[error("{0} processes have the target's name")]
+    Several(usize),
+    #[error("this is the host's process namespace, where the target may belong to another pod")]
+    HostNamespace,
+    #[error("the target runs as another user")]
+    OtherUser,
+    #[error("the kernel has no pidfd, or a security policy forbids it")]
+    NoPidfd,
+    #[error("the processes cannot be examined: {0}")]
+    Unknown(String),
+}
+
+impl Obstacle {
+    pub(crate) fn cure(&self) -> &'static str {
+        match self {
+            Self::NoTarget => "set shareProcessNamespace: true, and check --target-process",
+            Self::Several(_) => "run one such process in the pod, or use --restart-by probe",
+            Self::HostNamespace => {
+                "replace hostPID with shareProcessNamespace, or use --restart-by probe"
+            }
+            Self::OtherUser => "give the sidecar the target's runAsUser, or use --restart-by probe",
+            Self::NoPidfd => "use Linux 5.3 or later, or --restart-by probe",
+            Self::Unknown(_) => "raise the sidecar's limits on memory and open files",
+        }
+    }
+}
+
+impl From<io::Error> for Obstacle {
+    fn from(error: io::Error) -> Self {
+        match Errno::from_io_error(&error) {
+            Some(Errno::SRCH) => Self::NoTarget,
+            Some(Errno::NOSYS | Errno::PERM) => Self::NoPidfd,
+            _ => Self::Unknown(error.to_string()),
+        }
+    }
+}
+
+impl Handle {
+    pub(crate) fn open(process: Process) -> io::Result<Self> {
+        let handle = Self(pidfd_open(pid(process)?, PidfdFlags::empty())?);
+        // The pid may have passed to another process before the pidfd was opened.
+        if process.is_alive()? { Ok(handle) } else { Err(Errno::SRCH.into()) }
+    }
+
+    /// Opens a handle only if this process, found under `name`, may be signalled. It reads `/proc`.
+    pub(crate) fn for_signalling(process: Process, name: &str) -> Result<Self, Obstacle> {
+        // A node that is itself a container has another number, but only a node runs kubelet.
+        if fs::metadata("/proc/self/ns/pid")?.ino() == HOST_NAMESPACE
+            || !table::all_named("kubelet")?.is_empty()
+        {
+            return Err(Obstacle::HostNamespace);
+        }
+        if let count @ 2.. = table::all_named(name)?.len() {
+            return Err(Obstacle::Several(count));
+        }
+        if test_kill_process(pid(process)?) == Err(Errno::PERM) {
+            return Err(Obstacle::OtherUser);
+        }
+        Ok(Self::open(process)?)
+    }
+
+    pub(crate) fn send(&self, signal: Signal) -> Result<(), Obstacle> {
+        pidfd_send_signal(&self.0, signal).map_err(|error| io::Error::from(error).into())
+    }
+
+    /// This never waits, and reads no file.
+    pub(crate) fn has_ended(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+}
+
+fn pid(process: Process) -> io::Result<Pid> {
+    Pid::from_raw(process.pid.cast_signed()).ok_or(Errno::SRCH.into())
+}

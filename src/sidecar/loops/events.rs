@@ -1,0 +1,111 @@
+//! With `--events-for`, posts an Event for each restart that is asked for or withheld.
+//!
+//! A restart is often needed just when no credentials work, so an Event waits until some do.
+
+use std::{cell::RefCell, collections::VecDeque, rc::Rc, time::SystemTime};
+
+use tokio::time::sleep;
+use tracing::{debug, warn};
+
+use crate::{
+    apiserver::{
+        Prober,
+        events::{self, Event, NotSent, Pod},
+    },
+    base::finding::Class,
+    decide::verdict::Condition,
+    kubeconfig::Credentials,
+    sidecar::{
+        shared::Shared,
+        snapshot::{Action, Restart, Set},
+    },
+};
+
+/// Beyond this many, the oldest is dropped.
+const MOST_WAITING: usize = 8;
+
+type Queue = RefCell<VecDeque<Event>>;
+
+pub(crate) async fn run(shared: Rc<Shared>) {
+    if let Some(pod) = &shared.settings.events_for {
+        let queue = Queue::default();
+        tokio::join!(biased; collect(&shared, &queue), send(&shared, &queue, pod));
+    }
+}
+
+async fn collect(shared: &Shared, queue: &Queue) {
+    let mut snapshots = shared.snapshots.subscribe();
+    // The target and the reasons for which it has had an Event.
+    let (mut generation, mut told) = (0, Vec::new());
+    while snapshots.changed().await.is_ok() {
+        let now = shared.snapshot();
+        let action = now.action();
+        // An untracked target has no successor that could be seen, so each incident stands for one.
+        let incident_is_over = action.is_none() && !now.situation.target.is_tracked();
+        if std::mem::replace(&mut generation, shared.generation()) != generation || incident_is_over
+        {
+            told.clear();
+        }
+        if let Some(event) = action.map(|(action, restart)| event(&action, restart))
+            && !told.contains(&event.reason)
+        {
+            told.push(event.reason);
+            let mut queue = queue.borrow_mut();
+            if queue.len() == MOST_WAITING {
+                queue.pop_front();
+            }
+            queue.push_back(event);
+        }
+    }
+}
+
+fn event(action: &Action, restart: &Restart) -> Event {
+    let message = format!("{}; cure: {}", restart.reason, restart.cure);
+    let (reason, message) = match action {
+        Action::Requested => ("RestartRequested", message),
+        Action::Withheld(why) => ("RestartWithheld", format!("{message}; not restarted: {why}")),
+    };
+    let routine = *action == Action::Requested && restart.condition == Condition::Renewed;
+    Event { reason, message, routine, time: SystemTime::now() }
+}
+
+async fn send(shared: &Shared, queue: &Queue, pod: &Pod) {
+    let mut refusal_was_logged = false;
+    loop {
+        shared.until(|| !queue.borrow().is_empty() && working_credentials(shared).is_some()).await;
+        let (Some(event), Some(credentials)) =
+            (queue.borrow().front().cloned(), working_credentials(shared))
+        else {
+            continue;
+        };
+        let settings = &shared.settings.probe;
+        let mut prober = Prober::new(settings.clone(), false);
+        match events::post(&mut prober, &credentials, pod, &event, settings.timeout).await {
+            Ok(()) => debug!(reason = event.reason, "posted an Event"),
+            Err(NotSent::ForNow(detail)) => {
+                debug!(detail, "an Event cannot be posted yet");
+                sleep(shared.settings.interval).await;
+                continue;
+            }
+            Err(NotSent::Refused(detail)) if !refusal_was_logged => {
+                refusal_was_logged = true;
+                let cure =
+                    "let this identity create events in the pod's namespace, or drop --events-for";
+                warn!(detail, cure, "the apiserver refuses an Event, which changes nothing else");
+            }
+            Err(NotSent::Refused(_)) => {}
+        }
+        queue.borrow_mut().retain(|waiting| waiting.time != event.time);
+    }
+}
+
+/// Disk's if the apiserver accepts them, or else held's.
+fn working_credentials(shared: &Shared) -> Option<Credentials> {
+    let (now, decider) = (shared.snapshot(), shared.decider.borrow());
+    let accepted = |set: &Set| {
+        let probe = set.outcome.as_ref().map(|outcome| outcome.finding.kind.class());
+        matches!(probe, Some(Class::Ok | Class::Denied))
+    };
+    let disk = decider.disk().as_ref().ok().filter(|_| accepted(&now.disk));
+    disk.or(decider.held().filter(|_| accepted(&now.held))).cloned()
+}

@@ -1,0 +1,64 @@
+//! Asks `--target-health` in each interval.
+
+use std::{rc::Rc, time::Duration};
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use crate::{
+    process::health::Health,
+    sidecar::{
+        change_log::REMINDER,
+        shared::{Shared, pace},
+    },
+};
+
+/// A target that has just started needs a moment to open its port, which is no cause for a warning.
+const LEAST_START_TIME: Duration = Duration::from_secs(3);
+
+pub(crate) async fn run(shared: Rc<Shared>) {
+    let Some(endpoint) = &shared.settings.health else {
+        return;
+    };
+    shared.until(|| shared.has_looked.get()).await;
+    let (interval, threshold) = (shared.settings.interval, shared.settings.policy.threshold);
+    let grace = interval.saturating_mul(threshold - 1).clamp(LEAST_START_TIME, REMINDER);
+    let mut pace = pace(interval);
+    // While it fails: when to say so next.
+    let mut warn_at: Option<Instant> = None;
+    loop {
+        pace.tick().await;
+        let (generation, asked) = (shared.generation(), Instant::now());
+        let (health, certificate) = endpoint.ask().await;
+        if shared.generation() != generation {
+            continue;
+        }
+        let blamed = shared.decider.borrow_mut().health(&health, shared.now());
+        if health == Health::Passing {
+            if shared.snapshot().target.health != Some(Health::Passing) {
+                info!("the target's own health passes");
+            }
+            warn_at = None;
+        } else if *warn_at.get_or_insert(asked + grace) <= Instant::now() {
+            warn_at = Some(Instant::now() + REMINDER);
+            report(&health, blamed);
+        }
+        shared.publish(|snapshot| {
+            snapshot.target.health = Some(health);
+            snapshot.target.certificate = certificate.or(snapshot.target.certificate.take());
+        });
+    }
+}
+
+fn report(health: &Health, blamed: bool) {
+    let detail = health.trouble();
+    match health {
+        _ if blamed => warn!(detail, "the target's own health fails"),
+        Health::Unknown(_) => warn!(detail, "the target's own health cannot be told"),
+        _ => warn!(
+            detail,
+            cure = "give --target-health the URL of the target's own liveness probe",
+            "--target-health has never passed and may be wrong, so this restarts nothing"
+        ),
+    }
+}

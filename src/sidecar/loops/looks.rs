@@ -1,0 +1,103 @@
+//! Looks at the files and for the target every second, or every interval if that is shorter.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::{
+    kubeconfig::Source,
+    process::{Process, answer::SecurePort, command_line::CommandLine, signal::Handle},
+    sidecar::{
+        settings::{AskTarget, RestartBy},
+        shared::{Shared, pace},
+        watcher::{Newcomer, Watcher},
+    },
+};
+
+/// Between the first two reads, so that a writer that was caught half-way can finish.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const UNTRACKED_REMINDER: Duration = Duration::from_secs(600);
+
+/// The sidecar must exit, so that its next container mounts the host's new file.
+pub(crate) struct Remount;
+
+pub(crate) async fn run(shared: Rc<Shared>) -> Remount {
+    let name = shared.settings.process.name();
+    let mut watcher = Watcher::new(shared.loader.clone(), name.map(Into::into));
+    if !shared.has_looked.get() {
+        let first = watcher.read(None).await;
+        shared.decider.borrow_mut().look(first, shared.now());
+        sleep(FIRST_PAUSE).await;
+    }
+    let period = shared.settings.interval.min(Duration::from_secs(1));
+    // A native sidecar starts before its target, so the target gets some time to appear.
+    let mut warn_at = Instant::now() + (3 * shared.settings.interval).min(15 * period);
+    let mut pace = pace(period);
+    loop {
+        pace.tick().await;
+        if let Some(remount) = look(&shared, &mut watcher).await {
+            return remount;
+        }
+        let tracked = shared.snapshot().situation.target.is_tracked();
+        if let Some(name) = name.filter(|_| !tracked && Instant::now() >= warn_at) {
+            warn_at = Instant::now() + UNTRACKED_REMINDER;
+            warn_untracked(name, &watcher.visible_processes().await);
+        }
+    }
+}
+
+async fn look(shared: &Shared, watcher: &mut Watcher) -> Option<Remount> {
+    let held = shared.decider.borrow().held().cloned();
+    let (look, newcomer) = watcher.look(held).await;
+    let detached = look.detached;
+    let change = shared.decider.borrow_mut().look(look, shared.now());
+    let is_first = !shared.has_looked.replace(true);
+    match newcomer.filter(|_| change.new_target) {
+        // It started with the host's file, so that file exists and a new container will get it.
+        Some(newcomer) if detached && newcomer.started_after_sidecar => return Some(Remount),
+        Some(newcomer) => welcome(shared, newcomer),
+        None if is_first || shared.decider.borrow().changed() => shared.publish(|_| ()),
+        None => {}
+    }
+    None
+}
+
+/// Replaces all that was known about the previous target.
+fn welcome(shared: &Shared, Newcomer { process, command_line, other_kubeconfig, .. }: Newcomer) {
+    let port = secure_port(&shared.settings.ask, &command_line, shared.loader.source());
+    shared.secure_port.replace(port);
+    if shared.settings.restart_by == RestartBy::Signal {
+        // No start-up probe holds a signal back, so a target whose port is not open yet must not
+        // count as failing. Its own probes deal with one that never opens it.
+        shared.decider.borrow_mut().doubt_health_url();
+    }
+    shared.publish(|snapshot| {
+        snapshot.forget_target();
+        snapshot.target.handle = handle(process);
+        snapshot.target.other_kubeconfig = other_kubeconfig;
+    });
+}
+
+/// Without one, as on a kernel before 5.3, the target's end is noticed only at the next look.
+fn handle(process: Process) -> Option<Arc<Handle>> {
+    Handle::open(process).ok().map(Arc::new)
+}
+
+fn secure_port(ask: &AskTarget, command_line: &CommandLine, source: &Source) -> Option<SecurePort> {
+    match ask {
+        // With `--server` or `--context`, the sidecar tests other credentials than the review uses.
+        AskTarget::Auto if !source.is_overridden() => {
+            SecurePort::for_asking(command_line, source.file()?)
+        }
+        _ => None,
+    }
+}
+
+fn warn_untracked(name: &str, visible: &str) {
+    let cure = match std::process::id() {
+        1 => "set shareProcessNamespace: true on the pod",
+        _ => "name the target with --target-process, or choose this with --target-process none",
+    };
+    warn!(name, visible, cure, "no target process is in view, so stale credentials go unnoticed");
+}

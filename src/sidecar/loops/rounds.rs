@@ -1,0 +1,179 @@
+//! Runs a round in each interval, and at once when the files or the target change.
+
+use std::{future::pending, rc::Rc, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    apiserver::Prober,
+    base::finding::Kind,
+    decide::{
+        decider::{CONFIRMATIONS, Plan},
+        round::Round,
+        situation::Target,
+        tracker::Reading,
+    },
+    kubeconfig::Credentials,
+    process::answer::{Said, SecurePort},
+    sidecar::{
+        settings::AskTarget,
+        shared::{Shared, pace},
+        snapshot::{Answer, Probed},
+    },
+};
+
+/// The connection for the target's reviews is closed after 90 s without use. Keeping it open makes
+/// it as old as the target's other connections, so that it fails when they do.
+const ASK_EVERY: Duration = Duration::from_secs(60);
+/// A timer that fires later than this shows that the sidecar itself was paused.
+const SLACK: Duration = Duration::from_secs(1);
+
+struct Rounds {
+    shared: Rc<Shared>,
+    held: Prober,
+    disk: Prober,
+    last_asked: Instant,
+}
+
+pub(crate) async fn run(shared: Rc<Shared>) {
+    shared.until(|| shared.has_looked.get()).await;
+    let mut rounds = Rounds {
+        shared: shared.clone(),
+        held: Prober::new(shared.settings.probe.clone(), true),
+        disk: Prober::new(shared.settings.probe.clone(), false),
+        last_asked: Instant::now(),
+    };
+    let mut pace = pace(shared.settings.interval);
+    let mut generation = 0;
+    loop {
+        let timed = tokio::select! {
+            biased;
+            _ = pace.tick() => true,
+            () = shared.until(|| shared.decider.borrow().changed()) => false,
+            () = rounds.question_overdue() => false,
+        };
+        let plan = shared.decider.borrow_mut().begin(shared.now());
+        if std::mem::replace(&mut generation, plan.generation) != generation {
+            rounds.held.reset();
+        }
+        tokio::select! {
+            () = rounds.round(&plan, timed) => {}
+            () = shared.until(|| shared.generation() != generation) => {}
+        }
+    }
+}
+
+impl Rounds {
+    async fn round(&mut self, plan: &Plan<Credentials>, timed: bool) {
+        let (held, mut disk) = self.probe_both(plan).await;
+        let mut round = Round {
+            probe: held.outcome.finding.kind,
+            kept_works: held.outcome.at_risk,
+            sends_token: plan.held.as_ref().is_ok_and(sends_token),
+            disk: disk.outcome.finding.kind,
+            answer: None,
+        };
+        let disk_reading = plan.disk.as_ref().unwrap_or(&plan.held);
+        let said = self.ask(plan, &round, held.outcome.evidence.identified).await;
+        let shared = self.shared.clone();
+        let answer = said.as_ref().and_then(|said| {
+            let answer = said.answer(disk_reading.as_ref().ok().zip(Some(&disk.outcome.evidence)));
+            answer.filter(|answer| shared.decider.borrow().admits(answer.kind, shared.now()))
+        });
+        round.answer = answer.as_ref().map(|answer| answer.kind);
+
+        if shared.decider.borrow().needs_confirmation(plan, &round) {
+            disk = self.first_failure(disk_reading).await.unwrap_or(disk);
+            round.disk = disk.outcome.finding.kind;
+        }
+        let paused = held.took > shared.settings.probe.timeout + SLACK;
+        let flags = (timed && !paused, said.is_some());
+        if !shared.decider.borrow_mut().end(plan, round, flags, shared.now()) {
+            return;
+        }
+        let spent = shared.decider.borrow().answer_is_spent();
+        shared.publish(|snapshot| {
+            let answer = answer.map(|finding| Answer { finding, spent });
+            snapshot.record_round(&round, held, disk, answer);
+            if let Some(said) = said {
+                snapshot.target.answer = round.answer;
+                snapshot.target.certificate =
+                    said.certificate.or(snapshot.target.certificate.take());
+            } else if round.probe != Kind::Ok {
+                snapshot.target.answer = None;
+            }
+        });
+    }
+
+    async fn probe_both(&mut self, plan: &Plan<Credentials>) -> (Probed, Probed) {
+        let Some(disk) = &plan.disk else {
+            self.disk.reset();
+            let both = probe(&mut self.held, &plan.held).await;
+            return (both.clone(), both);
+        };
+        self.disk.ask_as_much_as(&self.held);
+        tokio::join!(probe(&mut self.held, &plan.held), probe(&mut self.disk, disk))
+    }
+
+    /// Probes disk a few times more, each on a new connection.
+    async fn first_failure(&mut self, disk: &Reading<Credentials>) -> Option<Probed> {
+        for _ in 0..CONFIRMATIONS {
+            self.disk.ask_as_much_as(&self.held);
+            let probed = probe(&mut self.disk, disk).await;
+            if probed.outcome.finding.kind != Kind::Ok {
+                return Some(probed);
+            }
+        }
+        None
+    }
+
+    /// `None` if the target is not asked in this round.
+    async fn ask(
+        &mut self,
+        plan: &Plan<Credentials>,
+        round: &Round,
+        reviewed: bool,
+    ) -> Option<Said> {
+        let (port, settings) = (self.secure_port()?, &self.shared.settings);
+        let next_is_too_late = self.last_asked.elapsed() + settings.interval > ASK_EVERY + SLACK;
+        if !self.shared.decider.borrow().wants_answer(plan, round, reviewed || next_is_too_late) {
+            return None;
+        }
+        self.last_asked = Instant::now();
+        let said = port.ask(settings.probe.timeout).await;
+        // If the target has ended meanwhile, it may be its successor that replied.
+        Some(if self.shared.snapshot().target.has_ended() { Said::default() } else { said })
+    }
+
+    fn secure_port(&self) -> Option<SecurePort> {
+        match (&self.shared.settings.ask, self.shared.snapshot().situation.target) {
+            (_, Target::Gone(_)) => None,
+            (AskTarget::At(port), _) => Some(port.clone()),
+            _ => self.shared.secure_port.borrow().clone(),
+        }
+    }
+
+    /// Ends only where the interval is too long to ask the target in time.
+    async fn question_overdue(&self) {
+        if self.shared.settings.interval <= ASK_EVERY || self.secure_port().is_none() {
+            return pending().await;
+        }
+        sleep(ASK_EVERY).await;
+    }
+}
+
+async fn probe(prober: &mut Prober, reading: &Reading<Credentials>) -> Probed {
+    let start = Instant::now();
+    let outcome = match reading {
+        Ok(credentials) => prober.probe(credentials).await,
+        Err(problem) => {
+            prober.reset();
+            problem.clone().into()
+        }
+    };
+    Probed { outcome: Arc::new(outcome), took: start.elapsed() }
+}
+
+fn sends_token(credentials: &Credentials) -> bool {
+    credentials.authorization().is_some() || credentials.fixed.plugin.is_some()
+}

@@ -57,13 +57,9 @@ pub(crate) struct Member {
 
 /// Each process of this program that runs in a pod.
 pub(crate) fn members(program: &str) -> impl Iterator<Item = Member> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let read = |file| fs::read(entry.path().join(file)).ok();
-        let command_line = CommandLine::from_proc(&read("cmdline")?);
-        (command_line.program() == program).then_some(())?;
-        let process = Process { started: table::start_ticks(&read("stat")?)?, pid };
-        Some(Member { process, command_line, container: Container::of(pid)? })
+    table::all_named(program).into_iter().flatten().filter_map(|process| {
+        let container = Container::of(process.pid)?;
+        Some(Member { process, command_line: process.command_line().ok()?, container })
     })
 }
 

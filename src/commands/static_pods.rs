@@ -1,0 +1,135 @@
+//! The static pods in kubelet's manifest folder, and the containers that belong to each.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    base::file,
+    manifest::{self, Manifest},
+    process::{command_line::Component, container::Container},
+};
+
+#[derive(clap::Args)]
+pub(super) struct ManifestsFlag {
+    /// kubelet's folder of static pods
+    #[arg(
+        long = "manifests",
+        env = "AUTHPROBE_MANIFESTS",
+        value_name = "DIR",
+        default_value = "/etc/kubernetes/manifests"
+    )]
+    pub(super) folder: PathBuf,
+}
+
+/// What one file defines. Two files may define the same pod; kubelet then runs the later one.
+pub(super) struct StaticPod {
+    pub(super) path: PathBuf,
+    pub(super) bytes: Vec<u8>,
+    pub(super) manifest: Manifest,
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) component: Option<Component>,
+    /// The log prefixes of other pods whose names start with this one's.
+    longer_prefixes: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    /// In the order of their files' names, in which kubelet reads them.
+    pub(super) pods: Vec<StaticPod>,
+    /// The files that define no pod, each with the reason.
+    pub(super) skipped: Vec<(PathBuf, String)>,
+}
+
+/// Like kubelet, it reads every file whose name has no leading dot, whatever its extension.
+pub(super) fn list(folder: &Path) -> io::Result<Listing> {
+    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut listing = Listing::default();
+    for path in entries.iter().map(fs::DirEntry::path).filter(|path| !path.is_dir()) {
+        match StaticPod::read(&path) {
+            Ok(pod) => listing.pods.push(pod),
+            Err(why) => listing.skipped.push((path, why)),
+        }
+    }
+    let prefixes: Vec<_> = listing.pods.iter().map(StaticPod::log_prefix).collect();
+    for pod in &mut listing.pods {
+        let own = pod.log_prefix();
+        let longer = prefixes.iter().filter(|other| other.starts_with(&own) && **other != own);
+        pod.longer_prefixes = longer.cloned().collect();
+    }
+    Ok(listing)
+}
+
+impl StaticPod {
+    fn read(path: &Path) -> Result<Self, String> {
+        let bytes = file::read(path, manifest::LIMIT).map_err(|why| why.to_string())?.to_vec();
+        let manifest = Manifest::parse(&bytes).map_err(|why| why.to_string())?;
+        let pods = manifest.pods();
+        let pod = pods.first().filter(|pod| pod.is_bare()).ok_or("it defines no Pod")?;
+        let namespace = Some(pod.namespace()).filter(|it| !it.is_empty()).unwrap_or("default");
+        Ok(Self {
+            path: path.into(),
+            namespace: namespace.into(),
+            name: pod.name().into(),
+            component: pod.component(),
+            longer_prefixes: Vec::new(),
+            bytes,
+            manifest,
+        })
+    }
+
+    pub(super) fn is_same_pod(&self, other: &Self) -> bool {
+        (&self.namespace, &self.name) == (&other.namespace, &other.name)
+    }
+
+    /// Whether the container belongs to this pod, as this or an earlier manifest defined it. If
+    /// kubelet keeps its logs elsewhere, static pods cannot be told apart, and any of them matches.
+    pub(super) fn runs(&self, container: &Container) -> bool {
+        container.is_in_static_pod()
+            && container.log_folder().is_none_or(|folder| self.logs_in(&folder))
+    }
+
+    /// Whether a folder of this name holds this pod's logs.
+    pub(super) fn logs_in(&self, folder: &str) -> bool {
+        folder.starts_with(&self.log_prefix())
+            && !self.longer_prefixes.iter().any(|other| folder.starts_with(other))
+    }
+
+    /// kubelet adds a dash and the node's name to the name of a static pod.
+    fn log_prefix(&self) -> String {
+        format!("{}_{}-", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_folder_is_read_as_kubelet_reads_it() {
+        let folder = tempfile::tempdir().unwrap();
+        for (file, name) in
+            [("b.bak", "one"), ("a.yaml", "one"), (".c", "hidden"), ("d", "one-more")]
+        {
+            let pod = format!(
+                "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{containers: []}}}}"
+            );
+            fs::write(folder.path().join(file), pod).unwrap();
+        }
+        fs::write(folder.path().join("notes"), "some words").unwrap();
+        fs::create_dir(folder.path().join("old")).unwrap();
+
+        let Listing { pods, skipped } = list(folder.path()).unwrap();
+        let files: Vec<_> = pods.iter().map(|pod| pod.path.file_name().unwrap()).collect();
+        assert_eq!(files, ["a.yaml", "b.bak", "d"]);
+        assert!(skipped.len() == 1 && skipped[0].0.ends_with("notes"));
+        assert!(pods[0].is_same_pod(&pods[1]) && !pods[0].is_same_pod(&pods[2]));
+        let owners = |logs| pods.iter().map(|pod| pod.logs_in(logs)).collect::<Vec<_>>();
+        assert_eq!(owners("default_one-cp1_ab12"), [true, true, false]);
+        assert_eq!(owners("default_one-more-cp1_ab12"), [false, false, true]);
+    }
+}

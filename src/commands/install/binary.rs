@@ -1,0 +1,97 @@
+//! This program's own file, which becomes the sidecar.
+
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use super::{
+    report::Failure,
+    swap::{self, Access, Swap},
+};
+
+/// The name of the file in `--bin-dir`, and of the sidecar's container and process.
+pub(super) const NAME: &str = "kube-authprobe";
+
+pub(super) struct Binary(Vec<u8>);
+
+impl Binary {
+    pub(super) fn own() -> Result<Self, Failure> {
+        let path = Path::new("/proc/self/exe");
+        fs::read(path).map(Self).map_err(Failure::to("read", path))
+    }
+
+    pub(super) fn sha256(&self) -> String {
+        digest(&SHA256, &self.0).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        fs::read(path).is_ok_and(|bytes| bytes == self.0)
+    }
+
+    /// Refuses a folder from which the sidecar could not run, or could be replaced by another user.
+    pub(super) fn check_fits(folder: &Path, manifests: &Path) -> Result<(), Failure> {
+        if !is_static()? {
+            return Err(Failure(
+                "this binary is not static, so it cannot run in a component's image: \
+                 use a release's binary, or the one that scripts/build-static makes"
+                    .into(),
+            ));
+        }
+        let refuse = |why: &str| {
+            Err(Failure(format!("{} {why}: choose another --bin-dir", folder.display())))
+        };
+        if fs::canonicalize(folder).ok() == fs::canonicalize(manifests).ok() {
+            return refuse("is where kubelet takes every file for a manifest");
+        }
+        let nearest_mount = folder.ancestors().find_map(|it| statvfs(it).ok());
+        if nearest_mount.is_some_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+            return refuse("is mounted noexec");
+        }
+        match fs::metadata(folder) {
+            Ok(found) if found.uid() != 0 || found.mode() & 0o002 != 0 => {
+                refuse("can be written by other users than root, who could replace the sidecar")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if the folder has this binary already.
+    pub(super) fn prepare_in(&self, folder: &Path) -> Result<Option<Swap>, Failure> {
+        let path = path_in(folder);
+        let old = swap::read_if_there(&path).map_err(Failure::to("read", &path))?;
+        let runnable =
+            fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.mode() & 1 != 0);
+        if runnable && old.as_ref() == Some(&self.0) {
+            swap::remove_leftovers(&path);
+            return Ok(None);
+        }
+        if !folder.is_dir() {
+            // Whatever the umask, a sidecar that is not root must be able to enter it.
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(folder)
+                .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))
+                .map_err(Failure::to("create --bin-dir", folder))?;
+        }
+        Swap::prepare(&path, old, self.0.clone(), Access::Program).map(Some)
+    }
+}
+
+pub(super) fn path_in(folder: &Path) -> PathBuf {
+    folder.join(NAME)
+}
+
+/// The kernel tells a program where it put the dynamic loader. For a static one, that address is 0.
+fn is_static() -> Result<bool, Failure> {
+    const AT_BASE: usize = 7;
+    let path = Path::new("/proc/self/auxv");
+    let bytes = fs::read(path).map_err(Failure::to("read", path))?;
+    let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect();
+    Ok(words.chunks(2).any(|entry| entry == [AT_BASE, 0]))
+}

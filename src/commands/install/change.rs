@@ -1,0 +1,136 @@
+//! Works out each pod's new manifest, with ports that its sidecar can have.
+
+use std::{io, ops::RangeInclusive, sync::Arc};
+
+use super::{report::Failure, running};
+use crate::{
+    commands::{inject::inject, sidecar, static_pods::StaticPod},
+    manifest::{self, Options, Plan},
+    sidecar::server::{self, Address},
+};
+
+/// Tried in turn when a component's usual port is taken.
+const SPARE_PORTS: RangeInclusive<u16> = 10281..=10299;
+
+/// A static pod, and what it is to become.
+pub(super) struct Change<'a> {
+    pub(super) pod: &'a StaticPod,
+    pub(super) text: String,
+    pub(super) plan: Arc<Plan>,
+    pub(super) sidecar: sidecar::Flags,
+}
+
+/// A change for each of `selected`, which are among `all` the node's static pods.
+pub(super) fn work_out<'a>(
+    selected: &[&'a StaticPod],
+    all: &[StaticPod],
+    given: &Options,
+    binary_sha256: &str,
+) -> Result<Vec<Change<'a>>, Failure> {
+    let mut changes: Vec<Change> = Vec::new();
+    for pod in selected {
+        let mut options = given.or(installed_options(pod).unwrap_or_default());
+        if options.image.is_none() {
+            options.binary_sha256 = Some(binary_sha256.into());
+        }
+        // A sidecar that is down for the moment has no socket, but will want its ports again.
+        let others = all.iter().filter(|other| !other.is_same_pod(pod));
+        let installed = others.filter_map(Change::as_installed).flat_map(|it| it.ports());
+        let reserved: Vec<_> = installed.chain(changes.iter().flat_map(Change::ports)).collect();
+        changes.push(Change::with_free_ports(pod, &options, &reserved)?);
+    }
+    Ok(changes)
+}
+
+impl<'a> Change<'a> {
+    fn new(pod: &'a StaticPod, options: &Options) -> Result<Self, Failure> {
+        let injected = inject(&pod.manifest, options).map_err(Failure::in_file(&pod.path))?;
+        let Ok([plan]) = <[Plan; 1]>::try_from(injected.plans) else {
+            return Err(Failure::in_file(&pod.path)("a static pod's file must define one pod"));
+        };
+        // kubelet will fill in each `$(NAME)`. A wildcard address fits wherever one can stand.
+        let fill = |flag: &String| manifest::substitute(flag, |_| Some("0.0.0.0".into()));
+        let arguments: Vec<_> = plan.arguments.iter().map(fill).collect();
+        let sidecar = sidecar::Flags::parse(&arguments).map_err(Failure::in_file(&pod.path))?;
+        Ok(Self { pod, text: injected.text, plan: plan.into(), sidecar })
+    }
+
+    /// The sidecar that the pod has now, if any.
+    pub(super) fn as_installed(pod: &'a StaticPod) -> Option<Self> {
+        is_installed(pod).then(|| Self::new(pod, &Options::default()).ok())?
+    }
+
+    fn with_free_ports(
+        pod: &'a StaticPod,
+        options: &Options,
+        reserved: &[u16],
+    ) -> Result<Self, Failure> {
+        let wanted = Self::new(pod, options)?;
+        if !wanted.alters_manifest() {
+            return Ok(wanted);
+        }
+        let Err(taken) = wanted.check_ports(reserved) else {
+            return Ok(wanted);
+        };
+        if is_installed(pod) {
+            return Err(taken);
+        }
+        // `--listen` outranks `port`, so a port that the operator chose is refused and not moved.
+        let on_port = |port| Self::new(pod, &Options { port: Some(port), ..options.clone() }).ok();
+        SPARE_PORTS.filter_map(on_port).find(|it| it.check_ports(reserved).is_ok()).ok_or(taken)
+    }
+
+    pub(super) fn alters_manifest(&self) -> bool {
+        self.text.as_bytes() != self.pod.bytes
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = (&'static str, Address)> {
+        let metrics = self.sidecar.metrics_listen.map(|address| ("--metrics-listen", address));
+        [("--listen", self.sidecar.listen)].into_iter().chain(metrics)
+    }
+
+    fn ports(&self) -> Vec<u16> {
+        self.addresses().map(|(_, address)| port_of(address)).collect()
+    }
+
+    fn check_ports(&self, reserved: &[u16]) -> Result<(), Failure> {
+        // The sidecar that runs now gives up its ports when its pod is replaced.
+        let outgoing = running::sidecar(self.pod).and_then(|_| Self::as_installed(self.pod));
+        let released = outgoing.map(|it| it.ports()).unwrap_or_default();
+        let mut taken = reserved.to_vec();
+        for (flag, address) in self.addresses() {
+            let port = port_of(address);
+            let bound = if taken.contains(&port) {
+                Err(io::Error::other("a sidecar on this node has that port already"))
+            } else if released.contains(&port) {
+                Ok(())
+            } else {
+                server::bind(address).map(drop)
+            };
+            bound.map_err(|error| {
+                Failure(format!(
+                    "{0}: the sidecar cannot listen on {address}: {error}; \
+                     choose another with: install {0} -- {flag}=ADDRESS",
+                    self.pod.name
+                ))
+            })?;
+            taken.push(port);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_installed(pod: &StaticPod) -> bool {
+    installed_options(pod).is_some()
+}
+
+fn installed_options(pod: &StaticPod) -> Option<Options> {
+    pod.manifest.pods().first()?.installed().ok()?
+}
+
+fn port_of(address: Address) -> u16 {
+    match address {
+        Address::Everywhere(port) => port,
+        Address::One(address) => address.port(),
+    }
+}

@@ -1,0 +1,130 @@
+//! A new manifest restarts its component. These checks refuse that unless the component runs now
+//! and is likely to start again.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{
+    change::{self, Change},
+    report::{Failure, say},
+    running,
+};
+use crate::{
+    apiserver::Prober,
+    base::{file, finding::Kind},
+    commands::client::ClientFiles,
+    kubeconfig::{Source, Surroundings},
+    manifest::Plan,
+    process::container::Member,
+};
+
+/// kubelet may be in the middle of replacing the pod, as just after kubeadm has written it.
+const GRACE: Duration = Duration::from_secs(20);
+/// Far more than the files that kubelet and the runtime make for a new pod.
+const ROOM: u64 = 16 << 20;
+
+pub(super) async fn before_install(change: &Change<'_>, wait: Duration) -> Result<(), Failure> {
+    let Change { pod, plan, .. } = change;
+    let refuse = |why: String| Failure(format!("{}: {why}", pod.name));
+    say(format_args!("{}: checking {}", pod.name, pod.path.display()));
+    let on_host = Some(&true.into());
+    if !pod.manifest.pods().iter().all(|pod| pod.value().pointer("/spec/hostNetwork") == on_host) {
+        return Err(refuse("the pod is not on the host's network: use inject for it".into()));
+    }
+    let look = async || running::target(pod, plan).ok_or("it does not run".into());
+    let target = running::wait_for(pod, wait.min(GRACE), Duration::ZERO, look).await;
+    let target = target.map_err(|why| match change::is_installed(pod) {
+        true => refuse(format!("{why}: if the sidecar is the cause, uninstall first")),
+        false => refuse(format!("{why}: get it running first")),
+    })?;
+    can_start_again(plan, &target).map_err(refuse)?;
+    let passed = check_kubeconfig(change, &target).await.map_err(refuse)?;
+    say(format_args!("{}: it runs, and its kubeconfig works ({passed})", pod.name));
+    Ok(())
+}
+
+pub(super) fn can_start_again(plan: &Plan, target: &Member) -> Result<(), String> {
+    let missing = input_files(target.command_line.words())
+        .filter_map(|(flag, path)| Some((flag, plan.host_path(path)?)))
+        .find(|(_, on_host)| !on_host.exists());
+    if let Some((flag, on_host)) = missing {
+        let file = on_host.display();
+        return Err(format!("it might not start again, as {file}, its {flag}, is missing"));
+    }
+    for (inside, owner) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
+        if is_full(&in_root_of(target.process.pid, Path::new(inside))) {
+            return Err(format!("it might not start again, as the disk of {owner} is full"));
+        }
+    }
+    Ok(())
+}
+
+/// Each flag whose value is an absolute path, but for those that name a place to write to.
+fn input_files(words: &[String]) -> impl Iterator<Item = (&str, &Path)> {
+    let flags = words.iter().zip(words.iter().skip(1).map(String::as_str).chain([""]));
+    flags
+        .map(|(word, next)| word.split_once('=').unwrap_or((word, next)))
+        .filter(|(flag, value)| flag.starts_with("--") && value.starts_with('/'))
+        .filter(|(flag, _)| !flag.ends_with("dir") && !flag.starts_with("--log"))
+        .flat_map(|(flag, value)| value.split([',', ':']).map(move |path| (flag, Path::new(path))))
+}
+
+fn is_full(path: &Path) -> bool {
+    rustix::fs::statvfs(path).is_ok_and(|disk| {
+        // A file system that has no limit gives a total of 0.
+        (disk.f_blocks > 0 && disk.f_bfree.saturating_mul(disk.f_frsize) < ROOM)
+            || (disk.f_files > 0 && disk.f_ffree < 1000)
+    })
+}
+
+/// One round of `check`, on what the target would load: the host's files behind its mounts, with
+/// its proxy variables.
+async fn check_kubeconfig(change: &Change<'_>, target: &Member) -> Result<String, String> {
+    let (plan, pid) = (change.plan.clone(), target.process.pid);
+    let path = plan.kubeconfig.clone().ok_or("it names no kubeconfig")?;
+    let server = target.command_line.flag("master").map(Into::into);
+    let read = move |path: &Path, limit| {
+        file::read(&plan.host_path(path).unwrap_or_else(|| in_root_of(pid, path)), limit)
+    };
+    let surroundings = Surroundings { variables: variables(pid), read: Box::new(read) };
+    let settings = change.sidecar.probe.settings();
+    let files = ClientFiles::of(Source::within(surroundings, path, None, server), settings.timeout);
+    let finding = match files.load().await {
+        Ok(credentials) => Prober::new(settings, false).probe(&credentials).await.finding,
+        Err(finding) => finding,
+    };
+    match finding.kind {
+        Kind::Ok => Ok(finding.detail.to_string()),
+        _ => Err(format!("its kubeconfig does not pass check: {finding}; cure: {}", finding.cure)),
+    }
+}
+
+fn in_root_of(pid: u32, path: &Path) -> PathBuf {
+    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn variables(pid: u32) -> BTreeMap<String, String> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_files_that_a_component_reads_must_exist() {
+        let line =
+            "/bin/x --a=/a --b /b --empty= --sni=/c,/d:name --cert-dir=/e --log_file=/f --v=2";
+        let words: Vec<_> = line.split(' ').map(String::from).collect();
+        let absolute = input_files(&words).filter(|(_, path)| path.is_absolute());
+        let found: Vec<_> = absolute.map(|(flag, it)| format!("{flag} {}", it.display())).collect();
+        assert_eq!(found, ["--a /a", "--b /b", "--sni /c", "--sni /d"]);
+    }
+}

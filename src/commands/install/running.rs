@@ -1,0 +1,114 @@
+//! What runs of a static pod on this node, and the wait for it to change.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::{Instant, sleep};
+
+use super::{binary, report::say};
+use crate::{
+    base::text,
+    commands::static_pods::StaticPod,
+    manifest::Plan,
+    process::container::{self, Member, POD_LOGS},
+};
+
+/// A component that cannot start exits within about a second, so one that has just started does
+/// not count as running until it has lasted this long.
+pub(super) const SETTLE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(250);
+
+pub(super) fn target(pod: &StaticPod, plan: &Plan) -> Option<Member> {
+    find(pod, &plan.container, &plan.process)
+}
+
+pub(super) fn sidecar(pod: &StaticPod) -> Option<Member> {
+    find(pod, binary::NAME, binary::NAME)
+}
+
+/// The oldest, as `kubectl exec` may have started the same program beside it.
+fn find(pod: &StaticPod, container_name: &str, program: &str) -> Option<Member> {
+    let members = container::members(program)
+        .filter(|member| member.container.name == container_name && pod.runs(&member.container));
+    members.min_by_key(|member| member.process)
+}
+
+/// Why a wait is not over.
+pub(super) enum Pending {
+    /// Time may change this.
+    Yet(String),
+    /// Time will not change this.
+    Never(String),
+}
+
+impl From<&str> for Pending {
+    fn from(why: &str) -> Self {
+        Self::Yet(why.into())
+    }
+}
+
+/// Waits until `look` has given the same thing for `steady`, and prints each new reason why it has
+/// not. When `limit` has passed, the last reason is the error.
+pub(super) async fn wait_for<T: PartialEq>(
+    pod: &StaticPod,
+    limit: Duration,
+    steady: Duration,
+    look: impl AsyncFn() -> Result<T, Pending>,
+) -> Result<T, String> {
+    let start = Instant::now();
+    let mut seen: Option<(T, Instant)> = None;
+    let mut last_reason = String::new();
+    loop {
+        let reason = match look().await {
+            Ok(found) => {
+                let same = seen.take().filter(|(earlier, _)| *earlier == found);
+                let since = same.map_or_else(Instant::now, |(_, since)| since);
+                if since.elapsed() >= steady {
+                    return Ok(found);
+                }
+                seen = Some((found, since));
+                "it runs, but has only just started".into()
+            }
+            Err(Pending::Never(why)) => return Err(why),
+            Err(Pending::Yet(why)) => {
+                seen = None;
+                why
+            }
+        };
+        // What first appeared in time may take the whole of `steady` to prove itself.
+        if seen.as_ref().map_or_else(Instant::now, |(_, since)| *since) > start + limit {
+            return Err(format!("after {}, {reason}", humantime::format_duration(limit)));
+        }
+        if reason != last_reason {
+            say(format_args!("{}: waiting ({}s): {reason}", pod.name, start.elapsed().as_secs()));
+            last_reason = reason;
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// The last line that a container of this pod has logged since that time. kubelet deletes the log
+/// along with the pod, so it must be read before a change is undone.
+pub(super) fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime) -> Option<String> {
+    let folders = container::log_folders().filter(|folder| pod.logs_in(folder));
+    let files = folders.flat_map(|it| fs::read_dir(Path::new(POD_LOGS).join(it).join(container)));
+    let dated = files
+        .flatten()
+        .flatten()
+        .filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file.path())));
+    let (_, newest) = dated.filter(|(written, _)| *written > since).max()?;
+
+    let mut file = File::open(newest).ok()?;
+    let length = file.metadata().ok()?.len();
+    file.seek(SeekFrom::Start(length.saturating_sub(4096))).ok()?;
+    let mut tail = Vec::new();
+    file.take(4096).read_to_end(&mut tail).ok()?;
+    // The runtime puts a time, a stream and a flag before each line.
+    let tail = String::from_utf8_lossy(&tail);
+    let mut lines = tail.lines().rev().filter_map(|line| line.splitn(4, ' ').nth(3));
+    lines.find(|line| !line.is_empty()).map(text::foreign)
+}

@@ -1,0 +1,142 @@
+//! Carries out the changes, one component after the other, and undoes what fails.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::{
+    binary::{self, Binary},
+    change::Change,
+    folder,
+    interrupts::Interrupts,
+    proof,
+    report::{Failure, say},
+    running::{self, SETTLE},
+    swap::Swap,
+};
+use crate::{manifest::Mode, process::container::Member};
+
+/// The files to replace for one component. Either is `None` if it is as it should be.
+pub(super) struct Step<'a> {
+    change: &'a Change<'a>,
+    binary: Option<Swap>,
+    manifest: Option<Swap>,
+    /// The target that ran when the manifest was replaced.
+    replaced: Option<Member>,
+}
+
+/// Writes every new file beside the old one, so that a full disk shows before anything restarts.
+pub(super) fn prepare<'a>(
+    changes: &'a [Change<'a>],
+    binary: &Binary,
+) -> Result<Vec<Step<'a>>, Failure> {
+    let mut steps: Vec<Step> = Vec::new();
+    for change in changes {
+        let is_first =
+            |folder: &_| steps.iter().all(|it| it.change.plan.bin_dir.as_ref() != Some(folder));
+        let binary = match &change.plan.bin_dir {
+            Some(folder) if is_first(folder) => binary.prepare_in(folder)?,
+            _ => None,
+        };
+        let manifest = folder::prepare_manifest(change.pod, &change.text)?;
+        steps.push(Step { change, binary, manifest, replaced: None });
+    }
+    Ok(steps)
+}
+
+/// Whether every component was proved to be protected. A failure is printed here, as the undoing
+/// that follows it takes a while.
+pub(super) async fn carry_out(
+    steps: Vec<Step<'_>>,
+    binary: &Binary,
+    wait: Duration,
+    interrupts: &mut Interrupts,
+) -> bool {
+    let mut begun = Vec::new();
+    for mut step in steps {
+        let done = interrupts.run(step.apply_and_prove(binary, wait)).await;
+        let name = &step.change.pod.name;
+        begun.push(step);
+        if let Err(why) = done {
+            Failure(format!("{name} is not protected: {why}")).print();
+            // The components share the binary. If the old one comes back, so must the manifests of
+            // all that were moved to the new one. Otherwise those that were proved stay protected.
+            let first = begun.iter().position(Step::replaced_a_binary).unwrap_or(begun.len() - 1);
+            undo(begun.split_off(first), wait, interrupts).await;
+            return false;
+        }
+    }
+    true
+}
+
+async fn undo(steps: Vec<Step<'_>>, wait: Duration, interrupts: &mut Interrupts) {
+    // Every file goes back before any wait. Binaries go first, as the old pods will run them.
+    let binaries = steps.iter().filter_map(|step| step.binary.as_ref());
+    let manifests = steps.iter().filter_map(|step| step.manifest.as_ref());
+    for swap in binaries.chain(manifests).filter(|swap| swap.can_be_undone()) {
+        match swap.undo() {
+            Ok(()) => say(format_args!("put back {}", swap.path().display())),
+            Err(failure) => failure.print(),
+        }
+    }
+    for step in steps {
+        if let Err(why) = interrupts.run(step.wait_for_old_pod(wait)).await {
+            Failure(format!("{}: {why}", step.change.pod.name)).print();
+        }
+    }
+}
+
+impl Step<'_> {
+    fn replaced_a_binary(&self) -> bool {
+        self.binary.as_ref().is_some_and(Swap::can_be_undone)
+    }
+
+    async fn apply_and_prove(&mut self, binary: &Binary, wait: Duration) -> Result<(), Failure> {
+        let Change { pod, plan, .. } = self.change;
+        let (start, started_at) = (Instant::now(), SystemTime::now());
+        self.replaced = self.manifest.as_ref().and_then(|_| running::target(pod, plan));
+        for swap in [&mut self.binary, &mut self.manifest].into_iter().flatten() {
+            swap.apply()?;
+            say(format_args!("{}: wrote {}", pod.name, swap.path().display()));
+        }
+        if self.manifest.is_none() {
+            say(format_args!("{}: nothing to change in {}", pod.name, pod.path.display()));
+        }
+        let replaced = self.replaced.as_ref().map(|target| target.process);
+        let look = async || proof::look(self.change, binary, replaced).await;
+        if let Err(why) = running::wait_for(pod, wait, SETTLE, look).await {
+            for container in [&plan.container, binary::NAME] {
+                if let Some(line) = running::last_log_line(pod, container, started_at) {
+                    say(format_args!("{}: {container} last logged: {line}", pod.name));
+                }
+            }
+            return Err(Failure(why));
+        }
+        say(format_args!(
+            "{}: {} (mode {}, sidecar at {}, {}s)",
+            pod.name,
+            if plan.mode == Mode::Observe { "observed" } else { "protected" },
+            plan.mode.name(),
+            plan.address,
+            start.elapsed().as_secs()
+        ));
+        Ok(())
+    }
+
+    /// Says whether the target runs. The old manifest gives the pod its old UID again, which tells
+    /// it from the failed pod while kubelet is still stopping that.
+    async fn wait_for_old_pod(&self, wait: Duration) -> Result<(), Failure> {
+        let Change { pod, plan, .. } = self.change;
+        if let Some(old) = &self.replaced {
+            let look = async || match running::target(pod, plan) {
+                Some(it) if it.container.pod_uid == old.container.pod_uid => Ok(it.process),
+                _ => Err("the earlier pod does not run yet".into()),
+            };
+            if running::wait_for(pod, wait, SETTLE, look).await.is_ok() {
+                say(format_args!("{}: it runs as it did before", pod.name));
+                return Ok(());
+            }
+        }
+        running::target(pod, plan).ok_or(Failure("it does NOT run: see kubelet's log".into()))?;
+        say(format_args!("{}: it runs", pod.name));
+        Ok(())
+    }
+}

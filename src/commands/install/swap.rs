@@ -1,0 +1,178 @@
+//! Replaces a file so that it is whole at every instant, and can be put back on a full disk.
+//!
+//! The new content and a hard link to the old file wait beside it. Their names start with a dot,
+//! because kubelet takes every other file in its folder for a manifest.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+use super::report::Failure;
+
+/// One replacement of one file. Dropping it removes the files that wait beside that file.
+pub(super) struct Swap {
+    path: PathBuf,
+    /// `None` if there was no file.
+    old: Option<Vec<u8>>,
+    new: Vec<u8>,
+    applied: bool,
+}
+
+/// Who owns the new file, and who may use it.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    AsBefore,
+    /// It belongs to root, and anyone may run it, as the sidecar has its target's user.
+    Program,
+}
+
+impl Swap {
+    /// Does all that needs disk space, and leaves the file itself as it is.
+    pub(super) fn prepare(
+        path: &Path,
+        old: Option<Vec<u8>>,
+        new: Vec<u8>,
+        access: Access,
+    ) -> Result<Self, Failure> {
+        remove_leftovers(path);
+        let swap = Self { path: path.into(), old, new, applied: false };
+        swap.write_beside(access).map_err(Failure::to("write beside", path))?;
+        Ok(swap)
+    }
+
+    fn write_beside(&self, access: Access) -> io::Result<()> {
+        let mut options = File::options();
+        let mut file =
+            options.write(true).create_new(true).mode(0o600).open(beside(&self.path, NEW))?;
+        file.write_all(&self.new)?;
+        match access {
+            Access::Program => file.set_permissions(Permissions::from_mode(0o755))?,
+            Access::AsBefore => {
+                let before = fs::metadata(&self.path)?;
+                fchown(&file, Some(before.uid()), Some(before.gid()))?;
+                file.set_permissions(before.permissions())?;
+            }
+        }
+        file.sync_all()?;
+        match self.old {
+            Some(_) => fs::hard_link(&self.path, beside(&self.path, OLD)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn apply(&mut self) -> Result<(), Failure> {
+        self.move_in(NEW, self.old.as_deref()).map_err(Failure::to("replace", &self.path))?;
+        self.applied = true;
+        Ok(())
+    }
+
+    /// A file that replaced none is left in place: a manifest may have been waiting for it.
+    pub(super) fn can_be_undone(&self) -> bool {
+        self.applied && self.old.is_some()
+    }
+
+    pub(super) fn undo(&self) -> Result<(), Failure> {
+        self.move_in(OLD, Some(&self.new)).map_err(Failure::to("put back", &self.path))
+    }
+
+    /// Refuses unless the file still has the `expected` content, so that what kubeadm or an editor
+    /// wrote in the meantime is not lost.
+    fn move_in(&self, suffix: &str, expected: Option<&[u8]>) -> io::Result<()> {
+        if read_if_there(&self.path)?.as_deref() != expected {
+            return Err(io::Error::other("another program has changed it meanwhile"));
+        }
+        fs::rename(beside(&self.path, suffix), &self.path)?;
+        // The rename has happened whether or not this makes it durable at once.
+        let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
+        Ok(())
+    }
+}
+
+impl Drop for Swap {
+    fn drop(&mut self) {
+        remove_leftovers(&self.path);
+    }
+}
+
+const NEW: &str = ".authprobe-new";
+const OLD: &str = ".authprobe-old";
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let name = [".".as_ref(), path.file_name().unwrap_or_default(), suffix.as_ref()];
+    path.with_file_name(OsString::from_iter(name))
+}
+
+/// Removes what a swap keeps beside this file. A run that was killed leaves that behind.
+pub(super) fn remove_leftovers(path: &Path) {
+    for suffix in [NEW, OLD] {
+        let _ = fs::remove_file(beside(path, suffix));
+    }
+}
+
+pub(super) fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn prepared() -> (tempfile::TempDir, Swap) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("pod.yaml");
+        fs::write(&path, "old").unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
+        let swap = Swap::prepare(&path, Some("old".into()), "new".into(), Access::AsBefore);
+        (folder, swap.unwrap())
+    }
+
+    fn names(folder: &Path) -> Vec<String> {
+        let entries = fs::read_dir(folder).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    #[test]
+    fn kubelet_sees_one_file_with_one_mode_throughout() {
+        let (folder, mut swap) = prepared();
+        let path = swap.path().to_owned();
+        let assert_only = |content: &str| {
+            let mut visible = names(folder.path());
+            visible.retain(|name| !name.starts_with('.'));
+            assert_eq!(visible, ["pod.yaml"]);
+            assert_eq!(fs::read_to_string(&path).unwrap(), content);
+            assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+        };
+        assert_only("old");
+        swap.apply().unwrap();
+        assert_only("new");
+        swap.undo().unwrap();
+        assert_only("old");
+        drop(swap);
+        assert_eq!(names(folder.path()), ["pod.yaml"]);
+    }
+
+    #[test]
+    fn what_another_program_wrote_is_neither_replaced_nor_undone() {
+        for applied in [false, true] {
+            let (_folder, mut swap) = prepared();
+            if applied {
+                swap.apply().unwrap();
+            }
+            fs::write(swap.path(), "theirs").unwrap();
+            let refused = if applied { swap.undo() } else { swap.apply() };
+            assert!(refused.unwrap_err().to_string().contains("another program has changed it"));
+            assert_eq!(fs::read_to_string(swap.path()).unwrap(), "theirs");
+        }
+    }
+}

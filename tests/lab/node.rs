@@ -106,6 +106,15 @@ fn archive(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str], user: &str) 
     fs::remove_dir_all("image").unwrap();
 }
 
+/// The one process of this program in the lab, if one runs.
+pub fn pid_of(program: &str) -> Option<u32> {
+    fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
+        let line = fs::read_to_string(entry.path().join("cmdline")).ok()?;
+        let name = line.split('\0').next()?.rsplit('/').next()?;
+        (name == program).then(|| entry.file_name().to_str()?.parse().ok())?
+    })
+}
+
 /// Each start's number and log, which kubelet keeps even while the apiserver is down.
 fn logs(container: &str) -> Vec<(u32, PathBuf)> {
     let pods = fs::read_dir("/var/log/pods").into_iter().flatten().flatten();

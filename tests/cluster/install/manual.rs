@@ -1,0 +1,114 @@
+//! The commands of `docs/install.md`, run as they are written there.
+
+use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
+
+use super::*;
+use crate::{
+    lab::{CURRENT, command, in_lab, shipped, succeed},
+    support::process::Port,
+};
+
+/// The shell block under this heading.
+pub(crate) fn block(heading: &str) -> Command {
+    let page = read(shipped("../docs/install.md"));
+    let section = page.split_once(&format!("# {heading}\n")).unwrap().1;
+    let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let mut shell = command("bash -ec");
+    shell.arg(script);
+    shell
+}
+
+const PORTS: [u16; 2] = [10279, 10277];
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn both_components_are_observed_protected_verified_and_freed_with_the_apiserver_down() {
+    in_lab(|lab| {
+        symlink(binary(), "kube-authprobe").unwrap();
+        start_node(lab, &BOTH);
+        let plain = manifests();
+
+        let difference = ["+++ /etc/kubernetes/manifests/kube-scheduler.yaml", "would copy"];
+        touches_nothing(&mut authprobe("install --dry-run"), 0, &difference);
+        assert_eq!(run("ls -A /opt"), "");
+        ends(&mut block("Observe first"), 0, &["kube-controller-manager: observed"]);
+        for port in PORTS {
+            assert_eq!(Port::local(port).status()["dry_run"], true);
+        }
+
+        ends(&mut block("Protect"), 0, &["kube-scheduler: protected", "kubeadm upgrade"]);
+        assert_installed(binary());
+        for (port, component) in PORTS.into_iter().zip(BOTH) {
+            let status = Port::local(port).status();
+            assert_eq!(status["held"]["user"], format!("system:{component}"));
+            assert_eq!(
+                (&status["dry_run"], &status["restart_by"]),
+                (&false.into(), &"probe".into())
+            );
+        }
+        assert!(manifests().values().all(|(mode, _)| mode & 0o777 == 0o600));
+        touches_nothing(&mut block("Verify and upgrade"), 0, &["nothing to change", "protected"]);
+
+        // The protection works: kubelet restarts the one component whose file was renewed.
+        let [scheduler, manager] = BOTH.map(pid_of);
+        run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
+        wait_until_replaced(SCHEDULER, scheduler);
+        assert_eq!(pid_of(MANAGER), manager);
+        lab.assert_schedules();
+
+        lab.stop("kube-apiserver");
+        ends(&mut block("Remove"), 0, &["kube-scheduler: it runs without the sidecar"]);
+        assert_eq!(manifests(), plain);
+        assert_eq!(pid_of("kube-authprobe"), None);
+        assert_installed(binary());
+        wait_until_healthy(SCHEDULER);
+        ends(&mut block("Remove"), 0, &["kube-controller-manager: has no sidecar"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_printed_command_or_the_patch_keeps_the_sidecar_when_kubeadm_writes_the_manifest_anew() {
+    in_lab(|lab| {
+        symlink(binary(), "kube-authprobe").unwrap();
+        start_node(lab, &BOTH);
+        let with_options = "install scheduler --mode=signal -- --metrics-listen=:10280";
+        let printed = ends(&mut authprobe(with_options), 0, &["(mode signal"]);
+        let protected = manifests();
+        assert!(!read(manifest_of(MANAGER)).contains("authprobe"));
+
+        let old = pid_of(SCHEDULER);
+        write_plain_pod(lab, SCHEDULER);
+        wait_until_replaced(SCHEDULER, old);
+        let advice = printed.lines().find(|line| line.trim().starts_with(INSTALLED)).unwrap();
+        ends(command("bash -ec").arg(advice), 0, &["(mode signal"]);
+        assert_eq!(manifests(), protected);
+
+        succeed(&mut block("A fleet"));
+        let old = BOTH.map(pid_of);
+        for component in BOTH {
+            let image = format!("registry.k8s.io/{component}");
+            run(&format!("ctr -n k8s.io images tag {image}:v{CURRENT} {image}:v1.34.99"));
+            let phase = format!("kubeadm init phase control-plane {}", &component[5..]);
+            run(&format!("{phase} --kubernetes-version 1.34.99 --patches /etc/kubernetes/patches"));
+            let manifest = read(manifest_of(component));
+            assert_eq!(manifest.matches(&format!("image: {image}:v1.34.99")).count(), 2);
+        }
+        for ((component, old), port) in BOTH.into_iter().zip(old).zip(PORTS) {
+            wait_until_replaced(component, old);
+            Port::local(port).wait_within(SLOW, "/readyz", 200, &[]);
+            assert_eq!(Port::local(port).status()["restart_by"], "signal");
+        }
+        assert_eq!(Port::local(10280).get("/metrics").0, 200);
+
+        // The protection works: the sidecar ends the component whose file was renewed.
+        let [scheduler, manager] = BOTH.map(pid_of);
+        run("kubeadm certs renew controller-manager.conf --config kubeadm.yaml");
+        wait_until_replaced(MANAGER, manager);
+        assert_eq!(pid_of(SCHEDULER), scheduler);
+
+        ends(&mut block("Remove"), 0, &["kube-controller-manager: it runs without the sidecar"]);
+        assert!(manifests().values().all(|(_, text)| !text.contains("authprobe")));
+        assert_eq!(fs::read_dir(Path::new("/etc/kubernetes/patches")).unwrap().count(), 0);
+    });
+}

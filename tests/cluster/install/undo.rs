@@ -1,0 +1,90 @@
+//! Changes that fail only once they are made, and must be undone.
+
+use super::*;
+use crate::{
+    lab::{in_lab, node},
+    support::process::Port,
+};
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_sidecar_that_is_never_ready_or_crashes_or_has_no_image_is_taken_out_again() {
+    in_lab(|lab| {
+        shrink_etc_kubernetes();
+        start_node(lab, &[SCHEDULER]);
+        let plain = manifests();
+        let assert_undone = |ended: Ended, why: &[&str]| {
+            assert_eq!(ended.code, Some(1), "{ended}");
+            assert_has(&ended, &["is not protected", "put back", "it runs as it did before"]);
+            assert_has(&ended, why);
+            assert_eq!((manifests(), pid_of("kube-authprobe")), (plain.clone(), None));
+            wait_until_healthy(SCHEDULER);
+        };
+
+        // The disk fills up during the wait, which must not keep the old manifest from coming back.
+        let never_ready = &mut authprobe(&format!("install --wait=25s -- {NEVER_READY}"));
+        let watched = Watched::start(never_ready).until("waiting");
+        let filler = fill("/etc/kubernetes");
+        assert_undone(watched.finish(), &["[-]dns failed"]);
+        fs::remove_file(filler).unwrap();
+
+        // Root on the host may listen on this port, but the sidecar has no capabilities.
+        let crashes = finish(&mut authprobe("install --wait=25s -- --listen=127.0.0.1:80"));
+        assert_undone(crashes, &["the sidecar does not run", "last logged", "cannot listen on"]);
+
+        let with_image = format!("install --image={}", node::IMAGE);
+        let no_image = finish(&mut authprobe(&format!("{with_image} --wait=25s")));
+        assert_undone(no_image, &["the sidecar does not run"]);
+
+        // With the image there, no binary is copied, so it need not be static.
+        node::import_sidecar_image();
+        fs::remove_dir_all("/opt/kube-authprobe").unwrap();
+        let dynamic = env!("CARGO_BIN_EXE_kube-authprobe");
+        ends(&mut command_of(dynamic, &with_image), 0, &["kube-scheduler: protected"]);
+        assert_eq!(run("ls -A /opt"), "");
+        lab.assert_schedules();
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn another_binary_upgrades_both_components_or_neither() {
+    in_lab(|lab| {
+        start_node(lab, &BOTH);
+        let newer = another_binary();
+        let assert_both_run = |program: &Path| {
+            assert_installed(program);
+            touches_nothing(&mut command_of(program, "install"), 0, &["nothing to change"]);
+        };
+        let interrupted_at_the_manager = |command: &mut Command| {
+            let watched = Watched::start(command).until("kube-controller-manager: waiting");
+            watched.signal(Signal::TERM);
+            let ended = watched.finish();
+            assert_eq!(ended.code, Some(1), "{ended}");
+            assert_has(&ended, &["kube-scheduler: protected", "interrupted by SIGTERM"]);
+        };
+
+        // At the first install, a component that was proved stays protected.
+        interrupted_at_the_manager(&mut authprobe("install --mode=signal"));
+        assert!(!read(manifest_of(MANAGER)).contains("authprobe"));
+        let scheduler = pid_of(SCHEDULER);
+        ends(&mut authprobe("install --mode=signal"), 0, &["kube-controller-manager: protected"]);
+        assert_eq!(pid_of(SCHEDULER), scheduler);
+        let older_manifests = manifests();
+
+        // At an upgrade it goes back too, as the two share the binary.
+        interrupted_at_the_manager(&mut command_of(&newer, "install"));
+        assert_eq!(manifests(), older_manifests);
+        assert_both_run(&binary());
+
+        let old = BOTH.map(pid_of);
+        ends(&mut command_of(&newer, "install"), 0, &[]);
+        assert!(BOTH.into_iter().zip(old).all(|(component, old)| pid_of(component) != old));
+        assert_eq!(Port::local(10277).status()["restart_by"], "signal");
+        assert_both_run(&newer);
+
+        ends(&mut authprobe("install"), 0, &[]);
+        assert_eq!(manifests(), older_manifests);
+        assert_installed(binary());
+    });
+}

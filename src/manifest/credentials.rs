@@ -183,8 +183,13 @@ fn named_files(
         let found = config.named(&format!("/{noun}s"), name);
         found.and_then(|entry| entry.get(noun)).unwrap_or(&Value::Null)
     };
-    let context =
-        entry("context", options.flag("--context").unwrap_or(config.text("/current-context")));
+    let context = entry(
+        "context",
+        options
+            .flag("--context")
+            .filter(|name| !name.is_empty())
+            .unwrap_or(config.text("/current-context")),
+    );
     let (cluster, user) =
         (entry("cluster", context.text("/cluster")), entry("user", context.text("/user")));
     // A plugin's name without a slash is looked for in the image.

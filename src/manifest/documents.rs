@@ -105,9 +105,8 @@ fn is_separator(line: &str) -> bool {
 
 fn read_yaml(piece: &str, lines_above: usize) -> Result<Value, Error> {
     // A second try, below blank lines, makes the error count its line from the top of the file.
-    yaml::parse(piece.as_bytes())
-        .or_else(|_| yaml::parse(("\n".repeat(lines_above) + piece).as_bytes()))
-        .map(|tree| tree.to_json())
+    yaml::to_json(piece)
+        .or_else(|_| yaml::to_json(&("\n".repeat(lines_above) + piece)))
         .map_err(|finding| Error::new(finding.detail))
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::json::{self, Fields};
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub(super) enum Operation {
     /// In a mapping it replaces what is there. In a list it inserts, at the end for `-`.

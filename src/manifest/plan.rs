@@ -96,6 +96,8 @@ impl Plan {
         if mode == Mode::Probe {
             patch.point_probe(target, ports.http_get("/healthz"));
         }
+        // The printed patch is for other nodes too, which may have another binary.
+        let printed = patch.clone().finish(Options { binary_sha256: None, ..options.clone() });
         let operations = patch.finish(options.clone());
 
         let plan = Self {
@@ -110,12 +112,13 @@ impl Plan {
             server: arguments
                 .iter()
                 .find_map(|flag| flag.strip_prefix("--server="))
+                .filter(|server| !server.is_empty())
                 .map(Into::into),
             address: ports.address(),
             metrics_port: ports.metrics,
             on_host_network: target.on_host_network(),
             arguments,
-            patch: json!(operations),
+            patch: json!(printed),
             warnings: [credentials.warnings, warnings(pod, target, &ports)].concat(),
             options,
             mounts,
@@ -171,6 +174,7 @@ fn warnings(pod: &Pod<'_>, target: &Target<'_>, ports: &Ports) -> Vec<String> {
 }
 
 /// Collects the operations, and the values that they overwrite.
+#[derive(Clone)]
 struct Patch<'a> {
     pod: &'a Value,
     /// Where the pod is in the object that the patch is for.

@@ -1,15 +1,21 @@
 //! The pods in a document: Pods, and the templates of workloads.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 
 use super::{
     error::{Error, refuse},
     json::Fields,
+    mounts::{self, Mounts},
     options::Options,
     record::{self, Record, SIDECAR},
-    target,
+    target::{self, Target},
 };
-use crate::{base::text, process::command_line::Component};
+use crate::{
+    base::text,
+    process::command_line::{CommandLine, Component},
+};
 
 pub(crate) struct Pod<'a> {
     /// The Pod or the workload.
@@ -70,6 +76,22 @@ impl<'a> Pod<'a> {
     /// The first component that one of its containers runs.
     pub(crate) fn component(&self) -> Option<Component> {
         self.value().items("/spec/containers").iter().find_map(target::component_of)
+    }
+
+    /// The client's own command line: behind any wrapper, with the manifest's variables filled in.
+    pub(crate) fn command_line(&self) -> Option<CommandLine> {
+        Some(self.target()?.command_line)
+    }
+
+    /// Where the host has a file of the client's container, if a hostPath holds it.
+    pub(crate) fn host_path(&self, path: &Path) -> Option<PathBuf> {
+        Mounts::of(&self.target()?).host_path(&mounts::clean(path))
+    }
+
+    /// The container that the sidecar guards, or would guard, if there is just one.
+    fn target(&self) -> Option<Target<'a>> {
+        let name = self.installed().ok().flatten().and_then(|options| options.container);
+        Target::find(self.value(), name.as_deref()).ok().flatten()
     }
 
     /// The options with which the sidecar was injected, if it was.

@@ -47,8 +47,10 @@ impl Ports {
                 ));
             }
         };
-        let metrics =
-            options.flag("--metrics-listen").map(|address| split("--metrics-listen", address));
+        let metrics = options
+            .flag("--metrics-listen")
+            .filter(|address| !address.is_empty())
+            .map(|address| split("--metrics-listen", address));
         let metrics = metrics.transpose()?.map(|(_, port)| port);
         let mut taken = ports_in_use(target);
         for (flag, port) in [("--listen", Some(port)), ("--metrics-listen", metrics)] {

@@ -3,8 +3,10 @@
 mod field;
 mod tabs;
 mod tree;
+mod value;
 mod write;
 
 pub(crate) use field::Field;
 pub(crate) use tree::{Node, decode, parse};
+pub(crate) use value::to_json;
 pub(crate) use write::write;

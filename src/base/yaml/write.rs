@@ -11,7 +11,8 @@ pub(crate) fn write(value: &Value) -> Result<String, impl std::error::Error> {
         compact_list_indent: true,
         folded_wrap_chars: usize::MAX,
         // The library's rules for YAML 1.1 would also quote IP addresses, which kubeadm does not.
-        yaml_12: true,
+        // But only those rules can quote a key.
+        yaml_12: !has_misread_key(value),
         no_lang_directive: true,
     };
     serde_saphyr::to_string_with_options(&Tree(value), options)
@@ -22,28 +23,33 @@ struct Tree<'a>(&'a Value);
 impl Serialize for Tree<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Value::String(text) => Text(text).serialize(to),
+            Value::String(text) => string(text, to),
             Value::Array(items) => to.collect_seq(items.iter().map(Tree)),
-            Value::Object(fields) => to.collect_map(fields.iter().map(|(k, v)| (Text(k), Tree(v)))),
+            Value::Object(fields) => to.collect_map(fields.iter().map(|(k, v)| (k, Tree(v)))),
             other => other.serialize(to),
         }
     }
 }
 
-struct Text<'a>(&'a str);
+fn string<S: Serializer>(text: &str, to: S) -> Result<S::Ok, S::Error> {
+    let is_printable = |c: char| c.is_ascii_graphic() || c == ' ';
+    if may_be_misread(text) {
+        DoubleQuoted(text).serialize(to)
+    } else if text.starts_with("{\"") && text.chars().all(is_printable) {
+        // JSON is easier to read without a backslash before each quote.
+        SingleQuoted(text).serialize(to)
+    } else {
+        text.serialize(to)
+    }
+}
 
-impl Serialize for Text<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let text = self.0;
-        let is_printable = |c: char| c.is_ascii_graphic() || c == ' ';
-        if may_be_misread(text) {
-            DoubleQuoted(text).serialize(to)
-        } else if text.starts_with("{\"") && text.chars().all(is_printable) {
-            // JSON is easier to read without a backslash before each quote.
-            SingleQuoted(text).serialize(to)
-        } else {
-            text.serialize(to)
+fn has_misread_key(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_misread_key),
+        Value::Object(fields) => {
+            fields.iter().any(|(key, field)| may_be_misread(key) || has_misread_key(field))
         }
+        _ => false,
     }
 }
 

@@ -1,17 +1,8 @@
 //! The flags that `inject` and `install` share, and the sidecar's flags after them.
 
-use clap::{
-    Arg, Args, Command, FromArgMatches, ValueEnum,
-    builder::{BoolishValueParser, PossibleValue},
-    error::ContextKind,
-    value_parser,
-};
+use clap::{Args, ValueEnum, builder::PossibleValue};
 
 use crate::{
-    base::{
-        log::{Format, Level},
-        text,
-    },
     commands::{Fatal, sidecar},
     manifest::{self, Mode, Options},
 };
@@ -31,17 +22,8 @@ pub(crate) struct InjectionFlags {
     #[arg(long, env = "AUTHPROBE_TARGET_KUBECONFIG", value_name = "PATH")]
     target_kubeconfig: Option<String>,
     /// Mount the kubeconfig's host folder in place of the file, for tools that renew by rename
-    #[arg(
-        long,
-        env = "AUTHPROBE_MOUNT_FOLDER",
-        value_name = "BOOL",
-        num_args = 0..=1,
-        require_equals = true,
-        default_missing_value = "true",
-        value_parser = BoolishValueParser::new(),
-        hide_possible_values = true
-    )]
-    mount_folder: Option<bool>,
+    #[arg(long, env = "AUTHPROBE_MOUNT_FOLDER")]
+    mount_folder: bool,
     /// The node's folder that holds the binary [default: /opt/kube-authprobe]
     #[arg(long, env = "AUTHPROBE_BIN_DIR", value_name = "DIR", value_parser = absolute_folder)]
     bin_dir: Option<String>,
@@ -55,7 +37,9 @@ impl InjectionFlags {
         let usage = |why: String| Fatal::Usage(format!("the sidecar's flags after --: {why}"));
         let sidecar_flags = joined(&self.sidecar_flags).map_err(usage)?;
         validate(&sidecar_flags).map_err(usage)?;
-        if sidecar_flags.iter().any(|flag| flag == "--dry-run" || flag.starts_with("--restart-by="))
+        if sidecar_flags
+            .iter()
+            .any(|flag| flag.starts_with("--dry-run") || flag.starts_with("--restart-by"))
         {
             return Err(usage("--mode sets --restart-by and --dry-run: give that instead".into()));
         }
@@ -63,8 +47,8 @@ impl InjectionFlags {
             mode: self.mode,
             container: self.container.clone(),
             image: self.image.clone(),
-            target_kubeconfig: self.target_kubeconfig.clone().filter(|path| !path.is_empty()),
-            mount_folder: self.mount_folder,
+            target_kubeconfig: self.target_kubeconfig.clone(),
+            mount_folder: self.mount_folder.then_some(true),
             bin_dir: self.bin_dir.clone(),
             sidecar_flags,
             ..Options::default()
@@ -76,58 +60,24 @@ impl InjectionFlags {
 pub(super) fn validate(flags: &[String]) -> Result<(), String> {
     // An address stands in for each `$(NAME)`, as it also has the form of a host and of a name.
     let filled = flags.iter().map(|flag| manifest::substitute(flag, |_| Some("192.0.2.1".into())));
-    let parsed = sidecar_command().try_get_matches_from(filled);
-    let parsed = parsed.and_then(|matches| sidecar::Flags::from_arg_matches(&matches));
-    parsed.map_err(explain)?.validate()
+    sidecar::Flags::parse(&filled.collect::<Vec<_>>()).map(drop)
 }
 
-/// The sidecar's command line, without this process's variables, which the sidecar will not have.
-fn sidecar_command() -> Command {
-    let command =
-        Command::new("").no_binary_name(true).disable_help_flag(true).args_override_self(true);
-    sidecar::Flags::augment_args(command)
-        .arg(Arg::new("log-format").long("log-format").value_parser(value_parser!(Format)))
-        .arg(Arg::new("log-level").long("log-level").value_parser(value_parser!(Level)))
-        .mut_args(|flag| flag.env(None))
-}
-
-/// Writes each `--NAME VALUE` as `--NAME=VALUE`.
+/// Writes each `--NAME VALUE` as `--NAME=VALUE`. The sidecar takes no word that stands alone.
 fn joined(words: &[String]) -> Result<Vec<String>, String> {
-    let mut command = sidecar_command();
-    command.build();
-    let takes_value = |name: &str| {
-        command
-            .get_arguments()
-            .any(|flag| flag.get_long() == Some(name) && flag.get_action().takes_values())
-    };
-    let (mut words, mut flags) = (words.iter(), Vec::new());
+    let mut words = words.iter().map(|word| word.trim()).peekable();
+    let mut flags = Vec::new();
     while let Some(word) = words.next() {
-        flags.push(match word.strip_prefix("--") {
-            None | Some("") => {
-                return Err("each must begin with --NAME; put FILE before the --".into());
-            }
-            Some(name) if takes_value(name) => {
-                let value = words.next().filter(|value| !value.starts_with("--"));
-                format!("{word}={}", value.ok_or(format!("{word} needs a value"))?)
-            }
-            Some(_) => word.clone(),
+        if !word.starts_with("--") || word == "--" {
+            return Err("each must begin with --NAME".into());
+        }
+        let apart = || Some((word, words.next_if(|next| !next.starts_with("--"))?));
+        flags.push(match word.split_once(['=', ' ']).or_else(apart) {
+            Some((name, value)) => format!("{name}={}", value.trim()),
+            None => word.into(),
         });
     }
     Ok(flags)
-}
-
-/// Names the flag and the cause. It leaves the value out, as a URL may hold a password.
-fn explain(error: clap::Error) -> String {
-    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-    let flag = flag.split([' ', '=']).next().unwrap_or_default();
-    let cause = match (std::error::Error::source(&error), error.get(ContextKind::ValidValue)) {
-        (Some(cause), _) => cause.to_string(),
-        (None, Some(values)) if !values.to_string().is_empty() => {
-            format!("expected one of {values}")
-        }
-        (None, _) => error.kind().to_string(),
-    };
-    text::foreign(&format!("{flag}: {cause}"))
 }
 
 impl ValueEnum for Mode {

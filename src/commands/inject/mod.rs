@@ -3,12 +3,13 @@
 mod flags;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
-use clap::{Args, ValueEnum, builder::BoolishValueParser};
+use clap::{Args, ValueEnum};
 
 pub(crate) use flags::InjectionFlags;
 
@@ -42,10 +43,10 @@ pub(crate) struct Flags {
     #[command(flatten)]
     injection: InjectionFlags,
     /// What to print
-    #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORM", default_value = "manifest")]
+    #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "manifest")]
     output: Output,
     /// Take the sidecar out, and put back what it replaced
-    #[arg(long, env = "AUTHPROBE_REMOVE", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "AUTHPROBE_REMOVE")]
     remove: bool,
 }
 
@@ -127,7 +128,7 @@ fn injected(manifest: &Manifest, options: &Options, output: Output) -> Result<Pr
     let Injected { text, plans } = inject(manifest, options)?;
     let mut notes: Vec<_> = plans.iter().flat_map(describe).collect();
     let left = manifest.pods().into_iter().map(|pod| pod.to_string());
-    let guarded: std::collections::BTreeSet<_> = plans.iter().map(|plan| &plan.pod).collect();
+    let guarded: BTreeSet<_> = plans.iter().map(|plan| &plan.pod).collect();
     notes.extend(
         left.filter(|pod| !guarded.contains(pod))
             .map(|pod| format!("{pod}: no container to guard; left as it is")),

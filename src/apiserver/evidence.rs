@@ -1,13 +1,24 @@
 //! What a probe learnt on its way.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use serde_json::{Value, json};
 
+use super::file_faults;
 use crate::{
     base::{finding::Finding, text},
-    tls::{Certificate, Witnessed},
+    net::{Authorization, Route},
+    tls::{Certificate, Handshake, KeyPair, Trust, Witnessed},
 };
+
+/// What a client shows to prove who it is.
+#[derive(Clone)]
+pub(crate) struct Proof {
+    pub(super) authorization: Option<Authorization>,
+    pub(super) key_pair: Option<KeyPair>,
+    /// When the plugin that gave these must be run again.
+    pub(super) expires: Option<i64>,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Evidence {
@@ -25,6 +36,8 @@ pub(crate) struct Evidence {
     /// The root that vouched for the server, or else the bundle's last to expire.
     pub(crate) authority: Option<Arc<Certificate>>,
     pub(crate) readyz: Option<u16>,
+    /// A request with a token got 401, whatever the result came to be.
+    pub(crate) token_refused: bool,
     /// Seconds by which this clock is ahead of the server's.
     pub(crate) skew: Option<i64>,
     pub(crate) identified: bool,
@@ -32,6 +45,30 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
+    /// What the credentials show by themselves. `proof` is `None` if it could not be had.
+    pub(super) fn before_connecting(route: &Route, proof: Option<&Proof>) -> Self {
+        let time = text::unix(SystemTime::now());
+        let client = proof.and_then(|proof| Some(proof.key_pair.as_ref()?.certificate.clone()));
+        let token = proof.and_then(|proof| proof.authorization.as_ref());
+        let claimed = token.and_then(|token| token.claims()?.expiry);
+        Self {
+            time,
+            server: Some(route.server.to_string()),
+            file_faults: file_faults::find(&route.trust, client.as_deref(), token, time),
+            token_expiry: claimed.or(token.and(proof).and_then(|proof| proof.expires)),
+            client,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn add_handshake(&mut self, handshake: &Handshake, trust: &Trust) {
+        self.tls = handshake.witnessed().clone();
+        self.authority = match trust {
+            Trust::Bundle(bundle) => self.tls.root.as_ref().or(bundle.last_to_expire()).cloned(),
+            _ => self.tls.root.clone(),
+        };
+    }
+
     /// `Date` has whole seconds and takes time to arrive, so a small difference means nothing.
     pub(crate) fn skew_in_words(&self) -> Option<String> {
         let skew = self.skew.filter(|skew| skew.abs() > 10)?;

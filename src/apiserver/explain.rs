@@ -30,7 +30,7 @@ pub(super) fn explain(
             let detail = format!("{}: {}{skew}", finding.detail, cause.detail);
             finding.kind.at(cause.step, detail).with_cure(cause.cure)
         }
-        _ => own_cause.unwrap_or(finding),
+        _ => own_cause.unwrap_or_else(|| with_kubeadms_ca(finding, evidence)),
     };
     let cure = cure_for_all(&finding, evidence);
     for fault in faults {
@@ -39,6 +39,39 @@ pub(super) fn explain(
         finding = finding.kind.at(finding.step, detail).with_cure(cure);
     }
     cure.into_iter().fold(finding, Finding::with_cure)
+}
+
+/// For credentials that a new connection's apiserver refuses, while the kept one's accepts them.
+pub(super) fn disagreement(
+    finding: Finding,
+    evidence: &Evidence,
+    token: Option<&Authorization>,
+) -> Finding {
+    let Finding { kind, step, detail, .. } = explain(finding, evidence, token);
+    let detail =
+        format!("{detail}; an older connection is accepted, so the apiservers may disagree");
+    kind.at(step, detail).with_cure(
+        "compare the apiservers behind this address: their --client-ca-file, their \
+         service-account keys and their clocks",
+    )
+}
+
+/// A renewal also writes the node's present CA into the kubeconfig.
+fn with_kubeadms_ca(finding: Finding, evidence: &Evidence) -> Finding {
+    let wrong_ca = *finding.cure == *Kind::ServerUntrusted.cure();
+    match kubeadms_renewal(evidence) {
+        Some(renewal) if wrong_ca => finding.with_cure(format!(
+            "put the CA that signed the apiserver's certificate into the CA bundle (with kubeadm, \
+             if that is its ca.crt: {}), then restart the client",
+            renewal.command()
+        )),
+        _ => finding,
+    }
+}
+
+fn kubeadms_renewal(evidence: &Evidence) -> Option<Renewal> {
+    let name = evidence.client.as_ref()?.common_name.as_deref()?;
+    Renewal::of_client(name).filter(|renewal| matches!(renewal, Renewal::Kubeadm(_)))
 }
 
 fn noun(step: Step) -> &'static str {
@@ -52,11 +85,10 @@ fn noun(step: Step) -> &'static str {
 /// kubeadm makes all of a node's certificates on one day, so they also expire on one. Renewing only
 /// the client's would then leave the apiserver down, as it can no longer reach etcd.
 fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
-    let ([_only_fault], Some(client)) = (evidence.file_faults.as_slice(), &evidence.client) else {
-        return None;
-    };
-    let renewal = Renewal::of_client(client.common_name.as_deref()?)?;
-    let applies = evidence.time > client.not_after && matches!(renewal, Renewal::Kubeadm(_));
+    kubeadms_renewal(evidence)?;
+    let expired = evidence.time > evidence.client.as_ref()?.not_after;
+    // With an expired CA, that fault's own cure renews them all.
+    let applies = expired && evidence.file_faults.len() == 1;
     let all = format!(
         "renew all of this node's certificates (with kubeadm: {RENEW_ALL}), then restart etcd, \
          the apiserver, the controller-manager and the scheduler"

@@ -1,5 +1,5 @@
-//! The last connection that worked. It stands in for the target's own, which checked the server's
-//! certificate once and lives on after a swap.
+//! The oldest connection that still works. It stands in for the target's own, which checked the
+//! server's certificate once, and stays with its backend wherever a load balancer sends new ones.
 
 use std::time::Duration;
 
@@ -15,67 +15,209 @@ use crate::{
     tls::KeyPair,
 };
 
+/// client-go pings a connection that has been quiet for this long. That also keeps it from the
+/// idle time-outs of the apiserver (90 s) and of load balancers.
+const QUIET: Duration = Duration::from_secs(30);
+
 /// How long client-go bears a silent connection: 30 s until it pings, and 15 s for the answer.
 const PATIENCE: Duration = Duration::from_secs(45);
+
+/// How often client-go looks whether the key pair in its files has changed, and if so closes its
+/// connections.
+const KEY_FILE_CHECK: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Kept {
     state: State,
+    /// What the connection was made with.
     key_pair: Option<KeyPair>,
+    /// Since when the client has had another key pair than that.
+    outdated_since: Option<Instant>,
 }
 
 #[derive(Default)]
 enum State {
     #[default]
     Ended,
-    Idle(Box<Connection>),
+    Idle(Idle),
     /// A question outlasts its round, as one slow answer does not show that a connection is dead.
     Asked(Question),
 }
 
+struct Idle {
+    connection: Box<Connection>,
+    since: Instant,
+}
+
 /// Gives the connection back if it works. As a task it gets its answer between rounds too, and the
 /// set ends it when dropped.
-type Question = JoinSet<Option<Box<Connection>>>;
+type Question = JoinSet<Option<Idle>>;
 
 impl Kept {
-    pub(super) fn keep(&mut self, connection: Connection) {
-        self.state = State::Idle(Box::new(connection));
-    }
-
-    /// client-go closes its connections when its key pair changes.
-    pub(super) fn follow(&mut self, key_pair: Option<&KeyPair>) {
-        if self.key_pair.as_ref() != key_pair {
-            *self = Self { state: State::Ended, key_pair: key_pair.cloned() };
+    /// Takes note of the client's present key pair. client-go closes its connections at once when a
+    /// plugin gives a new one, and at its next check when the files have one.
+    pub(super) fn follow(&mut self, key_pair: Option<&KeyPair>, from_plugin: bool) {
+        if self.key_pair.as_ref() == key_pair {
+            self.outdated_since = None;
+        } else if from_plugin
+            || self.outdated_since.get_or_insert_with(Instant::now).elapsed() >= KEY_FILE_CHECK
+        {
+            self.state = State::Ended;
         }
     }
 
-    /// Asks for `/version`, which needs no etcd. Any answer but 401 means that it works.
-    pub(super) async fn works(&mut self, token: Option<Authorization>, deadline: Instant) -> bool {
+    /// Whether it was made with the key pair that new connections use.
+    pub(super) fn is_current(&self) -> bool {
+        self.outdated_since.is_none()
+    }
+
+    /// For a round whose own connection was not refused. That one, `new`, takes over if the kept
+    /// one has ended or is outdated. In most rounds this sends nothing, and it never waits.
+    pub(super) fn maintain(
+        &mut self,
+        new: Option<(Connection, Option<KeyPair>)>,
+        token: Option<&Authorization>,
+    ) {
+        self.catch_up();
+        if (matches!(self.state, State::Ended) || !self.is_current())
+            && let Some((connection, key_pair)) = new
+            && let Some(connection) = connection.without_reopening()
+        {
+            let idle = Idle { connection: Box::new(connection), since: Instant::now() };
+            *self = Self { state: State::Idle(idle), key_pair, outdated_since: None };
+        }
+        self.state = match std::mem::take(&mut self.state) {
+            State::Idle(idle) if idle.since.elapsed() >= QUIET => State::Asked(ask(idle, token)),
+            state => state,
+        };
+    }
+
+    /// Asks now, since an earlier answer is too old to go by. One that is late counts as a yes.
+    pub(super) async fn works(&mut self, token: Option<&Authorization>, deadline: Instant) -> bool {
+        self.catch_up();
         let mut asked = match std::mem::take(&mut self.state) {
             State::Ended => return false,
-            State::Idle(connection) => ask(connection, token),
-            // An answer that came between two rounds is too old to go by.
-            State::Asked(mut asked) => match asked.try_join_next() {
-                None => asked,
-                Some(Ok(Some(connection))) => ask(connection, token),
-                Some(_) => return false,
-            },
+            State::Idle(idle) => ask(idle, token),
+            State::Asked(asked) => asked,
         };
         self.state = match timeout_at(deadline, asked.join_next()).await {
-            Ok(Some(Ok(Some(connection)))) => State::Idle(connection),
+            Ok(Some(Ok(Some(idle)))) => State::Idle(idle),
             Ok(_) => return false,
             Err(_) => State::Asked(asked),
         };
         true
     }
+
+    /// Takes in what has happened since the last round: an answer, or the connection's end.
+    fn catch_up(&mut self) {
+        if let State::Asked(asked) = &mut self.state
+            && let Some(answer) = asked.try_join_next()
+        {
+            self.state = answer.ok().flatten().map_or(State::Ended, State::Idle);
+        }
+        if let State::Idle(idle) = &mut self.state
+            && idle.connection.has_ended()
+        {
+            self.state = State::Ended;
+        }
+    }
 }
 
-fn ask(mut connection: Box<Connection>, token: Option<Authorization>) -> Question {
+/// Asks for `/version`, which needs no etcd. Any answer but 401 means that the connection works.
+fn ask(Idle { mut connection, .. }: Idle, token: Option<&Authorization>) -> Question {
+    connection.identify(token.cloned(), &HeaderMap::new());
     let mut asked = JoinSet::new();
     asked.spawn(async move {
-        connection.identify(token, &HeaderMap::new());
         let answer = timeout(PATIENCE, connection.get("/version", Step::Connection)).await;
-        (answer.ok()?.ok()?.status != StatusCode::UNAUTHORIZED).then_some(connection)
+        let works = answer.ok()?.ok()?.status != StatusCode::UNAUTHORIZED;
+        works.then(|| Idle { connection, since: Instant::now() })
     });
     asked
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        net::{Route, Url},
+        support::{
+            DEADLINE,
+            pki::{SCHEDULER, Template},
+            standin::StandIn,
+        },
+        tls::{Handshake, Trust},
+    };
+
+    fn key_pair(api: &StandIn) -> KeyPair {
+        let pair = Template::client(SCHEDULER).signed_by(&api.ca);
+        KeyPair::parse((pair.cert.as_bytes(), ""), (pair.key.as_bytes(), "")).unwrap()
+    }
+
+    async fn offer(kept: &mut Kept, api: &StandIn, pair: &KeyPair) {
+        let server = Url::parse(&api.url()).unwrap();
+        let route = Route { server, proxy: None, name: None, trust: Trust::Anyone };
+        let pair = Some(pair.clone());
+        let handshake = Handshake::new(Trust::Anyone, pair.clone());
+        let connection = Connection::open(&route, pair.clone(), &handshake).await.unwrap();
+        kept.maintain(Some((connection, pair)), None);
+    }
+
+    async fn skip(seconds: u64) {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+        tokio::time::resume();
+    }
+
+    async fn works(kept: &mut Kept) -> bool {
+        kept.works(None, Instant::now() + DEADLINE).await
+    }
+
+    #[tokio::test]
+    async fn it_is_used_once_it_has_been_quiet_and_not_before() {
+        let (api, mut kept) = (StandIn::start(), Kept::default());
+        offer(&mut kept, &api, &key_pair(&api)).await;
+        for uses in 1..=2 {
+            kept.maintain(None, None);
+            assert!(matches!(kept.state, State::Idle(_)));
+            skip(30).await;
+            kept.maintain(None, None);
+            assert!(matches!(kept.state, State::Asked(_)));
+            assert!(works(&mut kept).await);
+            assert_eq!(api.count("/version"), uses);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_new_key_pair_ends_it_after_five_minutes_or_from_a_plugin_at_once() {
+        let (api, mut kept) = (StandIn::start(), Kept::default());
+        let (old, new) = (key_pair(&api), key_pair(&api));
+        offer(&mut kept, &api, &old).await;
+        for (seconds, pair, lives) in [
+            (0, &new, true),
+            (200, &old, true),
+            (200, &new, true),
+            (200, &new, true),
+            (100, &new, false),
+        ] {
+            skip(seconds).await;
+            kept.follow(Some(pair), false);
+            assert_eq!(works(&mut kept).await, lives);
+        }
+        offer(&mut kept, &api, &new).await;
+        assert!(works(&mut kept).await);
+        kept.follow(Some(&old), true);
+        assert!(!works(&mut kept).await);
+    }
+
+    #[tokio::test]
+    async fn a_connection_with_the_new_key_pair_takes_over_at_once() {
+        let (api, mut kept) = (StandIn::start(), Kept::default());
+        let (old, new) = (key_pair(&api), key_pair(&api));
+        offer(&mut kept, &api, &old).await;
+        kept.follow(Some(&new), false);
+        offer(&mut kept, &api, &new).await;
+        skip(300).await;
+        kept.follow(Some(&new), false);
+        assert!(works(&mut kept).await);
+    }
 }

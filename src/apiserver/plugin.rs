@@ -6,9 +6,10 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::Command, time::Instant};
 
+use super::evidence::Proof;
 use crate::{
     base::{
-        Secret,
+        Secret, file,
         finding::{Finding, Kind, Step},
         text, yaml,
     },
@@ -19,14 +20,7 @@ use crate::{
 
 const MOST_OUTPUT: u64 = 1 << 20;
 
-#[derive(Clone)]
-pub(crate) struct Issued {
-    pub(super) authorization: Option<Authorization>,
-    pub(super) key_pair: Option<KeyPair>,
-    pub(super) expires: Option<i64>,
-}
-
-pub(super) async fn run(plugin: &Plugin, deadline: Instant) -> Result<Issued, Finding> {
+pub(super) async fn run(plugin: &Plugin, deadline: Instant) -> Result<Proof, Finding> {
     let late = || Err(cannot_tell("it did not finish within --timeout"));
     let output = tokio::time::timeout_at(deadline, output(plugin)).await.unwrap_or_else(|_| late());
     let name = text::foreign(&plugin.command.to_string_lossy());
@@ -46,7 +40,8 @@ fn refused(why: impl AsRef<str>) -> Finding {
 }
 
 async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
-    let failed = |error: io::Error| cannot_tell(format!("it cannot be run here: {error}"));
+    let failed =
+        |error: io::Error| cannot_tell(format!("it cannot be run here: {}", file::cause(&error)));
     let mut child = Command::new(&plugin.command)
         .args(plugin.args.iter().map(Secret::expose))
         .envs(plugin.env.iter().map(|(name, value)| (name, value.expose())))
@@ -99,7 +94,7 @@ impl Drop for Group {
     }
 }
 
-pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<Issued, Finding> {
+pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<Proof, Finding> {
     // Go's decoder takes YAML here too.
     let credential: Value = serde_json::from_slice(output)
         .or_else(|_| yaml::parse(output).map(|tree| tree.to_json()))
@@ -137,5 +132,5 @@ pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<Issued, Finding>
                 .ok_or_else(|| refused("its expirationTimestamp is not RFC 3339"))?,
         ),
     };
-    Ok(Issued { authorization, key_pair, expires })
+    Ok(Proof { authorization, key_pair, expires })
 }

@@ -1,16 +1,19 @@
 //! One probe: a new connection with these credentials, the questions on it, and the outcome.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     Evidence, Right,
-    explain::explain,
-    file_faults,
+    evidence::Proof,
+    explain::{self, explain},
     kept::Kept,
-    plugin::{self, Issued},
-    questions::Questions,
+    plugin,
+    questions::{self, Questions},
 };
 use crate::{
     base::{
@@ -18,8 +21,8 @@ use crate::{
         text,
     },
     kubeconfig::Credentials,
-    net::{Authorization, Connection},
-    tls::{Handshake, KeyPair, Trust},
+    net::Connection,
+    tls::Handshake,
 };
 
 /// The reviews are audited and can be throttled, so while all is well they are made only in every
@@ -53,7 +56,7 @@ pub(crate) struct Prober {
     /// Only held keeps a connection.
     kept: Option<Kept>,
     last: Option<Credentials>,
-    issued: Option<Issued>,
+    issued: Option<Proof>,
     rounds_until_review: u32,
     user: Option<String>,
 }
@@ -105,81 +108,91 @@ impl Prober {
     async fn round(&mut self, credentials: &Credentials, review: bool) -> Outcome {
         let deadline = Instant::now() + self.settings.timeout;
         let route = &credentials.fixed.route;
-        let mut evidence = Evidence {
-            time: text::unix(SystemTime::now()),
-            server: Some(route.server.to_string()),
-            ..Evidence::default()
-        };
-        let (key_pair, authorization) = match self.proof(credentials, deadline).await {
+        let proof = self.proof(credentials, deadline).await;
+        let mut evidence = Evidence::before_connecting(route, proof.as_ref().ok());
+        let proof = match proof {
             Ok(proof) => proof,
             Err(finding) => {
-                evidence.file_faults = file_faults::find(&route.trust, None, None, evidence.time);
                 let finding = explain(finding, &evidence, None);
                 return Outcome { finding, at_risk: false, evidence };
             }
         };
-        evidence.client = key_pair.as_ref().map(|pair| pair.certificate.clone());
-        let token = authorization.as_ref();
-        evidence.token_expiry = token.and_then(|token| {
-            let from_plugin = self.issued.as_ref().and_then(|issued| issued.expires);
-            token.claims().and_then(|claims| claims.expiry).or(from_plugin)
-        });
-        evidence.file_faults =
-            file_faults::find(&route.trust, evidence.client.as_deref(), token, evidence.time);
-        if let Some(kept) = &mut self.kept {
-            kept.follow(key_pair.as_ref());
-        }
 
-        let handshake = Handshake::new(route.trust.clone(), key_pair.clone());
-        let attempt = async {
-            let mut connection = Connection::open(route, key_pair, &handshake).await?;
-            connection.identify(authorization.clone(), &credentials.fixed.impersonation);
-            evidence.connected = true;
-            evidence.tls = handshake.witnessed().clone();
-            let questions = Questions { connection: &mut connection, evidence: &mut evidence };
-            Ok((questions.ask(&self.settings.rights, review).await, connection))
-        };
-        let (answered, connection) = match timeout_at(deadline, attempt).await {
-            Ok(Ok((answered, connection))) => (answered, Some(connection)),
-            Ok(Err(finding)) => (Err(finding), None),
-            Err(_) => (Err(self.timed_out(&evidence)), None),
-        };
-        evidence.tls = handshake.witnessed().clone();
-        evidence.authority = match &route.trust {
-            Trust::Bundle(bundle) => {
-                evidence.tls.root.as_ref().or(bundle.last_to_expire()).cloned()
-            }
-            _ => evidence.tls.root.clone(),
-        };
+        let handshake = Handshake::new(route.trust.clone(), proof.key_pair.clone());
+        let attempt = self.attempt(credentials, &proof, &handshake, review, &mut evidence);
+        let attempt = timeout_at(deadline, attempt).await;
+        let (finding, connection) = attempt.unwrap_or_else(|_| (self.timed_out(&evidence), None));
+        evidence.add_handshake(&handshake, &route.trust);
 
-        let mut finding = answered.err().unwrap_or_else(|| Kind::Ok.at(Step::Readiness, ""));
-        let rejected = finding.kind == Kind::CredentialsRejected;
-        let mut at_risk = false;
+        let from_plugin = credentials.fixed.plugin.is_some();
+        let token = proof.authorization.as_ref();
+        let (mut at_risk, mut disagree) = (false, false);
         if let Some(kept) = &mut self.kept {
+            kept.follow(proof.key_pair.as_ref(), from_plugin);
             if finding.kind.class() == Class::Broken && finding.kind != Kind::Anonymous {
-                at_risk = kept.works(authorization.clone(), deadline).await;
-            } else if let Some(connection) = connection.filter(Connection::is_open) {
-                kept.keep(connection);
+                at_risk = kept.works(token, deadline).await;
+                disagree =
+                    at_risk && finding.kind == Kind::CredentialsRejected && kept.is_current();
             } else {
-                // Left unused through a long outage, the server would close it, though not the
-                // target's. The round does not wait for the answer.
-                kept.works(authorization.clone(), Instant::now()).await;
+                kept.maintain(connection.map(|it| (it, proof.key_pair.clone())), token);
             }
         }
-        if rejected {
+        if evidence.token_refused || finding.kind == Kind::CredentialsRejected {
             // As in Go, a 401 asks the plugin anew.
             self.issued = None;
         }
-        finding = match (finding.kind, credentials.token_file_problem()) {
+        let finding = match (finding.kind, credentials.token_file_problem()) {
             (Kind::CredentialsRejected, Some(problem)) => {
                 at_risk = false;
                 problem.clone().within("the inline token was refused, and its file cannot be used")
             }
-            (Kind::Unreachable, _) => finding.within(&route.server),
-            _ => finding,
+            (Kind::Unreachable, _) => explain(finding.within(&route.server), &evidence, token),
+            _ if disagree => explain::disagreement(finding, &evidence, token),
+            _ => explain(finding, &evidence, token),
         };
-        let finding = explain(finding, &evidence, token);
         Outcome { finding, at_risk, evidence }
+    }
+
+    /// Connects and asks. The connection comes back too, if the apiserver took the credentials on it.
+    async fn attempt(
+        &self,
+        credentials: &Credentials,
+        proof: &Proof,
+        handshake: &Arc<Handshake>,
+        review: bool,
+        evidence: &mut Evidence,
+    ) -> (Finding, Option<Connection>) {
+        let (route, impersonation) = (&credentials.fixed.route, &credentials.fixed.impersonation);
+        let mut connection = match Connection::open(route, proof.key_pair.clone(), handshake).await
+        {
+            Ok(connection) => connection,
+            Err(finding) => return (finding, None),
+        };
+        connection.identify(proof.authorization.clone(), impersonation);
+        evidence.connected = true;
+        evidence.tls = handshake.witnessed().clone();
+        let questions = Questions { connection: &mut connection, evidence };
+        let finding = match questions.ask(&self.settings.rights, review).await {
+            Ok(()) => return (Kind::Ok.at(Step::Readiness, ""), Some(connection)),
+            Err(finding) if finding.kind == Kind::CredentialsRejected => finding,
+            Err(finding) => return (finding, Some(connection)),
+        };
+        // A TLS alert, which has this step, comes before the token is looked at.
+        if proof.authorization.is_none() || finding.step == Step::ClientCertificate {
+            return (finding, None);
+        }
+        evidence.token_refused = true;
+        let anonymously = async {
+            // The same connection reaches the same apiserver, but it cannot shed a certificate.
+            connection.forget_identity(impersonation);
+            if proof.key_pair.is_some() {
+                let handshake = Handshake::new(route.trust.clone(), None);
+                connection = Connection::open(route, None, &handshake).await?;
+            }
+            questions::confirm_ready(&mut connection).await
+        };
+        let outage = anonymously.await.err().filter(|it| it.kind.class() == Class::Unavailable);
+        (outage.unwrap_or(finding), None)
     }
 
     /// Runs the exec plugin, if there is one, so that the next probe finds its credentials ready.
@@ -194,7 +207,7 @@ impl Prober {
         credentials: &Credentials,
     ) -> Result<Connection, Finding> {
         let deadline = Instant::now() + self.settings.timeout;
-        let (key_pair, authorization) = self.proof(credentials, deadline).await?;
+        let Proof { key_pair, authorization, .. } = self.proof(credentials, deadline).await?;
         let route = &credentials.fixed.route;
         let handshake = Handshake::new(route.trust.clone(), key_pair.clone());
         let opened = timeout_at(deadline, Connection::open(route, key_pair, &handshake)).await;
@@ -204,14 +217,14 @@ impl Prober {
         Ok(connection)
     }
 
-    /// What the client shows to prove who it is.
     async fn proof(
         &mut self,
         credentials: &Credentials,
         deadline: Instant,
-    ) -> Result<(Option<KeyPair>, Option<Authorization>), Finding> {
+    ) -> Result<Proof, Finding> {
+        let authorization = credentials.authorization();
         let Some(plugin) = &credentials.fixed.plugin else {
-            return Ok((credentials.key_pair()?, credentials.authorization()));
+            return Ok(Proof { key_pair: credentials.key_pair()?, authorization, expires: None });
         };
         let now = text::unix(SystemTime::now());
         let issued = match self.issued.take() {
@@ -219,11 +232,14 @@ impl Prober {
             _ => plugin::run(plugin, deadline).await?,
         };
         self.issued = Some(issued.clone());
-        Ok((issued.key_pair, credentials.authorization().or(issued.authorization)))
+        Ok(Proof { authorization: authorization.or(issued.authorization), ..issued })
     }
 
     fn timed_out(&self, evidence: &Evidence) -> Finding {
         let (step, what) = match evidence {
+            Evidence { token_refused: true, .. } => {
+                (Step::Readiness, "the token got 401, and /readyz without it got no answer")
+            }
             Evidence { identified: true, .. } => (Step::Rights, "no answer to an access review"),
             Evidence { readyz: Some(_), .. } => (Step::Identity, "no answer to the identity call"),
             Evidence { connected: true, .. } => (Step::Readiness, "no answer to /readyz"),

@@ -11,11 +11,13 @@ use crate::{
         finding::{Finding, Kind, Step},
         text,
     },
-    net::{Connection, Reply},
+    net::{Connection, Reply, connection},
 };
 
 const WHO_AM_I: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const MAY_I: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const MAY_THEY: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+const ANONYMOUS: &str = "system:anonymous";
 
 pub(super) struct Questions<'a> {
     pub(super) connection: &'a mut Connection,
@@ -29,7 +31,8 @@ impl Questions<'_> {
         self.evidence.readyz = Some(ready.status.as_u16());
         self.evidence.skew = ready.date.map(|theirs| text::unix(SystemTime::now()) - theirs);
         let starting = match ready.status {
-            StatusCode::OK if !review => return Ok(()),
+            // Any web server may answer 200, so another body than the apiserver's is a cause.
+            StatusCode::OK if !review && ready.body.trim_ascii() == b"ok" => return Ok(()),
             StatusCode::OK => false,
             StatusCode::FORBIDDEN => true,
             // How Go's TLS server answers plain HTTP.
@@ -41,7 +44,12 @@ impl Questions<'_> {
             }
             _ => return Err(ready.failure("/readyz", Step::Readiness)),
         };
-        self.identity(starting).await?;
+        match self.identity(starting).await {
+            Err(nobody) if nobody.kind == Kind::Anonymous => {
+                return self.anonymous_has(rights).await?.then_some(()).ok_or(nobody);
+            }
+            identified => identified?,
+        }
         self.evidence.identified = true;
         for right in rights {
             self.right(right, starting).await?;
@@ -54,24 +62,47 @@ impl Questions<'_> {
         let answer =
             self.connection.send(Method::POST, WHO_AM_I, Some(review), Step::Identity).await?;
         match answer.status.as_u16() {
-            200..300 => {
+            200..300 if json(&answer).pointer("/status/userInfo").is_some() => {
                 self.evidence.user = self.field(&answer, "/status/userInfo/username");
                 return Ok(());
             }
             // An apiserver from before 1.28 answers 403, as RBAC is asked first.
-            403 | 404 => {}
+            200..300 | 403 | 404 | 405 => {}
             _ => return Err(answer.failure("the SelfSubjectReview", Step::Identity)),
         }
         let answer = self.connection.get("/api", Step::Identity).await?;
         let mut words = answer.message.split([' ', '"', '\\']);
         match answer.status.as_u16() {
-            200..300 => Ok(()),
+            200..300 if json(&answer).get("versions").is_some() => Ok(()),
+            200..300 | 404 => Err(self.no_apiserver("/api", &answer)),
+            403 if !json(&answer).is_object() => Err(self.no_apiserver("/api", &answer)),
             403 if starting => Err(still_starting(&answer.told("/api"))),
-            403 if words.any(|word| word == "system:anonymous") => {
+            403 if words.any(|word| word == ANONYMOUS) => {
                 Err(Kind::Anonymous.at(Step::Identity, "the apiserver sees system:anonymous"))
             }
             _ => Err(answer.failure("/api", Step::Identity)),
         }
+    }
+
+    /// A client without credentials works where its role is bound to the anonymous user. The
+    /// scheduler's and the controller-manager's roles let them review any user's rights.
+    async fn anonymous_has(&mut self, rights: &[Right]) -> Result<bool, Finding> {
+        for right in rights {
+            let review = Some(right.review_of_anonymous());
+            let answer = self.connection.send(Method::POST, MAY_THEY, review, Step::Rights).await?;
+            if matches!(answer.status.as_u16(), 429 | 500..) {
+                return Err(
+                    answer.failure(&format!("the access review for '{right}'"), Step::Rights)
+                );
+            }
+            if decision(&answer) != Some(true) {
+                return Ok(false);
+            }
+        }
+        if !rights.is_empty() {
+            (self.evidence.identified, self.evidence.user) = (true, Some(ANONYMOUS.into()));
+        }
+        Ok(self.evidence.identified)
     }
 
     async fn right(&mut self, right: &Right, starting: bool) -> Result<(), Finding> {
@@ -84,10 +115,9 @@ impl Questions<'_> {
         if !answer.status.is_success() {
             return Err(answer.failure(&call, Step::Rights));
         }
-        let review: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
         let who = self.evidence.user.as_deref().unwrap_or("this identity");
         let denied = format!("{who} may not '{right}'");
-        match review.pointer("/status/allowed").and_then(Value::as_bool) {
+        match decision(&answer) {
             Some(true) => Ok(()),
             Some(false) if starting => Err(still_starting(&denied)),
             Some(false) => Err(Kind::Forbidden.at(
@@ -102,13 +132,50 @@ impl Questions<'_> {
     }
 
     fn field(&self, answer: &Reply, pointer: &str) -> Option<String> {
-        let json: Value = serde_json::from_slice(&answer.body).ok()?;
+        let json = json(answer);
         let text = json.pointer(pointer)?.as_str().filter(|text| !text.is_empty())?;
         Some(self.connection.quote(text))
     }
+
+    fn no_apiserver(&self, call: &str, answer: &Reply) -> Finding {
+        let status = answer.status.as_u16();
+        let body = self.connection.quote(&connection::message(&answer.body));
+        let with = if body.is_empty() { "nothing" } else { &body };
+        Kind::Unreachable
+            .at(
+                Step::Connection,
+                format!("this is no apiserver: {call} answered {status} with {with}"),
+            )
+            .with_cure("correct the server's URL, or what stands in front of the apiserver")
+    }
+}
+
+/// Whether a 401 to a token was the apiserver's own trouble: any error in an authenticator becomes a
+/// 401. `connection` must show no credentials.
+pub(super) async fn confirm_ready(connection: &mut Connection) -> Result<(), Finding> {
+    const CALL: &str = "the token got 401, which proves nothing while /readyz without it";
+    let ready = connection.get("/readyz", Step::Readiness).await?;
+    match ready.status.as_u16() {
+        403 | 500.. => Err(Kind::NotReady.at(Step::Readiness, ready.told(CALL))),
+        _ => Ok(()),
+    }
+}
+
+fn json(answer: &Reply) -> Value {
+    serde_json::from_slice(&answer.body).unwrap_or_default()
+}
+
+fn decision(answer: &Reply) -> Option<bool> {
+    json(answer).pointer("/status/allowed").and_then(Value::as_bool)
 }
 
 fn still_starting(then: &str) -> Finding {
     let detail = format!("/readyz answered 403, as a starting apiserver does, and {then}");
-    Kind::NotReady.at(Step::Readiness, detail)
+    let finding = Kind::NotReady.at(Step::Readiness, detail);
+    if then.contains("cannot impersonate") {
+        return finding.with_cure(
+            "if it lasts, grant the right to impersonate, or take \"as\" out of the kubeconfig",
+        );
+    }
+    finding
 }

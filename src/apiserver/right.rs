@@ -20,6 +20,19 @@ impl Right {
             "spec": {"resourceAttributes": self.attributes},
         })
     }
+
+    /// The same question about the anonymous user, who may not ask it about itself.
+    pub(super) fn review_of_anonymous(&self) -> Value {
+        json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SubjectAccessReview",
+            "spec": {
+                "resourceAttributes": self.attributes,
+                "user": "system:anonymous",
+                "groups": ["system:unauthenticated"],
+            },
+        })
+    }
 }
 
 impl FromStr for Right {

@@ -79,7 +79,8 @@ impl Kind {
         }
     }
 
-    fn cure(self) -> &'static str {
+    /// For a finding that knows no better one.
+    pub(crate) fn cure(self) -> &'static str {
         match self {
             Self::Ok => "",
             Self::ServerUntrusted => {
@@ -94,7 +95,9 @@ impl Kind {
             Self::Anonymous => {
                 "give the context a user with a client certificate or a token, then restart the client"
             }
-            Self::Forbidden => "grant the right with RBAC, or correct --require",
+            Self::Forbidden => {
+                "give the client an identity that has the right, grant it with RBAC, or correct --require"
+            }
             Self::Unreachable => "check that the apiserver runs, and the address and the way to it",
             Self::NotReady => "wait for the apiserver; if it lasts, look at its log and at etcd",
             Self::ServerCertificateExpired => {

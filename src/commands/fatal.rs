@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{kubeconfig::NoKubeconfig, sidecar::server::Address};
+use crate::{base::file, kubeconfig::NoKubeconfig, sidecar::server::Address};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fatal {
@@ -10,9 +10,9 @@ pub(crate) enum Fatal {
     NoKubeconfig(#[from] NoKubeconfig),
     #[error("{0}")]
     Usage(String),
-    #[error("cannot listen on {0}: {1}")]
+    #[error("cannot listen on {0}: {cause}; choose another address or port", cause = file::cause(.1))]
     Listen(Address, io::Error),
-    #[error("cannot start: {0}")]
+    #[error("cannot start: {}", file::cause(.0))]
     Start(#[from] io::Error),
 }
 

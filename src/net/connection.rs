@@ -1,10 +1,16 @@
-//! One HTTP/1.1 connection. No task runs behind it, so dropping it closes it.
+//! One HTTP/1.1 connection. No task runs behind it, so dropping it closes it. Where the server
+//! closes it after an answer, as some front ends always do, the next request opens it again.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Waker},
+    time::Duration,
+};
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
-    HeaderMap, Method, Request, StatusCode,
+    HeaderMap, Method, Request, StatusCode, Version,
     body::Bytes,
     client::conn::http1,
     header::{self, HeaderValue},
@@ -25,10 +31,17 @@ use crate::{
 
 const USER_AGENT: &str = concat!("kube-authprobe/", env!("CARGO_PKG_VERSION"));
 
+type Sender = http1::SendRequest<Full<Bytes>>;
+type Driver = Box<http1::Connection<Stream, Full<Bytes>>>;
+
 pub(crate) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
+    sender: Sender,
     /// `None` once the server has ended the connection.
-    driver: Option<Box<http1::Connection<Stream, Full<Bytes>>>>,
+    driver: Option<Driver>,
+    /// `None` if it must stay this very connection.
+    opener: Option<Opener>,
+    /// The last request got its answer. An end at any other time is a failure, and is reported.
+    answered: bool,
     /// Goes before every path.
     base: String,
     headers: HeaderMap,
@@ -47,6 +60,30 @@ pub(crate) struct Reply {
     pub(crate) retry_after: Option<Duration>,
     /// What the server said about a failure, fit to be printed.
     pub(crate) message: String,
+    /// The server said that it closes the connection after this.
+    is_last: bool,
+}
+
+/// All that it takes to open a connection.
+struct Opener {
+    route: Arc<Route>,
+    key_pair: Option<KeyPair>,
+    handshake: Arc<Handshake>,
+}
+
+impl Opener {
+    async fn open(&self) -> Result<(Sender, Driver), Finding> {
+        let opened = async {
+            let stream = dial(&self.route, self.key_pair.clone(), &self.handshake).await?;
+            let (sender, driver) = http1::handshake(stream).await?;
+            Ok::<_, Failure>((sender, Box::new(driver)))
+        };
+        let opened = opened.await;
+        if let Some(refusal) = self.handshake.witnessed().refusal.take() {
+            return Err(refusal);
+        }
+        opened.map_err(|error| classify(&*error, Step::Connection))
+    }
 }
 
 impl Connection {
@@ -55,36 +92,40 @@ impl Connection {
         key_pair: Option<KeyPair>,
         handshake: &Arc<Handshake>,
     ) -> Result<Self, Finding> {
-        let opened = async {
-            let (sender, driver) =
-                http1::handshake(dial(route, key_pair, handshake).await?).await?;
-            let mut connection = Self {
-                sender,
-                driver: Some(Box::new(driver)),
-                base: route.server.prefix.clone(),
-                headers: HeaderMap::from_iter([
-                    (header::HOST, route.server.authority().try_into()?),
-                    (header::USER_AGENT, HeaderValue::from_static(USER_AGENT)),
-                    (header::ACCEPT, HeaderValue::from_static("application/json, */*")),
-                ]),
-                authorization: None,
-                proxy_login: None,
-                body_limit: 256 << 10,
-            };
-            // Plain HTTP is not tunnelled: the proxy is given the whole URL.
-            if let Some(proxy) = &route.proxy
-                && (route.server.scheme, proxy.scheme == Scheme::Socks5) == (Scheme::Http, false)
-            {
-                connection.base.insert_str(0, &format!("http://{}", route.server.authority()));
-                connection.proxy_login = proxy.authorization();
-            }
-            Ok::<_, Failure>(connection)
+        let host = HeaderValue::try_from(route.server.authority());
+        let host = host.map_err(|error| classify(&error, Step::Connection))?;
+        let opener =
+            Opener { route: Arc::new(route.clone()), key_pair, handshake: handshake.clone() };
+        let (sender, driver) = opener.open().await?;
+        let mut connection = Self {
+            sender,
+            driver: Some(driver),
+            opener: Some(opener),
+            answered: false,
+            base: route.server.prefix.clone(),
+            headers: HeaderMap::from_iter([
+                (header::HOST, host),
+                (header::USER_AGENT, HeaderValue::from_static(USER_AGENT)),
+                (header::ACCEPT, HeaderValue::from_static("application/json, */*")),
+            ]),
+            authorization: None,
+            proxy_login: None,
+            body_limit: 256 << 10,
         };
-        let opened = opened.await;
-        if let Some(refusal) = handshake.witnessed().refusal.take() {
-            return Err(refusal);
+        // Plain HTTP is not tunnelled: the proxy is given the whole URL.
+        if let Some(proxy) = &route.proxy
+            && (route.server.scheme, proxy.scheme == Scheme::Socks5) == (Scheme::Http, false)
+        {
+            connection.base.insert_str(0, &format!("http://{}", route.server.authority()));
+            connection.proxy_login = proxy.authorization();
         }
-        opened.map_err(|error| classify(&*error, Step::Connection))
+        Ok(connection)
+    }
+
+    /// For a caller that wants to know how long this very connection lasts. `None` if it has ended.
+    pub(crate) fn without_reopening(mut self) -> Option<Self> {
+        self.opener = None;
+        (!self.has_ended()).then_some(self)
     }
 
     pub(crate) fn identify(&mut self, authorization: Option<Authorization>, more: &HeaderMap) {
@@ -92,8 +133,23 @@ impl Connection {
         self.headers.extend(more.clone());
     }
 
+    /// Undoes [`Self::identify`]. A client certificate stays, as it belongs to the connection.
+    pub(crate) fn forget_identity(&mut self, more: &HeaderMap) {
+        self.authorization = None;
+        for name in more.keys() {
+            self.headers.remove(name);
+        }
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         self.driver.is_some() && !self.sender.is_closed()
+    }
+
+    /// Takes in what the server has sent since its last answer. It sends nothing, and does not wait.
+    pub(crate) fn has_ended(&mut self) -> bool {
+        let mut context = Context::from_waker(Waker::noop());
+        self.driver.take_if(|driver| Pin::new(driver).poll(&mut context).is_ready());
+        !self.is_open()
     }
 
     /// Server text made fit to print: a server may say our own secrets back.
@@ -113,6 +169,13 @@ impl Connection {
         json: Option<serde_json::Value>,
         step: Step,
     ) -> Result<Reply, Finding> {
+        if std::mem::take(&mut self.answered)
+            && self.has_ended()
+            && let Some(opener) = &self.opener
+        {
+            let (sender, driver) = Box::pin(opener.open()).await?;
+            (self.sender, self.driver) = (sender, Some(driver));
+        }
         let mut request = Request::builder().method(&method).uri(format!("{}{path}", self.base));
         if let Some(headers) = request.headers_mut() {
             headers.clone_from(&self.headers);
@@ -129,6 +192,10 @@ impl Connection {
             self.driver = None;
             classify(&*error, step).within(format_args!("{method} {path}"))
         })?;
+        self.answered = true;
+        if answer.is_last {
+            self.driver = None;
+        }
         tracing::trace!(%method, path, status = answer.status.as_u16(), "answer");
         if !answer.status.is_success() {
             answer.message = self.quote(&message(&answer.body));
@@ -156,6 +223,8 @@ impl Connection {
                 date: date.and_then(|date| httpdate::parse_http_date(date).ok()).map(text::unix),
                 retry_after: retry_after.map(Duration::from_secs),
                 message: String::new(),
+                is_last: head.version == Version::HTTP_10
+                    || field(header::CONNECTION).is_some_and(|it| it.eq_ignore_ascii_case("close")),
             })
         };
         let mut exchange = std::pin::pin!(exchange);
@@ -173,7 +242,7 @@ impl Connection {
     }
 }
 
-/// A Status object's message, or the failed checks of a health route, or the text itself.
+/// A Status object's message, the failed checks of a health route, a web page's title, or the text itself.
 pub(crate) fn message(body: &[u8]) -> String {
     #[derive(serde::Deserialize)]
     struct Status {
@@ -183,6 +252,11 @@ pub(crate) fn message(body: &[u8]) -> String {
         return message;
     }
     let text = String::from_utf8_lossy(body);
+    if text.trim_start().starts_with('<') {
+        let title = text.split_once("<title>").and_then(|(_, rest)| rest.split('<').next());
+        return title
+            .map_or("a web page".into(), |title| format!("a web page, \"{}\"", title.trim()));
+    }
     let failed: Vec<_> = text.lines().filter(|line| line.starts_with("[-]")).collect();
     if failed.is_empty() { text.trim().into() } else { failed.join(", ") }
 }

@@ -22,8 +22,11 @@ use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tower_service::Service;
 
-use super::{Route, Scheme, Url};
-use crate::tls::{Handshake, KeyPair};
+use super::{Route, Scheme, Url, failure::classify};
+use crate::{
+    base::finding::Step,
+    tls::{Handshake, KeyPair},
+};
 
 pub(super) type Failure = Box<dyn Error + Send + Sync>;
 type Pending<T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + Send>>;
@@ -31,18 +34,17 @@ type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = MaybeHttpsStream<Hop>;
 
 pub(super) async fn dial(
-    route: &Route,
+    route: &Arc<Route>,
     key_pair: Option<KeyPair>,
     handshake: &Arc<Handshake>,
 ) -> Result<Stream, Failure> {
-    let route = Arc::new(route.clone());
     let hop = {
         let route = route.clone();
         Call(move |to: Uri| -> Pending<Hop> {
             Box::pin(first_hop(route.clone(), key_pair.clone(), to))
         })
     };
-    secured(hop, &route, handshake)?.call(uri(&route.server)?).await
+    secured(hop, route, handshake)?.call(uri(&route.server)?).await
 }
 
 async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Result<Hop, Failure> {
@@ -61,7 +63,7 @@ async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Res
                 if let Some((user, password)) = &proxy.login {
                     socks = socks.with_auth(user.expose().into(), password.expose().into());
                 }
-                socks.call(to).await.map_err(|error| error.to_string().into())
+                socks.call(to).await.map_err(|error| socks_failure(&error.to_string()).into())
             }
             (_, Scheme::Http) => to_proxy.call(uri(proxy)?).await,
             _ => {
@@ -69,13 +71,35 @@ async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Res
                 if let Some(login) = proxy.authorization() {
                     tunnel = tunnel.with_auth(login.header());
                 }
-                Ok(tunnel.call(to).await?)
+                tunnel.call(to).await.map_err(|error| match error.source() {
+                    Some(_) => error.into(),
+                    None => tunnel_failure(&error.to_string()).into(),
+                })
             }
         }
     };
     // Flattened to text, so that trouble with the proxy's TLS never passes for the server's.
-    let flatten = |error: Failure| format!("proxy {proxy}: {}", super::failure::describe(&*error));
+    let flatten =
+        |error: Failure| format!("proxy {proxy}: {}", classify(&*error, Step::Connection).detail);
     through.await.map_err(|error| flatten(error).into())
+}
+
+const LOGIN_REFUSED: &str = "it wants another login";
+const NOT_PASSED_ON: &str = "it did not pass the connection on to the server";
+
+/// hyper does not export the types of its proxy errors, so only their text tells them apart.
+fn tunnel_failure(text: &str) -> &'static str {
+    if text.contains("authorization") { LOGIN_REFUSED } else { NOT_PASSED_ON }
+}
+
+fn socks_failure(text: &str) -> &'static str {
+    if text.contains("underlying connection") {
+        "it cannot be reached"
+    } else if text.contains("credentials") || text.contains("authentication") {
+        LOGIN_REFUSED
+    } else {
+        NOT_PASSED_ON
+    }
 }
 
 fn secured<T>(
@@ -104,7 +128,11 @@ fn resolve(name: Name) -> Pending<std::vec::IntoIter<SocketAddr>> {
     Box::pin(async move {
         let found: Vec<SocketAddr> = match name.as_str() {
             "localhost" => vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()],
-            name => lookup_host((name, 0)).await?.collect(),
+            name => match lookup_host((name, 0)).await {
+                Ok(found) => found.collect(),
+                Err(error) if error.raw_os_error().is_some() => return Err(error.into()),
+                Err(_) => return Err(format!("the name {name} does not resolve").into()),
+            },
         };
         Ok(found.into_iter())
     })

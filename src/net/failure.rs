@@ -1,4 +1,4 @@
-//! Sorts a failed connection or request by the type of its error.
+//! Sorts a failed connection or request by the type of its error, and puts that error into words.
 
 use std::{error::Error, io};
 
@@ -6,9 +6,13 @@ use rustix::io::Errno;
 use rustls::AlertDescription as Alert;
 
 use crate::base::{
+    file,
     finding::{Finding, Kind, Step},
     text,
 };
+
+const CLOSED: &str = "the other side closed the connection without a whole answer";
+const RESET: &str = "the other side reset the connection";
 
 /// `io::Error::source` skips the error that it wraps, and that is where rustls's are.
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
@@ -18,46 +22,88 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     })
 }
 
-pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
-    let mut parts: Vec<_> = causes(error).map(ToString::to_string).collect();
-    parts.dedup();
-    text::foreign(&parts.join(": "))
+/// The innermost cause that is known here decides, as the outer ones only say where it happened.
+pub(super) fn classify(error: &(dyn Error + 'static), step: Step) -> Finding {
+    let known = causes(error).filter_map(|cause| recognise(cause, step)).last();
+    known.unwrap_or_else(|| {
+        let innermost = causes(error).last().map(ToString::to_string).unwrap_or_default();
+        Kind::Unreachable.at(step, text::foreign(&innermost))
+    })
 }
 
-pub(super) fn classify(error: &(dyn Error + 'static), step: Step) -> Finding {
-    let detail = describe(error);
-    for cause in causes(error) {
-        match cause.downcast_ref() {
-            Some(rustls::Error::AlertReceived(
-                Alert::BadCertificate
-                | Alert::CertificateExpired
-                | Alert::CertificateRequired
-                | Alert::CertificateRevoked
-                | Alert::CertificateUnknown
-                | Alert::UnknownCA
-                | Alert::UnsupportedCertificate,
-            )) => return Kind::CredentialsRejected.at(Step::ClientCertificate, cause.to_string()),
-            Some(rustls::Error::InvalidMessage(_)) => {
-                return Kind::Unreachable.at(step, format!("it does not speak TLS: {detail}"));
-            }
-            Some(_) => return Kind::Unsupported.at(step, detail),
-            None => {}
-        }
-        // This process's own shortage says nothing about the other side.
-        let short = matches!(
-            cause.downcast_ref().and_then(Errno::from_io_error),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)
-        );
-        if short {
-            let cure = "raise the sidecar's limits on memory, threads and open files";
-            return Kind::Unsupported.at(step, detail).with_cure(cure);
-        }
-        if cause.is::<http_body_util::LengthLimitError>()
-            || cause.is::<rustls::pki_types::InvalidDnsNameError>()
-            || cause.is::<hyper::http::Error>()
-        {
-            return Kind::Unsupported.at(step, detail);
-        }
+fn recognise(cause: &(dyn Error + 'static), step: Step) -> Option<Finding> {
+    if let Some(error) = cause.downcast_ref::<rustls::Error>() {
+        Some(of_tls(error, step))
+    } else if let Some(error) = cause.downcast_ref::<io::Error>() {
+        of_system(error, step)
+    } else if let Some(error) = cause.downcast_ref::<hyper::Error>() {
+        let detail = if error.is_parse() { "its answer is not HTTP/1.1" } else { CLOSED };
+        Some(Kind::Unreachable.at(step, detail))
+    } else if cause.is::<http_body_util::LengthLimitError>() {
+        Some(Kind::Unsupported.at(step, "the answer is over the limit on its size"))
+    } else if cause.is::<rustls::pki_types::InvalidDnsNameError>() {
+        Some(Kind::Unsupported.at(step, "the host is neither a DNS name nor an address"))
+    } else if cause.is::<hyper::http::Error>() {
+        Some(Kind::Unsupported.at(step, "the server's URL cannot stand in a request"))
+    } else {
+        None
     }
-    Kind::Unreachable.at(step, detail)
+}
+
+fn of_tls(error: &rustls::Error, step: Step) -> Finding {
+    match error {
+        rustls::Error::AlertReceived(alert) => match about_our_certificate(*alert) {
+            Some(what) => Kind::CredentialsRejected.at(
+                Step::ClientCertificate,
+                format!("the server ended the handshake with the alert \"{what}\""),
+            ),
+            None => {
+                let number = u8::from(*alert);
+                let detail = format!(
+                    "the server ended the handshake with TLS alert {number}; it may share no \
+                     version or cipher with this program, or not know the name that it was asked for"
+                );
+                Kind::Unsupported.at(step, detail)
+            }
+        },
+        rustls::Error::InvalidMessage(_) => Kind::Unreachable
+            .at(step, "it does not speak TLS")
+            .with_cure("correct the port or the scheme in the server's URL"),
+        rustls::Error::InvalidCertificate(_) => {
+            Kind::Unsupported.at(step, "its certificate is not trusted")
+        }
+        rustls::Error::PeerIncompatible(_) => Kind::Unsupported
+            .at(step, "it shares no TLS version or cipher with this program, which needs TLS 1.2"),
+        _ => Kind::Unsupported.at(step, "what it sent breaks the rules of TLS, or came damaged"),
+    }
+}
+
+fn about_our_certificate(alert: Alert) -> Option<&'static str> {
+    match alert {
+        Alert::BadCertificate => Some("bad certificate"),
+        Alert::CertificateExpired => Some("certificate expired"),
+        Alert::CertificateRequired => Some("certificate required"),
+        Alert::CertificateRevoked => Some("certificate revoked"),
+        Alert::CertificateUnknown => Some("certificate unknown"),
+        Alert::UnknownCA => Some("unknown CA"),
+        Alert::UnsupportedCertificate => Some("unsupported certificate"),
+        _ => None,
+    }
+}
+
+fn of_system(error: &io::Error, step: Step) -> Option<Finding> {
+    match Errno::from_io_error(error) {
+        // This process's own shortage says nothing about the other side.
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => Some(
+            Kind::Unsupported
+                .at(step, file::cause(error))
+                .with_cure("raise the sidecar's limits on memory, threads and open files"),
+        ),
+        Some(Errno::PIPE | Errno::CONNRESET) => Some(Kind::Unreachable.at(step, RESET)),
+        Some(_) => Some(Kind::Unreachable.at(step, file::cause(error))),
+        None if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Some(Kind::Unreachable.at(step, CLOSED))
+        }
+        None => None,
+    }
 }

@@ -54,7 +54,7 @@ impl Handshake {
 
     /// A signature that rustls refuses may be one that it cannot check, such as RSA 1024.
     fn refuse_signature(&self, error: Error) -> Error {
-        let detail = format!("rustls cannot verify the server's handshake signature: {error}");
+        let detail = "the server's handshake signature is wrong, or made with a key that only Go can check, such as RSA 1024";
         self.witnessed().refusal = Some(Kind::Unsupported.at(Step::ServerCertificate, detail));
         error
     }

@@ -36,6 +36,7 @@ impl KeyPair {
         let block = pem::blocks(key)
             .find(|block| block.label == b"PRIVATE KEY" || block.label.ends_with(b" PRIVATE KEY"))
             .ok_or_else(|| invalid(key_name, &format!("no PEM private key{}", pem::hint(key))))?;
+        let many_primes = has_many_primes(&block.der);
         // Go tries each format, whatever the label says.
         let formats = [
             PrivateKeyDer::Pkcs1(block.der.clone().into()),
@@ -44,6 +45,11 @@ impl KeyPair {
         ];
         let load = |der| PROVIDER.key_provider.load_private_key(der).ok();
         let Some(signer) = formats.into_iter().find_map(load) else {
+            if many_primes {
+                let why =
+                    "the RSA key has more than two primes, which Go loads and rustls does not";
+                return Err(Kind::Unsupported.at(Step::ClientCertificate, why).within(key_name));
+            }
             if certificate.unusual_key {
                 let why = "only RSA of 2048 to 8192 bits, P-256, P-384, P-521 and Ed25519 load";
                 return Err(Kind::Unsupported.at(Step::ClientCertificate, why).within(key_name));
@@ -60,6 +66,12 @@ impl KeyPair {
             signer: Arc::new(CertifiedKey::new(chain, signer)),
         })
     }
+}
+
+/// Such a key says so with version 1 before its modulus, near the start of PKCS #1 and of PKCS #8.
+fn has_many_primes(der: &[u8]) -> bool {
+    const VERSION_1_THEN_A_LONG_INTEGER: [u8; 5] = [0x02, 0x01, 0x01, 0x02, 0x82];
+    der.windows(5).take(40).any(|bytes| bytes == VERSION_1_THEN_A_LONG_INTEGER)
 }
 
 /// The key belongs to the certificate, so equal chains mean equal pairs.

@@ -60,9 +60,33 @@ fn refuse(kind: Kind, detail: String) -> Finding {
 }
 
 fn unsupported(error: &Error) -> Finding {
-    let error = text::foreign(&error.to_string());
-    let detail = format!("Go may accept the server's certificate, but rustls does not: {error}");
+    use CertificateError as E;
+    let over = match error {
+        Error::InvalidCertificate(E::InvalidPurpose | E::InvalidPurposeContext { .. }) => {
+            "its extended key usage"
+        }
+        Error::InvalidCertificate(E::NotValidForName | E::NotValidForNameContext { .. }) => {
+            "the form of its name"
+        }
+        Error::InvalidCertificate(
+            E::BadSignature
+            | E::UnsupportedSignatureAlgorithmContext { .. }
+            | E::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        ) => "a key or a signature algorithm in its chain",
+        _ => "a version, an extension or a constraint in its chain",
+    };
+    let detail = format!("Go may accept the server's certificate, but rustls refuses {over}");
     refuse(Kind::Unsupported, detail)
+}
+
+/// For a root that has the name of the server's issuer, but did not sign.
+fn namesake(leaf: &Certificate, root: &Certificate) -> Finding {
+    let detail = format!(
+        "the server's certificate is issued by \"{}\"; the CA bundle holds a \"{}\", \
+         but with another key than the one that signed",
+        leaf.issuer, root.subject
+    );
+    refuse(Kind::ServerUntrusted, detail)
 }
 
 impl Trust {
@@ -132,18 +156,25 @@ impl Trust {
         // One root that Go might accept outweighs any number that it refuses.
         let mildest =
             refusals.into_iter().min_by_key(|refusal| refusal.kind == Kind::ServerUntrusted);
-        Err(mildest.unwrap_or_else(|| {
-            let holds = match self {
-                Self::System(_) => "no CA is named and the system's roots lack it".into(),
-                _ => {
-                    let subjects = roots.iter().map(|root| format!("\"{}\"", root.subject));
-                    format!("the CA bundle holds {}", text::list(subjects, 5))
-                }
-            };
-            let issuer = &leaf.issuer;
-            let detail = format!("the server's certificate is issued by \"{issuer}\", but {holds}");
-            refuse(Kind::ServerUntrusted, detail)
-        }))
+        Err(mildest.unwrap_or_else(|| self.no_root_for(leaf, roots)))
+    }
+
+    fn no_root_for(&self, leaf: &Certificate, roots: &[Arc<Certificate>]) -> Finding {
+        let issuer = &leaf.issuer;
+        // Names are compared as bytes, and openssl encodes one in another way than Go does.
+        let holds = match (roots.iter().find(|root| root.subject == *issuer), self) {
+            (Some(root), _) if !leaf.may_be_signed_by(root) => return namesake(leaf, root),
+            (Some(_), _) => {
+                "the CA of that name encodes it in another way, so Go sees no match".into()
+            }
+            (None, Self::System(_)) => "no CA is named and the system's roots lack it".into(),
+            (None, _) => {
+                let subjects = roots.iter().map(|root| format!("\"{}\"", root.subject));
+                format!("the CA bundle holds {}", text::list(subjects, 5))
+            }
+        };
+        let detail = format!("the server's certificate is issued by \"{issuer}\", but {holds}");
+        refuse(Kind::ServerUntrusted, detail)
     }
 }
 
@@ -227,14 +258,7 @@ impl<'a> Chain<'a> {
                 E::BadSignature
                 | E::UnknownIssuer
                 | E::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-            ) if !unusual && !self.digest_may_be_the_cause(&error) => {
-                let detail = format!(
-                    "the server's certificate is issued by \"{}\"; the CA bundle holds a \"{}\", \
-                     but with another key than the one that signed",
-                    self.leaf.issuer, root.subject
-                );
-                refuse(Kind::ServerUntrusted, detail)
-            }
+            ) if !unusual && !self.digest_may_be_the_cause(&error) => namesake(self.leaf, root),
             Error::InvalidCertificate(E::ExpiredContext { .. } | E::NotValidYetContext { .. }) => {
                 let detail =
                     "an intermediate certificate that the server sent is outside its dates";
@@ -274,6 +298,15 @@ impl<'a> Chain<'a> {
         };
         let subject = &root.subject;
         let detail = format!("\"{subject}\" vouches for the server's certificate, but it {why}");
-        Err(refuse(kind, detail))
+        let cure = match kind {
+            Kind::ServerCertificateExpired => "check the clocks here and where the CA was made",
+            _ if self.now > root.not_after => {
+                "renew the CA and this copy of it, then restart the client"
+            }
+            _ => {
+                "reissue the CA so that it may sign servers' certificates, then restart the client"
+            }
+        };
+        Err(refuse(kind, detail).with_cure(cure))
     }
 }

@@ -278,7 +278,7 @@ impl State {
             "selfsubjectaccessreviews" => {
                 (201, json!({"status": {"allowed": self.allowed}}).to_string())
             }
-            "api" => (200, "{}".into()),
+            "api" => (200, json!({"kind": "APIVersions", "versions": ["v1"]}).to_string()),
             _ => failure(404, "not found"),
         }
     }

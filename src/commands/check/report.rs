@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     apiserver::{Outcome, Right},
     base::{
-        finding::{Kind, Step},
+        finding::{Finding, Kind, Step},
         text,
     },
     kubeconfig::{Credentials, Source},
@@ -52,13 +52,25 @@ impl Report<'_> {
                 State::Skipped => paint(2, &format!("-     {name}")) + "\n",
             };
         }
-        let finding = &self.outcome.finding;
+        let Outcome { finding, evidence, .. } = self.outcome;
         let ok = finding.kind == Kind::Ok;
         page += &format!("\nresult: {}\n", paint(if ok { 32 } else { 31 }, finding.kind.name()));
-        if let Some(skew) = self.outcome.evidence.skew_in_words() {
+        if let Some(skew) = evidence.skew_in_words() {
             page += &format!("clock:  {skew}\n");
         }
-        if !ok {
+        if let Some(expiry) = evidence.token_expiry {
+            let life = match expiry.saturating_sub(evidence.time) {
+                left @ 0.. => format!("{} left", text::span(left)),
+                past => format!("{} ago", text::span(past)),
+            };
+            page += &format!("token:  ends at {} ({life})\n", text::timestamp(expiry));
+        }
+        if ok {
+            // Any other result has these in its detail and its cure.
+            for fault in &evidence.file_faults {
+                page += &format!("note:   it works, but {}; {}\n", fault.detail, fault.cure);
+            }
+        } else {
             page += &format!("cure:   {}\n", finding.cure);
         }
         page
@@ -83,6 +95,10 @@ impl Report<'_> {
             "server": evidence.server,
             "user": evidence.user,
             "certificates": evidence.certificates_json(),
+            "token_expiry": evidence.token_expiry.map(text::timestamp),
+            "file_faults": evidence.file_faults.iter().map(|fault| {
+                json!({"detail": &*fault.detail, "cure": &*fault.cure})
+            }).collect::<Value>(),
             "clock_skew_seconds": evidence.skew,
             "steps": steps,
         })
@@ -92,11 +108,19 @@ impl Report<'_> {
         let finding = &self.outcome.finding;
         if finding.kind != Kind::Ok && step == finding.step {
             State::Failed(finding.detail.to_string())
+        } else if let Some(fault) = self.fault_at(step) {
+            State::Failed(fault.detail.to_string())
         } else if step > finding.step {
             State::Skipped
         } else {
             self.shown(step).map_or(State::Skipped, State::Ok)
         }
+    }
+
+    /// A step that the files alone show to fail does so even if the probe never got that far.
+    fn fault_at(&self, step: Step) -> Option<&Finding> {
+        let Outcome { finding, evidence, .. } = self.outcome;
+        evidence.file_faults.iter().find(|fault| fault.step == step && finding.kind != Kind::Ok)
     }
 
     /// What an earlier step than the failed one found; `None` if it was never tried.

@@ -1,5 +1,8 @@
 //! What a round asks, and what the answers lead to.
 
+mod kept;
+mod servers;
+
 use std::{
     io::Write,
     sync::{
@@ -15,7 +18,7 @@ use crate::{
     support::{
         assert_has,
         http::{Listener, Request, response},
-        pki::{Pair, SCHEDULER, Template},
+        pki::{SCHEDULER, Template},
         standin::{Fault, Stage, State},
         wait_until,
     },
@@ -28,8 +31,9 @@ fn every_round_shakes_hands_and_every_twelfth_is_thorough() {
     wait_until("26 rounds have asked", || scene.api.count("/readyz") >= 26);
     drop(sidecar);
     let state = scene.api.state();
-    let paths: Vec<_> =
-        state.requests.iter().map(|it| it.path.rsplit('/').next().unwrap()).collect();
+    let paths = state.requests.iter().map(|it| it.path.rsplit('/').next().unwrap());
+    // On a slow machine, the kept connection's turn comes too.
+    let paths: Vec<_> = paths.filter(|path| *path != "version").collect();
     let cycle =
         [&["readyz", "selfsubjectreviews", "selfsubjectaccessreviews"][..], &["readyz"; 11]]
             .concat();
@@ -45,7 +49,8 @@ fn routes_cause_no_probe_but_a_change_does_at_once_without_counting() {
     for path in ["/healthz", "/readyz", "/livez", "/status", "/metrics"] {
         sidecar.get(path);
     }
-    assert_eq!(scene.api.count("/readyz"), 1);
+    // The refused token's request, and one without it.
+    assert_eq!(scene.api.count("/readyz"), 2);
     scene.set(&scene.api.config().only(json!({"token": "second"})));
     sidecar.wait_status("/rounds", 2);
     assert_eq!(sidecar.get("/healthz").0, 200);
@@ -124,7 +129,11 @@ fn plain_http_sends_no_credentials_and_gives_a_proxy_the_whole_url() {
             let request = Request::read(&mut stream)?;
             let right = request.path.starts_with("http://api.test:8080/")
                 && !request.headers.contains_key("authorization");
-            stream.write_all(&response(if right { 200 } else { 500 }, "", "{}"))?;
+            stream.write_all(&response(
+                if right { 200 } else { 500 },
+                "",
+                r#"{"versions": []}"#,
+            ))?;
         }
     });
     let cluster =
@@ -138,39 +147,6 @@ fn a_refused_stand_in_token_is_no_evidence_while_its_file_cannot_be_read() {
     let scene = Scene::new();
     scene.set(&scene.api.config().only(json!({"token": "stale", "tokenFile": "unmounted"})));
     scene.sidecar(&[]).only_explains(&["[-]credentials failed: unreadable", "unmounted"]);
-}
-
-#[test]
-fn the_kept_connection_holds_off_a_restart_even_when_slow_but_not_once_it_has_ended() {
-    let scene = Scene::new();
-    let (sidecar, _target) = scene.pod(&["--timeout=1s"]);
-    sidecar.wait_ready();
-    scene.api.state().serving = Template::local_server().signed_by(&Pair::new_ca("other"));
-    sidecar.only_explains(&["at risk"]);
-    scene.api.state().fault = Some((Stage::Request("/version"), Fault::Stall));
-    sidecar.stays(200);
-    scene.api.end_connections();
-    sidecar.asks_for_restart(&["broken: server-untrusted"]);
-}
-
-#[test]
-fn the_kept_connection_stays_in_use_while_new_ones_cannot_be_made() {
-    let scene = Scene::new();
-    let (sidecar, _target) = scene.pod(&[]);
-    scene.api.state().serving = Template::local_server().expired().signed_by(&scene.api.ca);
-    wait_until("it is asked again and again", || scene.api.count("/version") >= 3);
-    assert_eq!(sidecar.status()["held"]["result"], "server-certificate-expired");
-}
-
-#[test]
-fn a_new_target_does_not_inherit_the_kept_connection() {
-    let scene = Scene::new();
-    let (sidecar, target) = scene.pod(&[]);
-    scene.api.state().serving = Template::server(&["other.test"]).signed_by(&scene.api.ca);
-    sidecar.wait_status("/held/at_risk", true);
-    drop(target);
-    let _target = scene.start_target(&sidecar);
-    sidecar.asks_for_restart(&["broken: server-name-mismatch", "valid for other.test"]);
 }
 
 #[test]

@@ -1,10 +1,22 @@
 //! What `endpoints` sends, and races that a real cluster does not give on demand.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Instant,
+};
 
 use serde_json::{Value, json};
 
-use crate::{Scene, support::assert_has};
+use crate::{
+    Scene,
+    support::{
+        assert_has,
+        process::Running,
+        secs,
+        standin::{Fault, Stage},
+        wait_until,
+    },
+};
 
 /// One failed pod with two addresses, on the second page of each list. A delete gets this status,
 /// and the pod then has the phase `later`.
@@ -79,13 +91,17 @@ fn a_pod_is_deleted_by_its_uid_only_while_it_is_finished_and_never_in_another_na
     for (status, later, tries, words) in [
         (200, "Succeeded", 1, ["exit Some(1)", "3 dead, 2 of them deleted"]),
         (404, "Succeeded", 1, ["exit Some(1)", "3 dead, 2 of them deleted"]),
-        (409, "Succeeded", 2, ["exit Some(1)", "3 dead\n"]),
-        // As a mirror pod can.
-        (409, "Running", 1, ["exit Some(1)", "3 dead\n"]),
-        (403, "Succeeded", 1, ["exit Some(6)", "'delete pods' answered 403"]),
+        (409, "Succeeded", 2, ["exit Some(1)", "not deleted: the pod changed"]),
+        // A mirror pod can run again.
+        (409, "Running", 1, ["exit Some(1)", "not deleted: the pod changed"]),
+        (403, "Succeeded", 1, ["exit Some(1)", "not deleted: admission control refused: planted"]),
+        (500, "Succeeded", 1, ["exit Some(3)", "not deleted: 'delete pods' answered 500"]),
+        (429, "Succeeded", 4, ["exit Some(3)", "not deleted: the apiserver was unavailable"]),
     ] {
         let scene = scene(status, later);
-        assert_has(scene.run(&["endpoints", "system/dns", "--delete-dead"]), &words);
+        let ended = scene.run(&["endpoints", "system/dns", "--delete-dead"]);
+        assert_has(&ended, &words);
+        assert_has(&ended, &["not deleted: the pod is in another namespace"]);
         let path = "/api/v1/namespaces/system/pods/dns-a".to_owned();
         let delete = (path, json!({"uid": "one", "resourceVersion": "7"}));
         assert_eq!(deletes(&scene), vec![delete; tries]);
@@ -98,4 +114,51 @@ fn a_starting_apiserver_is_unavailable_and_no_refused_right() {
     scene.api.state().starting = true;
     let ended = scene.run(&["endpoints", "system/dns", "--output=json"]);
     assert_eq!((ended.code, &ended.json()["result"]), (Some(3), &json!("not-ready")));
+}
+
+#[test]
+fn a_run_goes_on_after_a_closed_connection_and_after_the_pause_that_a_429_asks_for() {
+    // The stand-in's Retry-After is 2, which is longer than the default pause.
+    for (fault, least_pause) in [(Fault::Reset, secs(1)), (Fault::Status(429), secs(2))] {
+        let scene = with_a_dead_pod();
+        scene.api.state().fault = Some((Stage::Request("/pods/dns-a"), fault));
+        let started = Instant::now();
+        let mut run =
+            Running::start(&mut scene.program(&["endpoints", "system/dns", "--delete-dead"]));
+        wait_until("the delete has failed", || scene.api.count("/pods/dns-a") > 0);
+        scene.api.state().fault = None;
+        assert_eq!(run.exit_code(), Some(1), "{}", run.log());
+        assert!(scene.api.count("/pods/dns-a") > 1 && started.elapsed() >= least_pause);
+    }
+}
+
+#[test]
+fn a_request_that_timed_out_is_not_sent_again() {
+    let scene = with_a_dead_pod();
+    scene.api.state().fault = Some((Stage::Request("/services/dns"), Fault::Stall));
+    let ended = scene.run(&["endpoints", "system/dns", "--timeout=3s"]);
+    assert_has(ended, &["exit Some(3)", "within 3s"]);
+    assert_eq!(scene.api.count("/services/dns"), 1);
+}
+
+#[test]
+fn a_terminating_address_counts_only_in_a_family_with_no_ready_one_and_never_if_headless() {
+    for (cluster_ip, summary) in [
+        ("10.96.0.10", "1 ready and 1 terminating in EndpointSlices"),
+        ("None", "1 ready in EndpointSlices"),
+    ] {
+        let scene = Scene::new();
+        scene.api.state().hook = Some(Box::new(move |request| {
+            let answer = match request.path.contains("/endpointslices") {
+                false => json!({"spec": {"clusterIP": cluster_ip}}),
+                true => json!({"items": [{"endpoints": [
+                    {"addresses": ["10.0.0.1"]},
+                    {"addresses": ["10.0.0.2", "fd00::2"], "conditions": {"ready": false, "terminating": true}},
+                    {"addresses": ["fd00::3"], "conditions": {"ready": false, "serving": false, "terminating": true}},
+                ]}]}),
+            };
+            Some((200, answer.to_string()))
+        }));
+        assert_has(scene.run(&["endpoints", "system/dns"]), &["exit Some(0)", summary]);
+    }
 }

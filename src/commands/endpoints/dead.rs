@@ -1,8 +1,8 @@
-//! Pure: whether the pod behind an address is dead, and since when.
+//! Decides, without I/O, which addresses get traffic and which of their pods are dead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::objects::{Address, Object, Reference};
+use super::objects::{Address, Object, ServiceSpec};
 use crate::base::text;
 
 #[derive(Default)]
@@ -14,64 +14,107 @@ pub(super) struct Cluster {
 
 pub(super) struct Dead {
     pub(super) address: Address,
-    pub(super) reason: &'static str,
+    pub(super) reason: Reason,
     pub(super) detail: String,
     /// `None` where nothing records it, as for an object that is gone.
     pub(super) since: Option<i64>,
-    /// Only a pod that has finished, and so can never run again.
-    pub(super) deletable: Option<Reference>,
-    pub(super) deleted: bool,
+    /// `None` without `--delete-dead`.
+    pub(super) fate: Option<Fate>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reason {
+    PodFinished,
+    PodMissing,
+    NodeGone,
+    NodeNotReady,
+}
+
+/// What `--delete-dead` did with a pod.
+#[derive(Clone, PartialEq)]
+pub(super) enum Fate {
+    Deleted,
+    /// It is still there, for this reason.
+    Left(String),
+}
+
+impl Reason {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::PodFinished => "pod-finished",
+            Self::PodMissing => "pod-missing",
+            Self::NodeGone => "node-gone",
+            Self::NodeNotReady => "node-not-ready",
+        }
+    }
+}
+
+impl Dead {
+    pub(super) fn is_deleted(&self) -> bool {
+        self.fate == Some(Fate::Deleted)
+    }
+}
+
+/// Keeps the addresses that get traffic. kube-proxy uses a terminating address only if its IP family
+/// has no ready one. Under a `Local` traffic policy, it decides that for each node separately.
+pub(super) fn in_use(service: &ServiceSpec, listed: BTreeSet<Address>) -> Vec<Address> {
+    let proxied = service.cluster_ip != "None";
+    let local =
+        service.internal_traffic_policy == "Local" || service.external_traffic_policy == "Local";
+    let pool =
+        |address: &Address| (address.ip.contains(':'), address.node.clone().filter(|_| local));
+    let with_ready: BTreeSet<_> = listed.iter().filter(|address| address.ready).map(pool).collect();
+    let used =
+        |address: &Address| address.ready || (proxied && !with_ready.contains(&pool(address)));
+    listed.into_iter().filter(used).collect()
 }
 
 impl Cluster {
-    /// A namesake is not the pod.
-    pub(super) fn pod(&self, wanted: &Reference) -> Option<&Object> {
+    /// The pod behind an address. A later pod of the same name is told apart by its UID, or by its
+    /// IP if the Service gives no UID.
+    pub(super) fn pod(&self, address: &Address) -> Option<&Object> {
+        let wanted = address.pod.as_ref()?;
         let found = self.pods.get(&(wanted.namespace.clone(), wanted.name.clone()));
-        found.filter(|pod| wanted.uid.is_empty() || wanted.uid == pod.metadata.uid)
+        found.filter(|pod| match wanted.uid.as_str() {
+            "" => pod.has_ip(&address.ip) != Some(false),
+            uid => uid == pod.metadata.uid,
+        })
     }
 
-    pub(super) fn judge(&self, mut address: Address) -> Option<Dead> {
-        // An address that is no pod, as of a Service without a selector, cannot be judged.
-        let wanted = address.pod.clone()?;
-        let pod = self.pod(&wanted);
+    pub(super) fn judge(&self, service: &ServiceSpec, mut address: Address) -> Option<Dead> {
+        // An address that names no pod, as in a Service without a selector, cannot be judged.
+        address.pod.as_ref()?;
+        let pod = self.pod(&address);
         address.node = pod.and_then(|pod| pod.spec.node_name.clone()).or(address.node);
-        let mut deletable = None;
         let (reason, detail, since) = match pod {
-            None => ("pod-missing", "the pod no longer exists".into(), None),
-            Some(pod) if is_finished(pod) => {
-                let mut finished = wanted;
-                finished.uid.clone_from(&pod.metadata.uid);
-                deletable = Some(finished).filter(|finished| !finished.uid.is_empty());
-                let why = format!(
-                    "its phase is {} {}",
-                    pod.status.phase,
-                    match pod.status.reason.as_str() {
-                        "" => String::new(),
-                        reason => format!("({})", text::foreign(reason)),
-                    }
-                );
-                ("pod-finished", why.trim_end().into(), finished_at(pod))
+            None => (Reason::PodMissing, "the pod no longer exists".into(), None),
+            Some(pod) if pod.is_finished() => {
+                let detail = match (&pod.status.phase, pod.status.reason.as_str()) {
+                    (phase, "") => format!("its phase is {phase}"),
+                    (phase, why) => format!("its phase is {phase} ({})", text::foreign(why)),
+                };
+                (Reason::PodFinished, detail, finished_at(pod))
             }
             Some(_) => self.judge_node(address.node.as_ref()?)?,
         };
-        Some(Dead { address, reason, detail, since, deletable, deleted: false })
+        // Such a Service asks for its pods to stay listed while they, or their nodes, are not ready.
+        if reason == Reason::NodeNotReady && service.publish_not_ready_addresses {
+            return None;
+        }
+        Some(Dead { address, reason, detail, since, fate: None })
     }
 
-    fn judge_node(&self, name: &str) -> Option<(&'static str, String, Option<i64>)> {
+    fn judge_node(&self, name: &str) -> Option<(Reason, String, Option<i64>)> {
         let Some(node) = self.nodes.get(name) else {
-            return Some(("node-gone", "its node no longer exists".into(), None));
+            return Some((Reason::NodeGone, "its node no longer exists".into(), None));
         };
         let ready = node.status.conditions.iter().flatten().find(|it| it.r#type == "Ready");
         let status = ready.map_or("Unknown", |ready| &ready.status);
         let since =
             ready.and_then(|ready| text::parse_timestamp(ready.last_transition_time.as_ref()?));
         let detail = format!("its node has Ready={}", text::foreign(status));
-        (status != "True").then_some(("node-not-ready", detail, since))
+        (status != "True").then_some((Reason::NodeNotReady, detail, since))
     }
-}
-
-pub(super) fn is_finished(pod: &Object) -> bool {
-    ["Failed", "Succeeded"].contains(&pod.status.phase.as_str())
 }
 
 /// A kubelet that was shut down may not have written its containers' end, and a condition that is

@@ -1,6 +1,6 @@
 //! The few fields of Kubernetes objects that `endpoints` reads. Go writes an empty list as null.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
 
@@ -17,6 +17,7 @@ pub(super) struct Metadata {
     pub(super) name: String,
     pub(super) uid: String,
     pub(super) resource_version: Option<String>,
+    pub(super) finalizers: Option<Vec<String>>,
     pub(super) managed_fields: Option<Vec<Write>>,
     pub(super) r#continue: String,
 }
@@ -32,7 +33,18 @@ pub(super) struct Write {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Service {
-    pub(super) spec: Spec,
+    pub(super) spec: ServiceSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ServiceSpec {
+    pub(super) selector: Option<BTreeMap<String, String>>,
+    pub(super) publish_not_ready_addresses: bool,
+    #[serde(rename = "clusterIP")]
+    pub(super) cluster_ip: String,
+    pub(super) internal_traffic_policy: String,
+    pub(super) external_traffic_policy: String,
 }
 
 /// A pod or a node.
@@ -47,7 +59,6 @@ pub(super) struct Object {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
-    pub(super) selector: Option<BTreeMap<String, String>>,
     pub(super) node_name: Option<String>,
 }
 
@@ -58,6 +69,14 @@ pub(super) struct Status {
     pub(super) reason: String,
     pub(super) conditions: Option<Vec<Condition>>,
     pub(super) container_statuses: Option<Vec<Container>>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Option<Vec<PodIp>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,15 +130,17 @@ struct Subset {
 struct Entry {
     ip: Option<String>,
     addresses: Option<Vec<String>>,
-    conditions: Readiness,
+    conditions: EntryConditions,
     target_ref: Option<Reference>,
     node_name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Readiness {
+struct EntryConditions {
     ready: Option<bool>,
+    serving: Option<bool>,
+    terminating: Option<bool>,
 }
 
 #[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,37 +152,54 @@ pub(super) struct Reference {
     pub(super) uid: String,
 }
 
-/// An address that gets the Service's traffic.
+/// An address that a Service lists as ready, or as terminating but still serving.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Address {
     pub(super) ip: String,
     pub(super) pod: Option<Reference>,
     pub(super) node: Option<String>,
+    pub(super) ready: bool,
+}
+
+impl Object {
+    pub(super) fn is_finished(&self) -> bool {
+        ["Failed", "Succeeded"].contains(&self.status.phase.as_str())
+    }
+
+    /// Returns `None` if the pod shows no address, as can happen once it has finished.
+    pub(super) fn has_ip(&self, ip: &str) -> Option<bool> {
+        let own = self.status.pod_ips.as_ref().filter(|own| !own.is_empty())?;
+        let wanted = ip.parse::<IpAddr>().ok();
+        Some(wanted.is_some() && own.iter().any(|own| own.ip.parse().ok() == wanted))
+    }
 }
 
 impl Slice {
-    pub(super) fn ready(self) -> impl Iterator<Item = Address> {
-        self.endpoints.into_iter().flatten().flat_map(Entry::ready)
+    pub(super) fn addresses(self) -> impl Iterator<Item = Address> {
+        self.endpoints.into_iter().flatten().flat_map(Entry::addresses)
     }
 }
 
 impl Endpoints {
-    pub(super) fn ready(self) -> impl Iterator<Item = Address> {
+    pub(super) fn addresses(self) -> impl Iterator<Item = Address> {
         let subsets = self.subsets.into_iter().flatten();
-        subsets.filter_map(|subset| subset.addresses).flatten().flat_map(Entry::ready)
+        subsets.filter_map(|subset| subset.addresses).flatten().flat_map(Entry::addresses)
     }
 }
 
 impl Entry {
-    /// A slice that does not say means ready.
-    fn ready(self) -> impl Iterator<Item = Address> {
-        let ready = self.conditions.ready != Some(false);
+    fn addresses(self) -> impl Iterator<Item = Address> {
+        // A condition that is not set has the default that kube-proxy gives it.
+        let EntryConditions { ready, serving, terminating } = self.conditions;
+        let ready = ready.unwrap_or(true);
+        let usable = ready || (serving.unwrap_or(true) && terminating.unwrap_or(false));
         let pod = self.target_ref.filter(|target| target.kind == "Pod");
         let ips = self.ip.into_iter().chain(self.addresses.into_iter().flatten());
-        ips.filter(move |_| ready).map(move |ip| Address {
+        ips.filter(move |_| usable).map(move |ip| Address {
             ip,
             pod: pod.clone(),
             node: self.node_name.clone(),
+            ready,
         })
     }
 }

@@ -2,21 +2,61 @@
 
 use serde_json::{Value, json};
 
-use super::{Failure, ServiceName, dead::Dead};
-use crate::base::text;
+use super::{
+    dead::{Dead, Fate},
+    service::ServiceName,
+};
+use crate::{
+    base::{
+        finding::{Class, Finding},
+        text,
+    },
+    commands::client,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("there is no Service {0} at {1}")]
+    NoService(ServiceName, String),
+    #[error("{0}; cure: {cure}", cure = .0.cure)]
+    Found(#[from] Finding),
+}
+
+impl Failure {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::NoService(..) => "no-service",
+            Self::Found(finding) => finding.kind.name(),
+        }
+    }
+
+    /// 1 means "dead pods" here, so what `check` calls 1 has codes of its own.
+    pub(super) fn exit_code(&self) -> u8 {
+        match self {
+            Self::NoService(..) => 5,
+            Self::Found(finding) if finding.kind.class() == Class::Denied => 6,
+            Self::Found(finding) => match client::exit_code(finding.kind) {
+                1 => 7,
+                code => code,
+            },
+        }
+    }
+}
 
 pub(super) struct Report<'a> {
     pub(super) service: &'a ServiceName,
     pub(super) now: i64,
     pub(super) source: Option<&'static str>,
     pub(super) ready: usize,
+    /// Terminating addresses that get traffic because no ready one can take it.
+    pub(super) terminating: usize,
     pub(super) dead: Vec<Dead>,
     pub(super) failure: Option<Failure>,
 }
 
 impl Report<'_> {
     pub(super) fn left(&self) -> usize {
-        self.dead.iter().filter(|dead| !dead.deleted).count()
+        self.dead.iter().filter(|dead| !dead.is_deleted()).count()
     }
 
     fn age(&self, dead: &Dead) -> Option<i64> {
@@ -29,7 +69,14 @@ impl Report<'_> {
             0 => String::new(),
             count => format!(", {count} of them deleted"),
         };
-        Some(format!("{service}: {ready} ready in {}, {dead} dead{deleted}", self.source?))
+        let terminating = match self.terminating {
+            0 => String::new(),
+            count => format!(" and {count} terminating"),
+        };
+        Some(format!(
+            "{service}: {ready} ready{terminating} in {}, {dead} dead{deleted}",
+            self.source?
+        ))
     }
 
     pub(super) fn text(&self) -> String {
@@ -41,9 +88,13 @@ impl Report<'_> {
                 text::foreign(&address.ip),
                 text::foreign(address.pod.as_ref().map_or("-", |pod| &pod.name)),
                 text::foreign(address.node.as_deref().unwrap_or("-")),
-                dead.reason.into(),
+                dead.reason.name().into(),
                 self.age(dead).map_or("unknown".into(), text::span),
-                format!("{}{}", dead.detail, if dead.deleted { "; deleted" } else { "" }),
+                match &dead.fate {
+                    None => dead.detail.clone(),
+                    Some(Fate::Deleted) => format!("{}; deleted", dead.detail),
+                    Some(Fate::Left(why)) => format!("{}; not deleted: {why}", dead.detail),
+                },
             ]
         }));
         let mut widths = [0; 6];
@@ -61,16 +112,21 @@ impl Report<'_> {
     pub(super) fn json(&self) -> Value {
         let dead = self.dead.iter().map(|dead| {
             let pod = dead.address.pod.as_ref();
+            let not_deleted = match &dead.fate {
+                Some(Fate::Left(why)) => Some(why),
+                _ => None,
+            };
             json!({
                 "address": dead.address.ip,
                 "namespace": pod.map(|pod| &pod.namespace),
                 "pod": pod.map(|pod| &pod.name),
                 "node": dead.address.node,
-                "reason": dead.reason,
+                "reason": dead.reason.name(),
                 "detail": dead.detail,
                 "since": dead.since.map(text::timestamp),
                 "age_seconds": self.age(dead),
-                "deleted": dead.deleted,
+                "deleted": dead.is_deleted(),
+                "not_deleted": not_deleted,
             })
         });
         let (result, detail) = match &self.failure {
@@ -84,6 +140,7 @@ impl Report<'_> {
             "service": self.service.to_string(),
             "source": self.source,
             "ready": self.ready,
+            "terminating": self.terminating,
             "dead": dead.collect::<Value>(),
         })
     }

@@ -1,0 +1,98 @@
+//! Reads a Service's addresses, and the pods and nodes behind them.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use super::{
+    api::{Api, escaped},
+    dead::Cluster,
+    objects::{Address, Endpoints, Object, ServiceSpec, Slice},
+};
+use crate::base::finding::{Finding, Kind, Step};
+
+#[derive(Clone, Debug)]
+pub(super) struct ServiceName {
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
+
+/// The addresses that the Service lists, and the kind of object that they came from.
+pub(super) async fn addresses(
+    api: &mut Api,
+    ServiceName { namespace, name }: &ServiceName,
+) -> Result<(&'static str, BTreeSet<Address>), Finding> {
+    let in_namespace = |mut address: Address| {
+        if let Some(pod) = address.pod.as_mut().filter(|pod| pod.namespace.is_empty()) {
+            pod.namespace.clone_from(namespace);
+        }
+        address
+    };
+    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
+    let selector = format!("kubernetes.io/service-name={name}");
+    let slices = api.list::<Slice>(&path, &selector, "list endpointslices").await?;
+    if let Some(slices) = slices.filter(|slices| !slices.is_empty()) {
+        return Ok((
+            "EndpointSlices",
+            slices.into_iter().flat_map(Slice::addresses).map(in_namespace).collect(),
+        ));
+    }
+    let path = format!("/api/v1/namespaces/{namespace}/endpoints/{name}");
+    let endpoints: Option<Endpoints> = api.get(&path, "get endpoints").await?;
+    Ok(("Endpoints", endpoints.unwrap_or_default().addresses().map(in_namespace).collect()))
+}
+
+/// Call this after reading the addresses, so that a pod that is not found is gone, and not just new.
+pub(super) async fn pods_and_nodes(
+    api: &mut Api,
+    service: &ServiceSpec,
+    addresses: &[Address],
+) -> Result<Cluster, Finding> {
+    let no_such = |what| Kind::Unsupported.at(Step::Rights, format!("'list {what}' answered 404"));
+    let mut cluster = Cluster::default();
+    let labels = service.selector.iter().flatten().map(|(key, value)| format!("{key}={value}"));
+    let mut selectors = vec![labels.collect::<Vec<_>>().join(","), String::new()];
+    selectors.dedup();
+    // A pod that the selector does not find may only have lost its label, so look once more.
+    for selector in selectors {
+        let unfound = addresses.iter().filter(|address| cluster.pod(address).is_none());
+        let unfound = unfound.filter_map(|address| address.pod.as_ref());
+        for namespace in unfound.map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
+            let path = format!("/api/v1/namespaces/{}/pods", escaped(namespace));
+            let pods = api
+                .list::<Object>(&path, &selector, "list pods")
+                .await?
+                .ok_or_else(|| no_such("pods"))?;
+            cluster.pods.extend(
+                pods.into_iter().map(|pod| ((namespace.clone(), pod.metadata.name.clone()), pod)),
+            );
+        }
+    }
+    if !cluster.pods.is_empty() {
+        let nodes = api
+            .list::<Object>("/api/v1/nodes", "", "list nodes")
+            .await?
+            .ok_or_else(|| no_such("nodes"))?;
+        cluster.nodes = nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect();
+    }
+    Ok(cluster)
+}
+
+impl FromStr for ServiceName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let label = |part: &str| (1..64).contains(&part.len()) && part.chars().all(allowed);
+        match text.split_once('/') {
+            Some((namespace, name)) if label(namespace) && label(name) => {
+                Ok(Self { namespace: namespace.into(), name: name.into() })
+            }
+            _ => Err("expected NAMESPACE/SERVICE, such as kube-system/kube-dns"),
+        }
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

@@ -17,6 +17,9 @@ use tokio::{
     net::{TcpStream, UdpSocket},
 };
 
+/// A datagram can be lost, so one without a reply is sent again. This many fit into the time-out.
+const SENDS_PER_TIMEOUT: u32 = 3;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Query {
     server: SocketAddr,
@@ -39,9 +42,11 @@ impl Query {
     /// Asks for A records, and for AAAA where a name has none, as in an IPv6 cluster.
     pub(crate) async fn run(&self, timeout: Duration) -> Result<(), String> {
         let mut stray = None;
+        let resend_after = (timeout / SENDS_PER_TIMEOUT).max(Duration::from_millis(1));
         let ask = async {
             for kind in [TYPE::A, TYPE::AAAA] {
-                match self.ask(kind, &mut stray).await.map_err(|error| error.to_string())? {
+                let reply = self.ask(kind, resend_after, &mut stray).await;
+                match reply.map_err(|error| error.to_string())? {
                     Reply::Answered => return Ok(()),
                     Reply::Empty => {}
                     Reply::Failed(why) => return Err(why),
@@ -57,7 +62,12 @@ impl Query {
         })
     }
 
-    async fn ask(&self, kind: TYPE, stray: &mut Option<&'static str>) -> io::Result<Reply> {
+    async fn ask(
+        &self,
+        kind: TYPE,
+        resend_after: Duration,
+        stray: &mut Option<&'static str>,
+    ) -> io::Result<Reply> {
         let id = RandomState::new().hash_one(()) as u16;
         let mut packet = Packet::new_query(id);
         packet.set_flags(PacketFlag::RECURSION_DESIRED);
@@ -70,10 +80,17 @@ impl Query {
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
         };
         udp.connect(self.server).await?;
-        udp.send(&message).await?;
+        // The first tick comes at once. Every copy has the same id, so a late reply counts too.
+        let mut sends = tokio::time::interval(resend_after);
         let mut buffer = vec![0; 4096];
         loop {
-            let length = udp.recv(&mut buffer).await?;
+            let length = tokio::select! {
+                received = udp.recv(&mut buffer) => received?,
+                _ = sends.tick() => {
+                    udp.send(&message).await?;
+                    continue;
+                }
+            };
             match self.interpret(buffer.get(..length).unwrap_or_default(), id, kind) {
                 Reply::Stray(why) => *stray = Some(why),
                 Reply::Truncated => break,

@@ -1,9 +1,11 @@
-//! `--dns` against the real dnsmasq.
+//! `--dns` against the real dnsmasq, and its patch under the real kubeadm.
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::{
-    lab::{Lab, binary, in_lab},
+    lab::{CURRENT, Lab, binary, command, in_lab, shipped, succeed},
     support::{
         dns,
         process::{Port, Running, Signal, isolated},
@@ -88,5 +90,54 @@ fn only_an_answering_dnsmasq_is_ready_whatever_the_apiserver_does() {
         port.wait("/readyz/dns", 200, &[]);
         assert_eq!(port.status()["rounds"], 0);
         sidecar.wait("/readyz", 503, &["[-]apiserver failed", "[+]dns ok"]);
+    });
+}
+
+/// The shell block of a page of the manual that holds this text.
+pub(crate) fn shell_block(page: &str, text: &str) -> String {
+    let page = fs::read_to_string(shipped("../docs").join(page)).unwrap();
+    let mut blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    blocks.find(|block| block.contains(text)).unwrap().into()
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_kubeadm_patch_keeps_the_sidecar_in_coredns() {
+    in_lab(|lab| {
+        std::os::unix::fs::symlink(shipped(""), "manifests").unwrap();
+        let follow = |text| {
+            let block = shell_block("kube-dns.md", text)
+                .replace("deployment kube-dns", "deployment coredns");
+            succeed(command("bash -ec").arg(block).env("KUBECONFIG", "admin.conf"));
+        };
+        let containers = || {
+            lab.kubectl("-n kube-system get deployment coredns -o jsonpath={..containers[*].name}")
+        };
+        // Without a version, kubeadm refuses to run this phase.
+        let settings = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "UpgradeConfiguration", "apply": {"kubernetesVersion": format!("v{CURRENT}")}});
+        fs::write("upgrade.json", settings.to_string()).unwrap();
+        let upgrade = |flags| {
+            succeed(&mut command(&format!(
+                "kubeadm upgrade apply phase addon coredns --config upgrade.json --kubeconfig admin.conf {flags}"
+            )));
+        };
+        for phase in ["upload-config all", "addon coredns"] {
+            succeed(&mut command(&format!(
+                "kubeadm init phase {phase} --config kubeadm.yaml --kubeconfig admin.conf"
+            )));
+        }
+        follow("--patch-file");
+        assert_eq!(containers(), "coredns kube-authprobe");
+        upgrade("");
+        assert_eq!(containers(), "coredns");
+
+        follow("corednsdeployment");
+        // The second upgrade starts from a Deployment that has the sidecar.
+        for _ in 0..2 {
+            upgrade("--patches /etc/kubernetes/patches");
+            assert_eq!(containers(), "coredns kube-authprobe");
+        }
+        follow("$patch");
+        assert_eq!(containers(), "coredns");
     });
 }

@@ -1,12 +1,18 @@
 //! Replies that the real dnsmasq would never send.
 
+use std::{collections::HashSet, sync::Mutex};
+
 use crate::{
     Scene,
     support::dns::{Server, reply},
 };
 
 #[track_caller]
-fn assert_dns(code: u16, words: &str, answer: fn(&[u8], bool) -> Vec<Vec<u8>>) {
+fn assert_dns(
+    code: u16,
+    words: &str,
+    answer: impl Fn(&[u8], bool) -> Vec<Vec<u8>> + Send + Sync + 'static,
+) {
     let (scene, server) = (Scene::new(), Server::start(answer));
     let sidecar = scene.sidecar(&["--timeout=500ms", &format!("--dns={}/A.test.", server.address)]);
     sidecar.wait("/readyz/dns", code, &[words]);
@@ -48,5 +54,15 @@ fn a_truncated_reply_is_asked_again_over_tcp() {
     });
     assert_dns(503, "SERVFAIL", |query, tcp| {
         vec![if tcp { reply(query, 2, 0) } else { changed(query, 2, 2) }]
+    });
+}
+
+#[test]
+fn a_lost_datagram_is_sent_again() {
+    // Each query has a new id, and the server ignores the first datagram with each.
+    let seen = Mutex::new(HashSet::new());
+    assert_dns(200, "ok", move |query, _| match seen.lock().unwrap().insert(query.to_vec()) {
+        true => Vec::new(),
+        false => vec![reply(query, 0, 1)],
     });
 }

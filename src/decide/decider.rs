@@ -222,3 +222,6 @@ impl<C: Loaded> Decider<C> {
 fn is_outage(round: &Round) -> bool {
     [round.probe, round.disk].iter().all(|result| result.class() == Class::Unavailable)
 }
+
+#[cfg(test)]
+mod tests;

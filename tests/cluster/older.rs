@@ -1,11 +1,11 @@
 //! Older releases, run on demand with `scripts/cluster-tests --older`.
 
-use crate::{endpoints, lab::in_lab_of, scheduler};
+use crate::{answers, endpoints, lab::in_lab_of, scheduler};
 
 /// It has no SelfSubjectReview.
 const OLDEST: &str = "1.17.5";
-/// It keeps a finished pod in Endpoints.
-const WITH_THE_ENDPOINTS_BUG: &str = "1.22.4";
+/// It keeps a finished pod in Endpoints, and does not tell a client its name.
+const OLD: &str = "1.22.4";
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
@@ -46,5 +46,41 @@ fn endpoints_without_slices_on_1_17() {
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_dead_pod_stays_in_endpoints_until_it_is_deleted_on_1_22() {
-    in_lab_of(WITH_THE_ENDPOINTS_BUG, endpoints::dead_pod_stays);
+    in_lab_of(OLD, endpoints::dead_pod_stays);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn stale_under_a_good_file_on_1_22() {
+    in_lab_of(OLD, answers::stale_under_a_good_file);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn stale_controller_manager_on_1_22() {
+    in_lab_of(OLD, answers::stale_controller_manager);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn working_under_a_bad_file_on_1_22() {
+    in_lab_of(OLD, answers::working_under_a_bad_file);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn swapped_serving_ca_on_1_22() {
+    in_lab_of(OLD, answers::swapped_serving_ca);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn rotation_behind_a_mount_on_1_22() {
+    in_lab_of(OLD, answers::rotation_behind_a_mount);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn useless_restarts_on_1_22() {
+    in_lab_of(OLD, answers::useless_restarts);
 }

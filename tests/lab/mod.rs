@@ -31,6 +31,8 @@ pub const NODE: &str = "cp1";
 pub const NODE_IP: &str = "192.0.2.10";
 pub const SERVER: &str = "https://192.0.2.10:6443";
 pub const SCHEDULER_HEALTH: &str = "https://127.0.0.1:10259/healthz";
+/// With these, a component authorizes the requests on its own port through the apiserver.
+pub const DELEGATING: &str = "--authentication-kubeconfig=scheduler.conf --authorization-kubeconfig=scheduler.conf --bind-address=127.0.0.1";
 /// Belongs to `system:masters`.
 pub const ADMIN_TOKEN: &str = "admin-token";
 /// For a program to start on a busy machine.
@@ -275,7 +277,20 @@ impl Lab {
     /// As a plain process on `scheduler.conf`. Without leader election it never exits by itself,
     /// like a standby.
     pub fn start_scheduler(&mut self) -> u32 {
-        self.start("kube-scheduler", "--kubeconfig=scheduler.conf --leader-elect=false");
+        self.start_scheduler_with("")
+    }
+
+    /// The same with the flags that kubeadm gives it, so that it can be asked.
+    pub fn start_askable_scheduler(&mut self) -> u32 {
+        self.start_scheduler_with(DELEGATING)
+    }
+
+    /// A later flag wins.
+    pub fn start_scheduler_with(&mut self, flags: &str) -> u32 {
+        self.start(
+            "kube-scheduler",
+            &format!("--kubeconfig=scheduler.conf --leader-elect=false {flags}"),
+        );
         wait_up_to(SLOW, || match status_of(SCHEDULER_HEALTH) {
             200 => Ok(()),
             status => Err(format!("the scheduler answers {status}")),

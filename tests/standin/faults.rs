@@ -5,7 +5,10 @@ use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
     process::Stdio,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
 };
 
 use rustix::process::{Resource, Rlimit, prlimit};
@@ -92,13 +95,19 @@ fn a_sidecar_that_is_stopped_and_continued_in_mid_round() {
     let scene = Scene::new();
     let (sidecar, _target) =
         scene.pod(&["--timeout=1s", "--restart-on=broken,unavailable", TOUCHY]);
+    // The stand-in itself stops the sidecar, so that this happens in mid-round, and then fails it.
+    let (pid, stopped) = (sidecar.process.pid(), Arc::new(AtomicBool::new(false)));
+    let once = stopped.clone();
+    scene.api.state().hook = Some(Box::new(move |request| {
+        (request.path == "/readyz" && !once.swap(true, Ordering::SeqCst)).then(|| {
+            rustix::process::kill_process(pid, Signal::STOP).unwrap();
+            (500, String::new())
+        })
+    }));
+    wait_until("it has been stopped", || stopped.load(Ordering::SeqCst));
     let asked = scene.api.count("/readyz");
-    scene.api.state().fault = Some((Stage::Request("/readyz"), Fault::Stall));
-    wait_until("a round is under way", || scene.api.count("/readyz") > asked);
-    sidecar.process.signal(Signal::STOP);
-    scene.api.state().fault = None;
     // Longer than it takes to count as stalled.
-    throughout(secs(7), || assert!(scene.api.count("/readyz") <= asked + 2));
+    throughout(secs(7), || assert_eq!(scene.api.count("/readyz"), asked));
     sidecar.process.signal(Signal::CONT);
     sidecar.stays(200);
     sidecar.wait("/livez", 200, &[]);
@@ -194,7 +203,7 @@ fn with_no_descriptor_left_it_still_answers_and_blames_nobody() {
     let mut fewest = usize::MAX;
     throughout(ms(500), || fewest = fewest.min(descriptors(sidecar.process.child.id())));
     limit_descriptors(&sidecar, fewest);
-    sidecar.process.wait_for_log("Too many open files");
+    sidecar.process.wait_for_log("too many open files");
     (0..3).for_each(|_| sidecar.stays(200));
 
     limit_descriptors(&sidecar, 1024);

@@ -10,7 +10,7 @@ use crate::{
         assert_has, ms,
         pki::{Pair, SCHEDULER, Template},
         process::Running,
-        throughout,
+        wait_until,
     },
 };
 
@@ -20,10 +20,16 @@ fn expired() -> Template {
     Template::client(SCHEDULER).expired()
 }
 
-/// A change within a second of the target's start is taken for part of that start.
+/// A change within a second of the target's start is taken for part of that start. So this waits
+/// until a file that is written now gets a later time than that.
 fn old_target(scene: &Scene) -> Running {
-    let mut target = Running::named(&scene.target_name());
-    throughout(ms(1300), || assert!(target.is_running()));
+    let stamp = || {
+        scene.put("clock", "");
+        fs::metadata(scene.path("clock")).unwrap().modified().unwrap()
+    };
+    let target = Running::named(&scene.target_name());
+    let started = stamp();
+    wait_until("file times are over a second past its start", || stamp() > started + ms(1050));
     target
 }
 
@@ -189,4 +195,16 @@ fn the_oldest_match_is_the_target() {
     sidecar.wait_status("/target/pid", first.child.id());
     drop(first);
     sidecar.wait_status("/target/pid", second.child.id());
+}
+
+#[test]
+fn an_old_process_that_takes_over_is_late_too() {
+    let scene = Scene::new();
+    let (first, second) = (Running::named(&scene.target_name()), old_target(&scene));
+    scene.set(&scene.api.config_for(expired()));
+    let sidecar = scene.sidecar(&[]);
+    drop(first);
+    sidecar.wait_status("/target/pid", second.child.id());
+    assert_eq!(sidecar.status()["held"]["late"], true);
+    sidecar.only_explains(&["expired"]);
 }

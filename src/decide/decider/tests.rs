@@ -1,0 +1,113 @@
+//! The guards whose times are too long to wait for in a test of the program.
+
+use super::*;
+use crate::{
+    base::finding::Kind::{CredentialsRejected as Rejected, Ok as Works},
+    decide::{situation::Provenance, verdict::Condition::*},
+    process::Process,
+};
+
+const COOLDOWN: u64 = 900;
+
+/// What a client reads once, and what it rereads.
+impl Loaded for (u8, u8) {
+    fn differs(&self, other: &Self) -> bool {
+        self.0 != other.0
+    }
+
+    fn routes_differ(&self, _: &Self) -> bool {
+        false
+    }
+}
+
+struct Node {
+    decider: Decider<(u8, u8)>,
+    now: u64,
+    files: (u8, u8),
+    pid: Option<u32>,
+}
+
+impl Node {
+    fn new(pid: Option<u32>) -> Self {
+        let cooldown = Duration::from_secs(COOLDOWN);
+        let policy = Policy { restart_on: vec![Broken, Renewed], threshold: 3, cooldown };
+        let mut node = Self { decider: Decider::new(&policy), now: 0, files: (0, 0), pid: None };
+        node.run(2, Works, None);
+        node.pid = pid;
+        node
+    }
+
+    /// A look and a round each second. Gives what asks for a restart at the end.
+    fn run(&mut self, seconds: u64, probe: Kind, answer: Option<Kind>) -> Vec<Condition> {
+        for _ in 0..seconds {
+            self.now += 1;
+            let now = Duration::from_secs(self.now);
+            let held = self.decider.held().map(|held| (held.0, self.files.1));
+            let target = self.pid.map(|pid| (Process { started: 0, pid }, Provenance::Observed));
+            self.decider.look(Look { disk: Ok(self.files), detached: false, held, target }, now);
+            let plan = self.decider.begin(now);
+            let answer = answer.filter(|answer| self.decider.admits(*answer, now));
+            let round = Round { probe, kept_works: false, sends_token: false, disk: probe, answer };
+            self.decider.end(&plan, round, (true, true), now);
+        }
+        self.decider.restarts(Duration::from_secs(self.now)).collect()
+    }
+}
+
+#[test]
+fn a_broken_successor_waits_for_the_whole_cooldown() {
+    let mut node = Node::new(Some(1));
+    assert_eq!(node.run(3, Rejected, None), [Broken]);
+    node.pid = Some(2);
+    assert_eq!(node.run(COOLDOWN, Rejected, None), []);
+    assert_eq!(node.run(1, Rejected, None), [Broken]);
+}
+
+#[test]
+fn a_second_renewal_waits_too() {
+    let mut node = Node::new(Some(1));
+    node.run(1, Works, None);
+    node.files = (1, 0);
+    assert_eq!(node.run(4, Works, None), [Renewed]);
+    node.pid = Some(2);
+    node.run(1, Works, None);
+    node.files = (2, 0);
+    assert_eq!(node.run(COOLDOWN - 1, Works, None), []);
+    assert_eq!(node.run(1, Works, None), [Renewed]);
+}
+
+#[test]
+fn a_target_that_recovered_before_it_was_replaced_starts_no_cooldown() {
+    let mut node = Node::new(Some(1));
+    assert_eq!(node.run(3, Rejected, None), [Broken]);
+    node.run(1, Works, None);
+    node.pid = Some(2);
+    assert_eq!(node.run(3, Rejected, None), [Broken]);
+}
+
+#[test]
+fn untracked_the_cooldown_starts_after_two_minutes_of_asking() {
+    let mut node = Node::new(None);
+    assert_eq!(node.run(3 + 119, Rejected, None), [Broken]);
+    assert_eq!(node.run(1, Rejected, None), []);
+    assert_eq!(node.run(COOLDOWN - 1, Rejected, None), []);
+    assert_eq!(node.run(1, Rejected, None), [Broken]);
+}
+
+#[test]
+fn a_target_that_stops_answering_as_it_shuts_down_has_not_recovered() {
+    let mut node = Node::new(Some(1));
+    assert_eq!(node.run(3, Works, Some(Rejected)), [Curable, Broken]);
+    node.run(3, Works, None);
+    node.pid = Some(2);
+    assert_eq!(node.run(2 * COOLDOWN, Works, Some(Rejected)), []);
+}
+
+#[test]
+fn a_broken_answer_counts_again_90_seconds_after_a_new_token() {
+    let mut node = Node::new(Some(1));
+    node.run(1, Works, None);
+    node.files = (0, 1);
+    assert_eq!(node.run(1 + 90 + 2, Works, Some(Rejected)), []);
+    assert_eq!(node.run(1, Works, Some(Rejected)), [Curable, Broken]);
+}

@@ -36,6 +36,12 @@ spec:
         - --target-process=kube-scheduler
         - --target-health=https://127.0.0.1:10259/healthz
         - --require=create pods/binding
+        - --cooldown=15m
+        - --events-for=$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)
+      env:
+        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
       livenessProbe:
         httpGet: {host: 127.0.0.1, port: 10279, path: /livez}
         timeoutSeconds: 15

@@ -1,6 +1,9 @@
 //! A real kubelet runs kubeadm's scheduler pod with the shipped patch, unedited.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use crate::{
     lab::{
@@ -18,18 +21,19 @@ use crate::{
     },
 };
 
-const FILE: &str = "/etc/kubernetes/scheduler.conf";
+pub(crate) const SCHEDULER_POD: &str = "kube-scheduler-cp1 -n kube-system";
+pub(crate) const FILE: &str = "/etc/kubernetes/scheduler.conf";
 /// Longer than 3 rounds and 4 of kubelet's probes, so a wrong restart would show.
 pub(crate) const QUIET: Duration = secs(65);
 
 /// A leader outside the pod, so that the pod's scheduler will be a standby.
-fn prepare_standby(lab: &mut Lab) {
+pub(crate) fn prepare_standby(lab: &mut Lab, patches: &Path) {
     lab.config().write("leader.conf");
     lab.start("kube-scheduler", "--kubeconfig=leader.conf --secure-port=0");
     lab.running["kube-scheduler"].wait_for_log("acquired lease");
     lab.start_containerd(&["kube-scheduler"]);
     node::import_sidecar_image();
-    lab.write_static_pod("scheduler", &shipped("kubeadm"));
+    lab.write_static_pod("scheduler", patches);
 }
 
 /// Once the sidecar on this port has its target, and all is well.
@@ -45,7 +49,17 @@ pub(crate) fn stays_at(container: &str, count: u32, window: Duration) {
     throughout(window, || assert_eq!(restarts(container), Some(count), "restarts of {container}"));
 }
 
-fn takes_over(lab: &mut Lab) {
+/// Waits until `kubectl describe` shows an Event of the sidecar's with all these parts.
+#[track_caller]
+pub(crate) fn describes(lab: &Lab, pod: &str, parts: &[&str]) {
+    wait_up_to(SLOW, || {
+        let described = lab.try_kubectl(&format!("describe pod {pod}"));
+        let fits = |line: &str| parts.iter().all(|part| line.contains(part));
+        described.stdout.lines().any(fits).then_some(()).ok_or(described.to_string())
+    });
+}
+
+pub(crate) fn takes_over(lab: &mut Lab) {
     assert!(!node::log("kube-scheduler").contains("acquired lease"), "it was no standby");
     lab.stop("kube-scheduler");
     lab.assert_schedules();
@@ -56,7 +70,7 @@ fn takes_over(lab: &mut Lab) {
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_when_it_expires() {
     in_lab(|lab| {
-        prepare_standby(lab);
+        prepare_standby(lab, &shipped("kubeadm"));
         let expiry = Instant::now() + secs(180);
         lab.config_for(Template::client(SCHEDULER).dates(-60, 180)).write(FILE);
         lab.start_kubelet();
@@ -90,7 +104,7 @@ fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_when_it_expir
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn kubeadm_certs_renew_leads_to_exactly_one_restart() {
     in_lab(|lab| {
-        prepare_standby(lab);
+        prepare_standby(lab, &shipped("kubeadm"));
         lab.start_kubelet();
         settled(10279);
         let renewed = Instant::now();
@@ -98,6 +112,7 @@ fn kubeadm_certs_renew_leads_to_exactly_one_restart() {
         wait_for_restarts("kube-scheduler", 1, SLOW);
         eprintln!("restarted {:.0?} after the renewal", renewed.elapsed());
         assert_has(node::log("kube-authprobe"), &["reason=\"renewed: "]);
+        describes(lab, SCHEDULER_POD, &["Normal", "RestartRequested", "renewed: ", "cure: "]);
         stays_at("kube-scheduler", 1, QUIET);
         assert_eq!(restarts("kube-authprobe"), Some(0));
         takes_over(lab);
@@ -108,7 +123,7 @@ fn kubeadm_certs_renew_leads_to_exactly_one_restart() {
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
     in_lab(|lab| {
-        prepare_standby(lab);
+        prepare_standby(lab, &shipped("kubeadm"));
         lab.start_kubelet();
         let sidecar = settled(10279);
 

@@ -1,4 +1,7 @@
-//! The kubeconfig of a command that runs once and ends, and the exit code for its result.
+//! What the commands that try a client's kubeconfig once have in common.
+
+mod expiry;
+mod side_by_side;
 
 use std::time::Duration;
 
@@ -10,6 +13,9 @@ use crate::{
     },
     kubeconfig::{Contexts, Credentials, Loader, NoKubeconfig, Source},
 };
+
+pub(super) use expiry::{Expiring, Expiry};
+pub(super) use side_by_side::side_by_side;
 
 pub(crate) struct ClientFiles {
     pub(crate) loader: Loader,

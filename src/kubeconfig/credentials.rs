@@ -70,6 +70,11 @@ impl Credentials {
         from_url.or(from_file).or_else(|| self.fixed.authorization.clone())
     }
 
+    /// Whether the client gets new tokens by itself, so that the end of this one does not matter.
+    pub(crate) fn renews_token(&self) -> bool {
+        self.fixed.plugin.is_some() || self.fixed.token_file.is_some()
+    }
+
     /// Why the inline token stands in for `tokenFile`. The target may be able to read that file.
     pub(crate) fn token_file_problem(&self) -> Option<&Finding> {
         self.reread.token.as_ref()?.as_ref().err()

@@ -7,7 +7,7 @@ mod plugin;
 mod raw;
 mod resolve;
 mod selected;
-mod shown;
+pub(crate) mod shown;
 mod source;
 mod system_roots;
 #[cfg(test)]

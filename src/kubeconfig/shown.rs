@@ -9,9 +9,10 @@ use crate::base::text;
 pub(super) const NOT_A_PATH: &str = "(not shown: it looks like the content, not like a path)";
 
 /// Hides a whole kubeconfig, as YAML, JSON or base64.
-pub(super) fn path(path: &Path) -> String {
+pub(crate) fn path(path: &Path) -> String {
     let name = path.to_string_lossy();
-    if name.contains('\n') || name.starts_with('{') || (name.len() > 255 && path.is_relative()) {
+    let is_json = name.starts_with('{') || name.contains("{\"");
+    if is_json || name.contains('\n') || name.split('/').any(|part| part.len() > 255) {
         return NOT_A_PATH.into();
     }
     text::foreign(&name)

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs,
-    os::unix::ffi::OsStringExt,
+    os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
 };
 
@@ -41,18 +41,66 @@ impl Mounts {
             self.first.insert(file.into(), (point, root.into()));
         }
         self.first.get(file).is_some_and(|(point, first)| {
-            root_of(point, table).is_some_and(|root| root != first || root.ends_with(b"//deleted"))
+            root_of(point, table).is_some_and(|root| root != first || root.ends_with(DELETED))
         })
     }
 }
 
-/// The fourth field of the topmost mount at `point`, which is the fifth.
-pub(crate) fn root_of<'a>(point: &Path, table: &'a [u8]) -> Option<&'a [u8]> {
-    table.rsplit(|&byte| byte == b'\n').find_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ').skip(3);
-        let root = fields.next()?;
-        (unescape(fields.next()?) == point).then_some(root)
+/// One line of `/proc/PID/mountinfo`.
+struct Mount<'a> {
+    device: &'a [u8],
+    /// What is mounted, as a path on that device. It follows the file through a rename.
+    root: &'a [u8],
+    point: PathBuf,
+}
+
+/// The kernel adds this to the root of a mount whose file was removed or replaced.
+const DELETED: &[u8] = b"//deleted";
+
+/// The mounts in the order in which they were made.
+fn parse(table: &[u8]) -> impl DoubleEndedIterator<Item = Mount<'_>> {
+    table.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|&byte| byte == b' ').skip(2);
+        Some(Mount {
+            device: fields.next()?,
+            root: fields.next()?,
+            point: unescape(fields.next()?),
+        })
     })
+}
+
+/// The root of the topmost mount at `point`.
+pub(crate) fn root_of<'a>(point: &Path, table: &'a [u8]) -> Option<&'a [u8]> {
+    parse(table).rfind(|mount| mount.point == point).map(|mount| mount.root)
+}
+
+/// Where on the host a restart would find `file`, if another process's mount of it is detached.
+/// `table` is that process's, and `file` has no links in it.
+///
+/// The kernel does not keep the name that a file had before a rename. So a rename is recognised only
+/// where the file is mounted under its own name and was given a suffix, such as `.bak`.
+pub(crate) fn replacement(file: &Path, table: &[u8], host_table: &[u8]) -> Option<PathBuf> {
+    let holding = parse(table).filter(|mount| file.starts_with(&mount.point));
+    let mount = holding.max_by_key(|mount| mount.point.as_os_str().len())?;
+    let root = unescape(mount.root.strip_suffix(DELETED).unwrap_or(mount.root));
+    let on_device = moved(file, &mount.point, &root)?;
+    let showing = parse(host_table).filter(|host| {
+        let is_whole = host.device == mount.device && !host.root.ends_with(DELETED);
+        is_whole && on_device.starts_with(unescape(host.root))
+    });
+    // Of equal roots the last is chosen, so reversing gives the first that was mounted.
+    let host = showing.rev().max_by_key(|host| host.root.len())?;
+    let on_host = moved(&on_device, &unescape(host.root), &host.point)?;
+    if mount.root.ends_with(DELETED) {
+        return Some(on_host);
+    }
+    let suffix = on_host.as_os_str().as_bytes().strip_prefix(file.as_os_str().as_bytes())?;
+    (!suffix.is_empty() && !suffix.contains(&b'/')).then(|| file.into())
+}
+
+/// `path` with its start `from` exchanged for `to`.
+fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
 }
 
 /// The kernel writes a space, a tab, a line break and a backslash in octal.
@@ -94,5 +142,22 @@ mod tests {
         let table = b"1 0 8:1 /old /etc/a\\040b rw - ext4 /dev/a rw\n2 1 8:1 /new//deleted /etc/a\\040b rw - ext4 /dev/a rw\n";
         assert_eq!(root_of(Path::new("/etc/a b"), table), Some(&b"/new//deleted"[..]));
         assert_eq!(root_of(Path::new("/etc/a"), table), None);
+    }
+
+    #[test]
+    fn a_detached_mount_leads_to_the_hosts_file_across_file_systems() {
+        let host = b"1 0 8:1 / / rw\n2 1 8:2 /@etc /etc rw\n3 1 8:2 /@etc/a//deleted /subpath rw\n";
+        for (mount, file, expected) in [
+            ("8:2 /@etc/a//deleted /config", "/config", Some("/etc/a")),
+            ("8:1 /srv/k\\040s//deleted /in", "/in/a", Some("/srv/k s/a")),
+            ("8:2 /@etc/a.bak /etc/a", "/etc/a", Some("/etc/a")),
+            ("8:2 /@etc/a /etc/a", "/etc/a", None),
+            ("8:2 /@etc/b /etc/a", "/etc/a", None),
+            ("8:2 /@etc/a//deleted /config", "/configs", None),
+        ] {
+            let table = format!("7 0 0:9 / / rw\n8 7 {mount} rw\n");
+            let found = replacement(Path::new(file), table.as_bytes(), host);
+            assert_eq!(found, expected.map(PathBuf::from), "{mount}");
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! `check`: one round on the files as they are, explained step by step.
 
+mod contexts;
 mod report;
+mod tried;
 
 use std::time::Duration;
 
@@ -9,19 +11,16 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     Fatal,
-    client::{self, ClientFiles},
+    client::ClientFiles,
     flags::{ProbeFlags, at_least},
     output,
 };
 use crate::{
-    apiserver::{Outcome, Prober},
-    base::{
-        finding::{Finding, Kind},
-        log::Format,
-    },
-    kubeconfig::Credentials,
+    apiserver::{Prober, Settings},
+    base::{finding::Finding, log::Format},
 };
-use report::Report;
+use contexts::Survey;
+use tried::Tried;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -35,52 +34,65 @@ pub(crate) struct Flags {
     /// Read and try again until all is ok, for at most this long
     #[arg(long, env = "AUTHPROBE_WAIT", value_name = "DURATION", value_parser = at_least::<0>)]
     wait: Option<Duration>,
+    /// Exit 1 if a certificate, or a token that is not renewed by itself, expires within this time
+    #[arg(long, env = "AUTHPROBE_EXPIRES_WITHIN", value_name = "DURATION", value_parser = at_least::<0>)]
+    expires_within: Option<Duration>,
+    /// Try every context of the kubeconfig, side by side
+    #[arg(long, env = "AUTHPROBE_ALL_CONTEXTS", conflicts_with_all = ["context", "server", "wait"])]
+    all_contexts: bool,
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
+    let files = ClientFiles::new(&flags.probe.client)?;
+    let (source, settings) = (files.loader.source(), flags.probe.settings());
+    let colour = output::wants_colour();
+    let tried = if flags.all_contexts {
+        match files.load_contexts().await {
+            Ok(contexts) => {
+                let survey = Survey::take(contexts, &settings, flags.expires_within).await;
+                output::print(&match flags.output {
+                    Format::Text => survey.text(colour),
+                    Format::Json => format!("{:#}\n", survey.json(source, &settings.rights)),
+                });
+                return Ok(survey.exit_code());
+            }
+            // A file that gives no contexts is reported as it is without the flag.
+            Err(problem) => Tried::unloaded(problem, flags.expires_within),
+        }
+    } else {
+        until_it_passes(flags, &files, settings.clone()).await
+    };
+    output::print(&match flags.output {
+        Format::Text => tried.text(source, &settings.rights, colour),
+        Format::Json => format!("{:#}\n", tried.json(source, &settings.rights)),
+    });
+    Ok(tried.exit_code())
+}
+
+/// Tries once, and then again for as long as `--wait` allows.
+async fn until_it_passes(flags: &Flags, files: &ClientFiles, mut settings: Settings) -> Tried {
     let wait = flags.wait.unwrap_or_default();
     let end = Instant::now() + wait;
-    let files = ClientFiles::new(&flags.probe.client)?;
-    let mut settings = flags.probe.settings();
     if !wait.is_zero() {
         settings.timeout = settings.timeout.min(wait + RETRY);
     }
-    let mut prober = Prober::new(settings.clone(), false);
+    let mut prober = Prober::new(settings, false);
+    let mut attempt =
+        async || Tried::probe(files.load().await, &mut prober, flags.expires_within).await;
     let mut awaited: Option<Finding> = None;
-    let (mut credentials, mut outcome) = attempt(&files, &mut prober).await;
-    while outcome.finding.kind != Kind::Ok && Instant::now() < end {
-        let finding = &outcome.finding;
+    let mut tried = attempt().await;
+    while tried.exit_code() != 0 && Instant::now() < end {
+        let finding = &tried.outcome.finding;
         if awaited.replace(finding.clone()).as_ref() != Some(finding) {
             let (result, detail, cure) = (finding.kind.name(), &*finding.detail, &*finding.cure);
-            tracing::info!(result, detail, cure, "waiting");
+            let expiring = tried.expiring().map(|expiry| expiry.to_string());
+            tracing::info!(result, detail, cure, expiring, "waiting");
         }
         sleep_until(end.min(Instant::now() + RETRY)).await;
         // If the end cuts a try short, the one before it is reported.
-        if let Ok(next) = timeout_at(end + RETRY, attempt(&files, &mut prober)).await {
-            (credentials, outcome) = next;
+        if let Ok(next) = timeout_at(end + RETRY, attempt()).await {
+            tried = next;
         }
     }
-    let report = Report {
-        source: files.loader.source(),
-        credentials: credentials.as_ref().ok(),
-        rights: &settings.rights,
-        outcome: &outcome,
-    };
-    output::print(&match flags.output {
-        Format::Text => report.text(output::wants_colour()),
-        Format::Json => format!("{:#}\n", report.json()),
-    });
-    Ok(client::exit_code(outcome.finding.kind))
-}
-
-async fn attempt(
-    files: &ClientFiles,
-    prober: &mut Prober,
-) -> (Result<Credentials, Finding>, Outcome) {
-    let credentials = files.load().await;
-    let outcome = match &credentials {
-        Ok(credentials) => prober.probe(credentials).await,
-        Err(problem) => problem.clone().into(),
-    };
-    (credentials, outcome)
+    tried
 }

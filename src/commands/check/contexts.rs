@@ -1,0 +1,95 @@
+//! `check --all-contexts`: every context of a kubeconfig, side by side.
+
+use std::{rc::Rc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::tried::Tried;
+use crate::{
+    apiserver::{Prober, Right, Settings},
+    base::{
+        finding::{Class, Kind},
+        text,
+    },
+    commands::{
+        client::side_by_side,
+        output::{self, Cell, Colour},
+    },
+    kubeconfig::{Contexts, Source},
+};
+
+/// Each context's name and its try, in the order of the names.
+pub(super) struct Survey(Vec<(String, Tried)>);
+
+impl Survey {
+    pub(super) async fn take(
+        contexts: Contexts,
+        settings: &Settings,
+        limit: Option<Duration>,
+    ) -> Self {
+        // A plugin may prompt, or open a browser, so only one runs at a time.
+        let plugins_turn = Rc::new(Mutex::new(()));
+        let jobs = contexts.into_iter().map(|(name, mut loaded)| {
+            let (plugins_turn, mut prober) =
+                (plugins_turn.clone(), Prober::new(settings.clone(), false));
+            async move {
+                if let Ok(credentials) = &loaded
+                    && credentials.fixed.plugin.is_some()
+                {
+                    let _turn = plugins_turn.lock().await;
+                    loaded = prober.run_plugin(credentials).await.and(loaded);
+                }
+                (name, Tried::probe(loaded, &mut prober, limit).await)
+            }
+        });
+        Self(side_by_side("contexts", jobs.collect()).await)
+    }
+
+    pub(super) fn exit_code(&self) -> u8 {
+        let codes = self.0.iter().map(|(_, tried)| tried.exit_code());
+        codes.filter(|&code| code != 0).min().unwrap_or(0)
+    }
+
+    pub(super) fn json(&self, source: &Source, rights: &[Right]) -> Value {
+        let one = |(name, tried): &(String, Tried)| {
+            let mut json = tried.json(source, rights);
+            if let Some(fields) = json.as_object_mut() {
+                fields.insert("context".into(), name.as_str().into());
+            }
+            json
+        };
+        json!({"contexts": self.0.iter().map(one).collect::<Value>()})
+    }
+
+    /// A table, and then what is wrong with each context that did not pass.
+    pub(super) fn text(&self, colour: bool) -> String {
+        let rows = self.0.iter().map(|(name, tried)| row(name, tried)).collect();
+        let mut page = output::table(["CONTEXT", "RESULT", "EXPIRES"], rows, colour);
+        let failed: Vec<_> = self.0.iter().filter(|(_, tried)| tried.exit_code() != 0).collect();
+        for (name, tried) in &failed {
+            let finding = &tried.outcome.finding;
+            page += &format!("\n{}\n", text::foreign(name));
+            if finding.kind != Kind::Ok {
+                page += &output::paragraph("  ", &finding.detail);
+                page += &output::paragraph("  cure: ", &finding.cure);
+            }
+            page.extend(tried.expiring().map(|it| output::paragraph("  ", &it.to_string())));
+        }
+        page + &format!("\n{} of {} passed\n", self.0.len() - failed.len(), self.0.len())
+    }
+}
+
+fn row(name: &str, tried: &Tried) -> [Cell; 3] {
+    let kind = tried.outcome.finding.kind;
+    let colour = match kind.class() {
+        Class::Ok => Colour::Green,
+        Class::Broken | Class::Denied => Colour::Red,
+        Class::Unavailable | Class::Unknown => Colour::Yellow,
+    };
+    [
+        Cell::plain(text::foreign(name)),
+        Cell(kind.name().into(), Some(colour)),
+        output::time_left(tried.expiry.map(|expiry| expiry.left), tried.expiring().is_some()),
+    ]
+}

@@ -1,0 +1,70 @@
+//! When a client's credentials will stop working, for `--expires-within`.
+
+use std::{fmt, time::Duration};
+
+use crate::{apiserver::Evidence, base::text, kubeconfig::Credentials};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Expiring {
+    Authority,
+    ClientCertificate,
+    Token,
+    ServingCertificate,
+}
+
+/// The earlier one sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Expiry {
+    /// Seconds since 1970.
+    pub(crate) at: i64,
+    /// Seconds from the probe, and negative once it has passed.
+    pub(crate) left: i64,
+    pub(crate) what: Expiring,
+}
+
+impl Expiry {
+    /// The first end among what the client holds. What comes from a plugin or a token file is left
+    /// out: it is short-lived by design, and the client gets the next by itself.
+    pub(crate) fn of_client(credentials: &Credentials, evidence: &Evidence) -> Option<Self> {
+        let client = evidence.client.as_ref().filter(|_| credentials.fixed.plugin.is_none());
+        let ends = [
+            (Expiring::Authority, evidence.authority.as_ref().map(|root| root.not_after)),
+            (Expiring::ClientCertificate, client.map(|client| client.not_after)),
+            (Expiring::Token, evidence.token_expiry.filter(|_| !credentials.renews_token())),
+        ];
+        ends.into_iter().filter_map(|(what, at)| Some(Self::new(what, at?, evidence))).min()
+    }
+
+    /// The same, or the end of the server's certificate if that comes first.
+    pub(crate) fn of_connection(credentials: &Credentials, evidence: &Evidence) -> Option<Self> {
+        let serving = evidence.tls.serving.as_ref();
+        let serving =
+            serving.map(|it| Self::new(Expiring::ServingCertificate, it.not_after, evidence));
+        serving.into_iter().chain(Self::of_client(credentials, evidence)).min()
+    }
+
+    fn new(what: Expiring, at: i64, evidence: &Evidence) -> Self {
+        Self { at, left: at.saturating_sub(evidence.time), what }
+    }
+
+    /// Without a limit, nothing is.
+    pub(crate) fn is_within(&self, limit: Option<Duration>) -> bool {
+        limit.is_some_and(|limit| i128::from(self.left) <= i128::from(limit.as_secs()))
+    }
+}
+
+impl fmt::Display for Expiry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.what {
+            Expiring::Authority => "the CA",
+            Expiring::ClientCertificate => "the client certificate",
+            Expiring::Token => "the token",
+            Expiring::ServingCertificate => "the server's certificate",
+        };
+        let at = text::timestamp(self.at);
+        match self.left {
+            ..0 => write!(f, "{what} expired at {at}"),
+            left => write!(f, "{what} expires in {}, at {at}", text::span(left)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Tables and paragraphs that fit a terminal of 80 columns.
+
+const WIDTH: usize = 80;
+
+/// The numbers are the terminal's codes.
+#[derive(Clone, Copy)]
+pub(crate) enum Colour {
+    Bold = 1,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+/// One printable line of text.
+pub(crate) struct Cell(pub(crate) String, pub(crate) Option<Colour>);
+
+impl Cell {
+    pub(crate) fn plain(text: impl Into<String>) -> Self {
+        Self(text.into(), None)
+    }
+}
+
+/// The first column holds names, and loses the middle of those that would make a line too long.
+pub(crate) fn table<const N: usize>(head: [&str; N], rows: Vec<[Cell; N]>, colour: bool) -> String {
+    let head = head.map(|title| Cell(title.into(), Some(Colour::Bold)));
+    let rows: Vec<_> = [head].into_iter().chain(rows).collect();
+    let mut widths = [0; N];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.0.chars().count().max(*width);
+        }
+    }
+    if let Some((names, others)) = widths.split_first_mut() {
+        let taken: usize = others.iter().map(|width| width + 2).sum();
+        *names = (*names).min(WIDTH.saturating_sub(taken).max(12));
+    }
+    let mut page = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for (Cell(text, wanted), width) in row.into_iter().zip(widths) {
+            let text = shortened(&text, width);
+            line += &match wanted.filter(|_| colour) {
+                Some(code) => format!("\x1b[{}m{text}\x1b[0m", code as u8),
+                None => text.clone(),
+            };
+            line += &" ".repeat(width + 2 - text.chars().count());
+        }
+        page += line.trim_end();
+        page.push('\n');
+    }
+    page
+}
+
+fn shortened(text: &str, width: usize) -> String {
+    let length = text.chars().count();
+    if length <= width {
+        return text.into();
+    }
+    // Names such as a cloud's contexts differ at their ends, so more of the end is kept.
+    let start = (width - 3) / 3;
+    let end = text.chars().skip(length - (width - 3 - start));
+    text.chars().take(start).chain("...".chars()).chain(end).collect()
+}
+
+/// `text` after `lead`, with further lines indented as far. A word is never broken.
+pub(crate) fn paragraph(lead: &str, text: &str) -> String {
+    let (mut page, mut column) = (String::from(lead), lead.len());
+    for (index, word) in text.split_whitespace().enumerate() {
+        let length = word.chars().count();
+        if index > 0 && column + 1 + length > WIDTH {
+            page += &format!("\n{}", " ".repeat(lead.len()));
+            column = lead.len();
+        } else if index > 0 {
+            page.push(' ');
+            column += 1;
+        }
+        page += word;
+        column += length;
+    }
+    page + "\n"
+}
+
+/// The time until an expiry, in kubeadm's short form. `soon` marks it for attention.
+pub(crate) fn time_left(seconds: Option<i64>, soon: bool) -> Cell {
+    let text = match seconds {
+        None => "-".into(),
+        Some(..0) => return Cell("expired".into(), Some(Colour::Red)),
+        Some(left @ 0..120) => format!("{left}s"),
+        Some(left @ 120..7_200) => format!("{}m", left / 60),
+        Some(left @ 7_200..172_800) => format!("{}h", left / 3_600),
+        Some(left) => format!("{}d", left / 86_400),
+    };
+    Cell(text, soon.then_some(Colour::Yellow))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_gives_way_and_colour_takes_no_room() {
+        let name = format!("arn:{}/prod", "é".repeat(100));
+        let rows = || vec![[Cell::plain(&name), Cell("ok".into(), Some(Colour::Green))]];
+        let plain = table(["NAME", "RESULT"], rows(), false);
+        let lines: Vec<_> = plain.lines().collect();
+        assert_eq!(lines[0].len(), 80);
+        assert!(lines[1].starts_with("arn:é") && lines[1].ends_with("é/prod  ok"), "{plain}");
+        let coloured = table(["NAME", "RESULT"], rows(), true);
+        let bare = coloured.replace("\x1b[1m", "").replace("\x1b[32m", "").replace("\x1b[0m", "");
+        assert!(coloured != plain && bare == plain, "{coloured}");
+    }
+
+    #[test]
+    fn a_paragraph_fills_its_lines_and_keeps_its_indent() {
+        let (long, longer) = ("a".repeat(75), "b".repeat(90));
+        assert_eq!(
+            paragraph("1. ", &format!("{long} x y {longer}")),
+            format!("1. {long} x\n   y\n   {longer}\n")
+        );
+    }
+}

@@ -1,0 +1,212 @@
+//! Works out from the files what a client holds, and what it would load now. All of it blocks.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{pods::Expected, running::Running, view::View};
+use crate::{
+    base::{
+        file::{Content, Unreadable},
+        finding::{Finding, Kind, Step},
+    },
+    kubeconfig::{Credentials, Loader, Source, Surroundings, shown},
+    process::{
+        Process,
+        answer::SecurePort,
+        command_line::{CommandLine, Kubeconfig},
+        mounts,
+    },
+};
+
+/// For a `--config` file.
+const CONFIG_LIMIT: u64 = 1 << 20;
+
+pub(super) struct Holdings {
+    /// The path as the client knows it, safe to print.
+    pub(super) kubeconfig: Option<String>,
+    pub(super) on_host: Option<PathBuf>,
+    pub(super) disk: Result<Credentials, Finding>,
+    pub(super) held: Held,
+    /// Which file has changed since the client started, in words.
+    pub(super) change: Option<String>,
+    pub(super) port: Option<SecurePort>,
+}
+
+pub(super) enum Held {
+    SameAsDisk,
+    /// A detached mount still shows the files that it loaded.
+    Older(Credentials),
+    Unknown,
+}
+
+impl Holdings {
+    pub(super) fn unseen(kubeconfig: Option<String>, why: &str, cure: &str) -> Self {
+        let disk = Err(Kind::Unsupported.at(Step::File, why).with_cure(cure));
+        Self { kubeconfig, on_host: None, disk, held: Held::Unknown, change: None, port: None }
+    }
+
+    /// `None` if the process names no kubeconfig. `pod` is the static pod that it runs in.
+    pub(super) fn of_process(running: &Running, pod: Option<&Expected>) -> Option<Self> {
+        let line = &running.command_line;
+        let (Some(private), Ok(view)) = (&running.private, running.view()) else {
+            let named = named(line, |_| None)?.ok();
+            let shown = named.map(|path| shown::path(&path));
+            return Some(Self::unseen(
+                shown,
+                "scan may not look at its files",
+                "run scan as root, on the host",
+            ));
+        };
+        let absolute =
+            |path: &Path| private.working_directory.join(path).components().collect::<PathBuf>();
+        let named = match named(line, |config| view.read(&absolute(config), CONFIG_LIMIT).ok())? {
+            Ok(named) => named,
+            Err(config) => return Some(Self::behind_unread(&config)),
+        };
+        let path = absolute(&named);
+        let loader_with = |replaced: BTreeMap<PathBuf, PathBuf>| {
+            let view = view.clone();
+            loader(line, &path, private.variables.clone(), move |file, limit| {
+                match replaced.get(file) {
+                    Some(on_host) => view.on_host().read(on_host, limit),
+                    None => view.read(file, limit),
+                }
+            })
+        };
+
+        let mut own = loader_with(BTreeMap::new());
+        let seen = own.load();
+        let replaced = replaced_files(running, pod, &view, &own);
+        let changed = view.enter(|| changed_file(running.process, &own, &replaced));
+        let changed = changed.ok().flatten();
+        let change = match (replaced.values().next(), &changed) {
+            (Some(file), _) => Some(format!(
+                "{} was replaced or removed on the host, and its mount still shows the old file",
+                shown::path(file)
+            )),
+            (None, Some(file)) => Some(format!("{} changed after it started", shown::path(file))),
+            (None, None) => None,
+        };
+        let held = match &seen {
+            Ok(_) if change.is_none() => Held::SameAsDisk,
+            Ok(old) if changed.is_none() => Held::Older(old.clone()),
+            _ => Held::Unknown,
+        };
+        let on_host = match pod {
+            Some(pod) => pod.on_host(&path),
+            None => Some(path.clone()).filter(|_| running.container().is_none()),
+        };
+        Some(Self {
+            kubeconfig: Some(own.source().to_string()),
+            on_host,
+            disk: if replaced.is_empty() { seen } else { loader_with(replaced).load() },
+            held,
+            change,
+            // A component reviews with the file alone, so its answer says nothing about --master.
+            port: SecurePort::for_asking(line, &named).filter(|_| !own.source().is_overridden()),
+        })
+    }
+
+    /// What a client that does not run would load. `None` if it names no kubeconfig.
+    pub(super) fn of_absent(expected: &Expected) -> Option<Self> {
+        let (line, mounted) = (&expected.command_line(), expected.clone());
+        let read = move |file: &Path, limit| {
+            View::OWN.read(&mounted.on_host(file).ok_or(Unreadable::Missing)?, limit)
+        };
+        let absolute = |path: &Path| Path::new("/").join(path);
+        let path = match named(line, |config| read(&absolute(config), CONFIG_LIMIT).ok())? {
+            Ok(named) => absolute(&named),
+            Err(config) => return Some(Self::behind_unread(&config)),
+        };
+        let mut loader = loader(line, &path, BTreeMap::new(), read);
+        Some(Self {
+            kubeconfig: Some(loader.source().to_string()),
+            on_host: expected.on_host(&path),
+            disk: loader.load(),
+            held: Held::Unknown,
+            change: None,
+            port: None,
+        })
+    }
+
+    fn behind_unread(config: &Path) -> Self {
+        let config = shown::path(config);
+        let why = format!("its --config, {config}, cannot be read, and that names its kubeconfig");
+        Self::unseen(None, &why, "check that the file is there, and that its user may read it")
+    }
+}
+
+/// The kubeconfig's path as it is written, or else the `--config` file that could not be read.
+fn named(
+    line: &CommandLine,
+    read: impl FnOnce(&Path) -> Option<Arc<Vec<u8>>>,
+) -> Option<Result<PathBuf, PathBuf>> {
+    match line.kubeconfig(|config| read(config).map(|bytes| bytes.to_vec())) {
+        Kubeconfig::File(path) => Some(Ok(path)),
+        Kubeconfig::InUnreadConfig(config) => Some(Err(config)),
+        Kubeconfig::Unnamed => None,
+    }
+}
+
+fn loader(
+    line: &CommandLine,
+    path: &Path,
+    variables: BTreeMap<String, String>,
+    read: impl Fn(&Path, u64) -> Content + Send + Sync + 'static,
+) -> Loader {
+    let of_kubectl = |flag| line.flag(flag).filter(|_| line.program() == "kubectl");
+    let server = line.flag("master").or(of_kubectl("server")).map(Into::into);
+    let context = of_kubectl("context").map(Into::into);
+    let surroundings = Surroundings { variables, read: Box::new(read) };
+    Loader::new(Source::within(surroundings, path.into(), context, server))
+}
+
+/// The client's files whose mounts are detached, each with the host's path that a restart would mount.
+fn replaced_files(
+    running: &Running,
+    pod: Option<&Expected>,
+    view: &View,
+    loader: &Loader,
+) -> BTreeMap<PathBuf, PathBuf> {
+    let table = running.mount_table();
+    let host_table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let identity = |view: &View, path: &Path| {
+        let found = view.enter(|| fs::metadata(path)).and_then(|found| found);
+        found.map(|found| (found.dev(), found.ino())).map_err(|error| error.kind())
+    };
+    let replacement = |file: &Path| {
+        let real = view.enter(|| fs::canonicalize(file).unwrap_or_else(|_| file.into())).ok()?;
+        match pod {
+            // The manifest tells the host's path even after a rename. It is root's, so root may look.
+            Some(pod) => pod.on_host(&real).filter(|on_host| {
+                let seen = identity(view, file);
+                seen != Err(io::ErrorKind::PermissionDenied)
+                    && seen != identity(&View::OWN, on_host)
+            }),
+            None => mounts::replacement(&real, &table, &host_table),
+        }
+    };
+    loader.files().filter_map(|(file, _)| Some((file.into(), replacement(file)?))).collect()
+}
+
+/// A file that the client reads only once, and that was written after it started.
+fn changed_file(
+    process: Process,
+    loader: &Loader,
+    replaced: &BTreeMap<PathBuf, PathBuf>,
+) -> Option<PathBuf> {
+    let has_changed = |file: &&Path| match replaced.contains_key(*file) {
+        // Replacing a file sets the old one's time of change, so only its time of writing tells.
+        true => fs::metadata(file)
+            .and_then(|found| found.modified())
+            .is_ok_and(|written| process.started_before(written)),
+        false => process.predates(file) && !mounts::is_projected(file, loader.token_file()),
+    };
+    let read_once = loader.files().filter(|(_, reread)| !reread).map(|(file, _)| file);
+    read_once.into_iter().find(has_changed).map(Into::into)
+}

@@ -1,0 +1,135 @@
+//! Nodes whose certificates have run out.
+
+use std::fs;
+
+use super::{yearly::kubelet_certificate, *};
+use crate::{
+    lab::{NODE_IP, SERVER, in_empty_lab, in_lab, node},
+    support::{
+        assert_has,
+        pki::{SCHEDULER, Template},
+        process::Running,
+        secs, throughout,
+    },
+};
+
+fn expire_both_components(lab: &Lab) {
+    lab.config_for(Template::client(SCHEDULER).expired()).write(SCHEDULER_CONF);
+    lab.config_for(Template::client(MANAGER).expired()).write(MANAGER_CONF);
+}
+
+fn manager_is_down(report: &Value) -> bool {
+    client(report, "kube-controller-manager")["pid"].is_null()
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_scheduler_on_an_expired_certificate_and_a_crash_looping_controller_manager_are_broken() {
+    in_lab(|lab| {
+        expire_both_components(lab);
+        start_node(lab, &["kube-scheduler", "kube-controller-manager"]);
+        lab.start_kubelet();
+        // The controller-manager exits when it is refused, and the scheduler carries on.
+        node::wait_for_restarts("kube-controller-manager", 1, SLOW);
+        let at_fault = [
+            "kube-controller-manager broken fix-file",
+            "kube-scheduler broken fix-file",
+            ALL_OK[2],
+        ];
+        let is_so = |report: &Value| {
+            manager_is_down(report)
+                && client(report, "kube-scheduler")["answer"] == "credentials-rejected"
+        };
+        let report = wait_for(1, &at_fault, is_so);
+        assert_has(client(&report, "kube-controller-manager"), &["does not run", "expired at"]);
+        assert_has(&report["steps"], &["kubeadm certs renew controller-manager.conf"]);
+
+        // A process that only has the component's name and flags does not stand in for it.
+        let flag = format!("--kubeconfig={MANAGER_CONF}");
+        let impostor = Running::start(&mut pretender("kube-controller-manager", &[&flag]));
+        wait_for(1, &[at_fault[0], at_fault[0], at_fault[1], at_fault[2]], manager_is_down);
+        drop(impostor);
+
+        throughout(secs(2), || drop(wait_for(1, &at_fault, is_so)));
+        lab.config().write(SCHEDULER_CONF);
+        let report = wait_for(1, &[at_fault[0], "kube-scheduler broken restart", ALL_OK[2]], is_so);
+        let scheduler = client(&report, "kube-scheduler");
+        assert_eq!(scheduler["result"], "credentials-rejected");
+        let text = wait_up_to(SLOW, || {
+            let text = scan(&[]).stdout;
+            if text.contains("does not run") { Ok(text) } else { Err(text) }
+        });
+        take_steps(lab, &text);
+        wait_until_well();
+        assert_eq!(node::restarts("kube-scheduler"), Some(1));
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
+    in_empty_lab(crate::lab::CURRENT, |lab| {
+        // The apiserver is a static pod here, with kubeadm's files. Only etcd stays the lab's.
+        start_node(lab, &["kube-apiserver", "kube-scheduler", "kube-controller-manager"]);
+        let manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+        let plain = fs::read_to_string(manifest)
+            .unwrap()
+            .replace("https://127.0.0.1:2379", "http://127.0.0.1:2379");
+        fs::write(manifest, plain).unwrap();
+        expire_both_components(lab);
+        lab.config_for(kubelet_certificate().expired()).write(KUBELET_CONF);
+        let admin = lab.config_for(Template::client("kubernetes-admin").expired());
+        admin.write("/etc/kubernetes/admin.conf");
+        let serving = Template::server(&[NODE_IP, "127.0.0.1"]).expired().signed_by(&lab.ca);
+        fs::write("/etc/kubernetes/pki/apiserver.crt", serving.cert).unwrap();
+        fs::write("/etc/kubernetes/pki/apiserver.key", serving.key).unwrap();
+        fs::create_dir_all("/var/lib/kubelet/pki").unwrap();
+
+        // After a reboot nothing runs, not even kubelet.
+        let names = ["kube-controller-manager", "kube-scheduler", "kubelet"];
+        let down = names.map(|name| format!("{name} broken fix-file"));
+        let report = assert_rows(1, &down.each_ref().map(String::as_str));
+        for name in names {
+            assert_has(client(&report, name), &["unreachable", "does not run", "expired at"]);
+        }
+        assert_has(&report["steps"], &["check-expiration", "renew all", "restart kubelet"]);
+
+        lab.start_kubelet();
+        let text = wait_up_to(SLOW, || {
+            let report = scan(&["--output=json"]).json();
+            let scheduler = client(&report, "kube-scheduler");
+            let is_up =
+                scheduler["result"] == "server-certificate-expired" && scheduler["pid"].is_u64();
+            let text = follow(3).stdout;
+            (is_up && text.contains("does not run")).then_some(text).ok_or(format!("{report:#}"))
+        });
+        let report = scan(&["--output=json"]).json();
+        assert_eq!(
+            rows(&report)[1..],
+            ["kube-scheduler unknown fix-file", "kubelet unknown fix-file"]
+        );
+        let program = |pid: &str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
+        let plan: Vec<_> = (commands(&text).into_iter())
+            .map(|line| match line.strip_prefix("kill ") {
+                Some(pid) => program(pid).trim().to_owned(),
+                None if line.contains("kubeadm kubeconfig user") => "renew kubelet.conf".into(),
+                None => line.into(),
+            })
+            .collect();
+        let expected = [
+            "kubeadm certs check-expiration",
+            "kubeadm certs renew all",
+            "renew kubelet.conf",
+            "systemctl restart kubelet",
+            "kube-apiserver",
+            "kube-scheduler",
+        ];
+        assert_eq!(plan, expected, "{text}");
+
+        take_steps(lab, &text);
+        node::wait_for_restarts("kube-apiserver", 1, SLOW);
+        lab.wait_for_apiserver(SERVER);
+        wait_until_well();
+        assert_has(follow(4), &["exit Some(0)"]);
+    });
+}

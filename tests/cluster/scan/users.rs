@@ -1,0 +1,152 @@
+//! Processes of an ordinary user, and a scan by one.
+
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
+
+use serde_json::json;
+
+use super::*;
+use crate::{
+    lab::{CURRENT, in_empty_lab},
+    support::{assert_has, process::Running, standin::StandIn},
+};
+
+const NOBODY: u32 = 65_534;
+const SECRET: &str = "ONLYROOTMAYREAD";
+
+fn set_mode(path: &str, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+fn as_nobody(mut command: Command) -> Command {
+    command.uid(NOBODY).gid(NOBODY).current_dir("/run/home");
+    command
+}
+
+/// A scan from a folder that is open, but lies within one that is not.
+fn scan_from_private_folder(format: &str) -> Ended {
+    finish(isolated(binary()).args(["scan", "--output", format]).current_dir("/run/private/open"))
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn nothing_is_read_sent_or_run_for_an_ordinary_user_and_their_text_stays_text() {
+    in_empty_lab(CURRENT, |_| {
+        let api = StandIn::start();
+        api.state().token = SECRET.into();
+        fs::create_dir("/run/home").unwrap();
+        fs::create_dir_all("/run/private/open").unwrap();
+        set_mode("/run/private", 0o700);
+        fs::write("/run/private/open/token", SECRET).unwrap();
+        fs::write("/run/token", SECRET).unwrap();
+        set_mode("/run/token", 0o640);
+        symlink("/run/token", "/run/home/link").unwrap();
+
+        files_that_are_not_theirs(&api);
+        root_without_its_rights_and_a_root_of_its_own(&api);
+        text_stays_text(&api);
+        a_scan_without_root(&api);
+    });
+}
+
+fn files_that_are_not_theirs(api: &StandIn) {
+    let token_in = |path: &str| api.config().only(json!({"tokenFile": path}));
+    let with_inline_token = token_in("link").user(json!({"token": "inline"}));
+    // It also offers the server as its own port, to be asked there.
+    let port = format!("--secure-port={}", api.listener.address.port());
+    let flags = ["--kubeconfig=config", "--authorization-kubeconfig=config", &port];
+    for (config, expected) in [
+        (token_in("/run/token"), "permission denied"),
+        (token_in("link"), "permission denied"),
+        (token_in("/run/private/open/token"), "permission denied"),
+        (token_in("/proc/self/cwd/token"), "may not be followed"),
+        (with_inline_token, "permission denied"),
+        (api.config().plugin("touch /run/ran"), "exec plugin"),
+    ] {
+        config.write("/run/home/config");
+        let _process = Running::start(&mut as_nobody(pretender("kube-scheduler", &flags)));
+        assert_has(scan_from_private_folder("json"), &["exit Some(3)", expected]);
+    }
+    let admin = ["--kubeconfig=/etc/kubernetes/admin.conf"];
+    let process = Running::start(&mut as_nobody(pretender("kubelet", &admin)));
+    assert_has(scan(&["--output=json"]), &["exit Some(3)", "admin.conf: permission denied"]);
+    drop(process);
+
+    // The user chooses the command line of a set-user-ID program, which has root's ids.
+    fs::copy("/bin/sh", "/run/raised").unwrap();
+    set_mode("/run/raised", 0o4755);
+    token_in("/run/token").write("/run/home/config");
+    let mut raised = isolated("/run/raised");
+    let process =
+        Running::start(raised.args(["-c", "read line", "-", "--kubeconfig=/run/home/config"]));
+    assert_rows(3, &[]);
+    drop(process);
+    assert!(!fs::exists("/run/ran").unwrap());
+    assert_eq!(api.state().full_handshakes, 0);
+
+    // The same file is read once the user's group may.
+    std::os::unix::fs::chown("/run/token", Some(1), Some(NOBODY)).unwrap();
+    let _process = Running::start(&mut as_nobody(pretender("allowed", &["--kubeconfig=config"])));
+    assert_rows(0, &["allowed ok none"]);
+}
+
+/// As in containers. `/run/token` now belongs to other users than root.
+fn root_without_its_rights_and_a_root_of_its_own(api: &StandIn) {
+    let before = api.state().full_handshakes;
+    let arguments = ["-c", "echo up; read line", "-", "--kubeconfig=/run/home/config"];
+    let process =
+        Running::start(command("setpriv --bounding-set=-all --inh-caps=-all sh").args(arguments));
+    process.wait_for_log("up");
+    assert_has(scan(&["--output=json"]), &["exit Some(3)", "token: permission denied"]);
+    drop(process);
+
+    fs::create_dir_all("/run/jail/run/home").unwrap();
+    fs::copy(crate::lab::tools().join("debian/bin/busybox"), "/run/jail/sh").unwrap();
+    fs::copy("/run/home/config", "/run/jail/run/home/config").unwrap();
+    symlink("../../../run/token", "/run/jail/run/token").unwrap();
+    let process = Running::start(command("chroot /run/jail /sh").args(arguments));
+    process.wait_for_log("up");
+    // On the host this link would lead to the secret. Within its root, it leads to itself.
+    assert_has(
+        scan(&["--output=json"]),
+        &["exit Some(3)", "token: its symbolic links form a loop"],
+    );
+    assert_eq!(api.state().full_handshakes, before);
+}
+
+fn text_stays_text(api: &StandIn) {
+    let name = "x\"\\\x1b[2J\n        touch forged";
+    let path = "$(touch forged)\"\\\x1b[2J\r        touch forged";
+    api.config().only(json!({"token": "refused"})).write(format!("/run/home/{path}"));
+    let flags = ["--kubeconfig", path, "--token=ARGUMENTSECRET"];
+    let _twins = [0, 1].map(|_| Running::start(&mut as_nobody(pretender(name, &flags))));
+    let [text, json, metrics] = ["text", "json", "prometheus"].map(scan_from_private_folder);
+    for ended in [&text, &json, &metrics] {
+        assert_has(ended, &["exit Some(1)", "touch forged"]);
+        let said = ended.to_string();
+        assert!(!said.contains(['\x1b', '\r']) && !said.contains("SECRET"), "{said}");
+    }
+    assert_eq!(commands(&text.stdout), [""; 0]);
+    assert_eq!(rows(&json.json()).len(), 2);
+    assert_passes_promtool(&metrics.stdout);
+    assert_eq!(metrics.stdout.matches("authprobe_scan_state{").count(), 4);
+}
+
+fn a_scan_without_root(api: &StandIn) {
+    fs::copy(binary(), "/run/kube-authprobe").unwrap();
+    let own_scan =
+        || finish(as_nobody(isolated("/run/kube-authprobe")).args(["scan", "--output=json"]));
+    api.config().write("/run/home/config");
+    let _own = Running::start(&mut as_nobody(pretender("own", &["--kubeconfig=config"])));
+    assert_has(own_scan(), &["exit Some(3)", "Without root"]);
+
+    let _roots = Running::start(&mut pretender("kubelet", &["--kubeconfig", KUBELET_CONF]));
+    fs::write("/etc/kubernetes/manifests/kube-scheduler.yaml", "").unwrap();
+    set_mode("/etc/kubernetes/manifests/kube-scheduler.yaml", 0o600);
+    let report = own_scan().json();
+    assert_eq!(rows(&report), ["kubelet unknown none", "own ok none"]);
+    assert_has(client(&report, "kubelet"), &[KUBELET_CONF, "may not look", "run scan as root"]);
+    assert_has(&report["unseen"], &["kube-scheduler.yaml: permission denied"]);
+}

@@ -32,11 +32,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     }
     let (mut documents, mut size, mut lines_above) = (Vec::new(), Size::default(), 0);
     for piece in pieces {
-        let value = match is_json {
-            true => serde_json::from_str(piece)
-                .or_else(|error| refuse(format!("is not JSON: {error}")))?,
-            false => read_yaml(piece, lines_above)?,
-        };
+        // The YAML reader is the one that explains a fault.
+        let json = is_json.then(|| serde_json::from_str(piece).ok()).flatten();
+        let value = json.map_or_else(|| read_yaml(piece, lines_above), Ok)?;
         size.add(&value, 0)?;
         lines_above += piece.matches('\n').count();
         documents.push(Document { text: piece.into(), is_json, value });

@@ -26,5 +26,4 @@ pub(crate) use error::Error;
 pub(crate) use file::{Injected, Manifest};
 pub(crate) use options::{Mode, Options};
 pub(crate) use plan::Plan;
-pub(crate) use record::SIDECAR;
 pub(crate) use variables::substitute;

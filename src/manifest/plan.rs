@@ -20,14 +20,13 @@ use super::{
     record::{self, ANNOTATION, BINARY_VOLUME, Record},
     target::Target,
 };
-use crate::process::command_line::{CommandLine, Component};
+use crate::process::command_line::CommandLine;
 
 /// What was worked out for one pod.
 pub(crate) struct Plan {
     /// The pod's kind and name, for a message.
     pub(crate) pod: String,
     pub(crate) container: String,
-    pub(crate) component: Option<Component>,
     /// The client's own, behind any wrapper, with the manifest's variables filled in.
     pub(crate) command_line: CommandLine,
     pub(crate) process: String,
@@ -38,10 +37,9 @@ pub(crate) struct Plan {
     pub(crate) bin_dir: Option<PathBuf>,
     /// Its path in the container. Without one, the target uses the pod's service account.
     pub(crate) kubeconfig: Option<PathBuf>,
-    pub(crate) server: Option<String>,
     /// Where a process in the pod's network reaches the sidecar.
     pub(crate) address: SocketAddr,
-    pub(crate) metrics_port: Option<u16>,
+    pub(super) metrics_port: Option<u16>,
     pub(super) on_host_network: bool,
     pub(crate) arguments: Vec<String>,
     /// The change from the Pod or the workload without the sidecar.
@@ -103,17 +101,11 @@ impl Plan {
         let plan = Self {
             pod: pod.to_string(),
             container: target.name().into(),
-            component: target.command_line.component(),
             command_line: target.command_line.clone(),
             process: target.process(&options)?,
             mode,
             bin_dir,
             kubeconfig: credentials.kubeconfig,
-            server: arguments
-                .iter()
-                .find_map(|flag| flag.strip_prefix("--server="))
-                .filter(|server| !server.is_empty())
-                .map(Into::into),
             address: ports.address(),
             metrics_port: ports.metrics,
             on_host_network: target.on_host_network(),

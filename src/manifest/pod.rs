@@ -101,7 +101,7 @@ impl<'a> Pod<'a> {
     }
 
     /// Whether a patch, such as those of release 0.1.0, has added a sidecar. It left no record.
-    pub(crate) fn has_foreign_sidecar(&self) -> bool {
+    pub(super) fn has_foreign_sidecar(&self) -> bool {
         let has = |list| self.value().named(list, SIDECAR).is_some();
         has("/spec/initContainers")
             || (has("/spec/containers") && self.value().pointer(record::POINTER).is_none())

@@ -18,7 +18,7 @@ pub(super) const POINTER: &str = "/metadata/annotations/kube-authprobe~1injectio
 const VERSION: u64 = 1;
 
 /// The names of what injecting adds. Removal finds them by these, so they belong to the format.
-pub(crate) const SIDECAR: &str = "kube-authprobe";
+pub(super) const SIDECAR: &str = "kube-authprobe";
 pub(super) const BINARY_VOLUME: &str = "kube-authprobe-bin";
 pub(super) const FOLDER_VOLUME: &str = "kube-authprobe-kubeconfig";
 

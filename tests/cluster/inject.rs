@@ -1,1 +1,235 @@
-//! Reserved.
+//! What `inject` prints, in the hands of kubectl, the apiserver, Helm, kubeadm and kubelet.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::{
+    kubelet::settled,
+    lab::{
+        Lab, NODE, NODE_IP, SLOW, binary, command, in_lab,
+        node::{self, IMAGE},
+        run, shipped, succeed, tools,
+    },
+    support::{assert_has, process::isolated, wait_up_to},
+};
+
+/// Values whose meaning depends on the dialect of YAML.
+const AMBIGUOUS: &str = "yes No N y oN yEs tRUE ~ null nULL 0755 0o17 09 -0755 +1 1_000 1__0 _1 0x1F 0b11 \
+    1e3 1.e3 .5 1_0.5 1234e567 99999999999999999999 12:30 1:2:3 2001-01-01 2001-01-01T01:02:03Z \
+    inf nan 1.10 1.2.3 127.0.0.1 = 5m";
+
+fn input(name: &str) -> String {
+    format!("{}/tests/standin/inject/inputs/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Writes the output to `injected.yaml`.
+#[track_caller]
+fn inject(file: &str, flags: &str) {
+    let mut command = isolated(binary());
+    let output = succeed(command.args(["inject", file]).args(flags.split_whitespace()));
+    fs::write("injected.yaml", output).unwrap();
+}
+
+/// Each object in a file, as Go reads it.
+fn read_by_go(lab: &Lab, file: &str) -> Vec<Value> {
+    let objects = lab.kubectl(&format!("label --local -f {file} -o json absent-"));
+    serde_json::Deserializer::from_str(&objects).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_real_tools_take_what_inject_prints() {
+    in_lab(|lab| {
+        for namespace in ["kube-system", "openshift-kube-scheduler"] {
+            lab.try_kubectl(&format!("create namespace {namespace}"));
+            lab.kubectl(&format!("-n {namespace} create serviceaccount default"));
+        }
+        go_reads_every_value_as_before(lab);
+        the_apiserver_takes_each_shape(lab);
+        kubeadm_makes_the_same_pod_from_the_patch(lab);
+        it_follows_kustomize(lab);
+        it_is_a_helm_post_renderer(lab);
+    });
+}
+
+fn go_reads_every_value_as_before(lab: &Lab) {
+    let pod = fs::read_to_string(input("kubeadm-1.34.yaml")).unwrap();
+    let awkward = [
+        "a: b",
+        "a #b",
+        " a",
+        "a\n",
+        "a\n\n b\n\n",
+        "\n a",
+        "a\tb",
+        "\r",
+        "\u{2028}",
+        "{\"it's\"",
+        "---",
+        "<<",
+        "",
+    ];
+    let awkward =
+        awkward.map(|text| format!("- {}\n", json!(text).to_string().replace('\u{2028}', "\\L")));
+    let each =
+        |item: fn(&str) -> String| AMBIGUOUS.split_whitespace().map(item).collect::<String>();
+    // An ambiguous key changes how the whole document is written, so keys get one of their own.
+    for items in [
+        each(|word| format!("- {word}\n- \"{word}\"\n")) + &awkward.concat(),
+        each(|word| format!("- \"{word}\": \"{word}\"\n")) + "- {on: 1, 80: 2}\n",
+    ] {
+        fs::write("odd.yaml", format!("{pod}unknownField:\n{items}")).unwrap();
+        let before = read_by_go(lab, "odd.yaml");
+        assert!(
+            before[0]["unknownField"].as_array().unwrap().contains(&json!(493))
+                || items.contains("on: 1")
+        );
+        inject("odd.yaml", "");
+        assert_eq!(read_by_go(lab, "injected.yaml")[0]["unknownField"], before[0]["unknownField"]);
+        inject("injected.yaml", "--remove");
+        assert_eq!(read_by_go(lab, "injected.yaml"), before);
+    }
+}
+
+fn the_apiserver_takes_each_shape(lab: &Lab) {
+    for (file, flags) in [
+        ("kubeadm-1.34.yaml", "--mount-folder"),
+        ("kubeadm-1.22.yaml", "--mode signal -- --metrics-listen=:10278"),
+        ("kubespray.yaml", "--target-kubeconfig /etc/kubernetes/scheduler.conf"),
+        ("rke2.yaml", "--mode observe"),
+        ("kops.yaml", "--target-kubeconfig /var/lib/kube-scheduler/kubeconfig"),
+        ("openshift.json", "--target-kubeconfig /etc/kubernetes/static-pod-resources/kubeconfig"),
+        ("second-scheduler.yaml", "--image registry.example/kube-authprobe:1"),
+    ] {
+        fs::copy(input(file), "original").unwrap();
+        inject("original", flags);
+        assert_admitted(lab);
+        inject("injected.yaml", "--remove");
+        assert_eq!(read_by_go(lab, "injected.yaml"), read_by_go(lab, "original"), "{file}");
+    }
+}
+
+/// Gives the warnings, which include Pod Security's about a workload.
+#[track_caller]
+fn assert_admitted(lab: &Lab) -> String {
+    let ended =
+        lab.try_kubectl("create --dry-run=server --validate=strict -o yaml -f injected.yaml");
+    assert_eq!(ended.code, Some(0), "{ended}");
+    assert_has(&ended.stdout, &["name: kube-authprobe\n"]);
+    ended.stderr
+}
+
+fn kubeadm_makes_the_same_pod_from_the_patch(lab: &Lab) {
+    let file = "/etc/kubernetes/manifests/kube-controller-manager.yaml";
+    run("kubeadm init phase control-plane controller-manager --kubernetes-version 1.34.3");
+    let original = fs::read_to_string(file).unwrap();
+    inject(file, "--output patch");
+    fs::create_dir("patches").unwrap();
+    fs::rename("injected.yaml", "patches/kube-controller-manager-authprobe+json.json").unwrap();
+    inject(file, "");
+    lab.write_static_pod("controller-manager", Path::new("patches"));
+    assert_eq!(read_by_go(lab, file), read_by_go(lab, "injected.yaml"));
+    inject(file, "--remove");
+    assert_eq!(fs::read_to_string("injected.yaml").unwrap(), original);
+}
+
+fn it_follows_kustomize(lab: &Lab) {
+    fs::create_dir("base").unwrap();
+    fs::copy(input("second-scheduler.yaml"), "base/all.yaml").unwrap();
+    fs::write(
+        "base/kustomization.yaml",
+        "resources: [all.yaml]\nnamePrefix: a-\nnamespace: strict\n",
+    )
+    .unwrap();
+    fs::write("built.yaml", lab.kubectl("kustomize base")).unwrap();
+    inject("built.yaml", "--image a:1");
+    lab.kubectl("create namespace strict");
+    lab.kubectl("label namespace strict pod-security.kubernetes.io/warn=restricted");
+    let warnings = assert_admitted(lab);
+    // The unrelated Deployment is not confined, which shows that admission was asked.
+    assert_has(&warnings, &["container \"web\""]);
+    assert!(!warnings.contains("kube-authprobe"), "{warnings}");
+}
+
+fn it_is_a_helm_post_renderer(lab: &Lab) {
+    fs::create_dir_all("chart/templates").unwrap();
+    fs::write("chart/Chart.yaml", "apiVersion: v2\nname: second\nversion: 1.0.0\n").unwrap();
+    fs::copy(input("second-scheduler.yaml"), "chart/templates/all.yaml").unwrap();
+    fs::create_dir("bin").unwrap();
+    std::os::unix::fs::symlink(binary(), "bin/kube-authprobe").unwrap();
+    let helm = |arguments: &str| {
+        let mut helm = command(&format!("{}/helm/bin/helm {arguments}", tools().display()));
+        succeed(helm.env("HOME", &lab.dir).env("PATH", lab.dir.join("bin")))
+    };
+    helm(&format!("plugin install {}", shipped("helm").display()));
+    helm(
+        "install second chart --kubeconfig admin.conf -n kube-system --post-renderer kube-authprobe --post-renderer-args=--image=a:1",
+    );
+    let images = |name| {
+        let path = "{.spec.template.spec.containers[*].image}";
+        lab.kubectl(&format!("-n kube-system get deployment {name} -o jsonpath={path}"))
+    };
+    assert_eq!(images("second"), "registry.k8s.io/kube-scheduler:v1.34.3 a:1");
+    assert_eq!(images("web"), "registry.example/web:1");
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn kubelet_runs_an_injected_static_pod_and_an_injected_deployment() {
+    in_lab(|lab| {
+        lab.start_controller_manager();
+        lab.start_containerd(&["kube-scheduler"]);
+        node::import_sidecar_image();
+        fs::create_dir("/opt/kube-authprobe").unwrap();
+        fs::copy(binary(), "/opt/kube-authprobe/kube-authprobe").unwrap();
+        let file = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+        run("kubeadm init phase control-plane scheduler --kubernetes-version 1.34.3");
+        inject(file, "-- --metrics-listen=:10280");
+        fs::copy("injected.yaml", file).unwrap();
+        lab.start_kubelet();
+        deploy_a_second_scheduler(lab);
+
+        let status = settled(10279).status();
+        assert_eq!(status["target"]["answer"], "ok");
+        let mirror = wait_up_to(SLOW, || {
+            let ended =
+                lab.try_kubectl(&format!("-n kube-system get pod kube-scheduler-{NODE} -o json"));
+            if ended.code == Some(0) { Ok(ended.json()) } else { Err(ended.stderr) }
+        });
+        // `kubectl describe` finds a static pod's Events by this UID, not by the mirror pod's own.
+        let uid =
+            mirror["metadata"]["annotations"]["kubernetes.io/config.mirror"].as_str().unwrap();
+        assert_eq!(status["events_for"], format!("kube-system/kube-scheduler-{NODE}/{uid}"));
+        assert_has(run(&format!("curl -s http://{NODE_IP}:10280/metrics")), &["authprobe_"]);
+
+        let second = settled(10281).status();
+        assert_eq!(second["held"]["user"], "system:serviceaccount:kube-system:second");
+        assert_eq!(second["restart_by"], "signal");
+    });
+}
+
+/// On the host's network, as the node has no other, and behind variables that kubelet fills in.
+fn deploy_a_second_scheduler(lab: &Lab) {
+    lab.kubectl("-n kube-system create serviceaccount second");
+    lab.kubectl("create clusterrolebinding second --clusterrole=cluster-admin --serviceaccount=kube-system:second");
+    let labels = json!({"app": "second"});
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "second", "namespace": "kube-system"},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {
+            "serviceAccountName": "second", "hostNetwork": true, "nodeName": NODE,
+            "containers": [{
+                "name": "second", "image": format!("registry.k8s.io/kube-scheduler:v{}", lab.version),
+                "command": ["kube-scheduler", "--leader-elect=false", "--secure-port=10260"],
+                "env": [
+                    {"name": "NODE_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+                    {"name": "KUBERNETES_SERVICE_HOST", "value": "$(NODE_IP)"},
+                    {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"},
+                ],
+            }],
+        }}},
+    });
+    fs::write("second.json", deployment.to_string()).unwrap();
+    inject("second.json", &format!("--image {IMAGE} --mode signal -- --listen=127.0.0.1:10281"));
+    lab.kubectl("create -f injected.yaml");
+}

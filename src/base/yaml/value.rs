@@ -4,13 +4,18 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{ScalarStyle, Scanner, StrInput, TokenType};
 
 use super::tree::parse;
-use crate::base::finding::Finding;
+use crate::base::finding::{Finding, Kind};
 
 pub(crate) fn to_json(text: &str) -> Result<Value, Finding> {
-    // The first reading also holds the text to the limits on size and nesting.
-    let tree = parse(text.as_bytes())?;
-    let respelled = respell(text);
-    Ok(if respelled == text { tree } else { parse(respelled.as_bytes())? }.to_json())
+    // The first reading holds the text to the limits on size and nesting, before it is scanned.
+    let mut tree = parse(text.as_bytes());
+    if !tree.as_ref().is_err_and(|finding| finding.kind == Kind::Unreadable) {
+        let respelled = respell(text);
+        if respelled != text {
+            tree = parse(respelled.as_bytes());
+        }
+    }
+    Ok(tree?.to_json())
 }
 
 /// Rewrites the unquoted values on which our YAML library and Go's disagree.
@@ -35,23 +40,34 @@ fn respell(text: &str) -> String {
 }
 
 fn unambiguous(plain: &str) -> Option<String> {
-    // Go knows `yes`, `Yes` and `YES`. To it, `yEs` is a string.
-    if ["true", "false", "yes", "no", "on", "off"]
-        .iter()
-        .any(|word| word.eq_ignore_ascii_case(plain))
-    {
-        let is_known =
-            plain == plain.to_uppercase() || plain.chars().skip(1).all(char::is_lowercase);
-        return (!is_known).then(|| format!("'{plain}'"));
-    }
-    // Go drops each underscore in a number, and reads `09` as 9 because it is not octal.
-    let number = plain.replace('_', "");
-    let digits = number.strip_prefix(['+', '-']).unwrap_or(&number);
-    if plain.starts_with('_') || !digits.starts_with(|c: char| c.is_ascii_digit()) {
+    boolean(plain).or_else(|| number(plain))
+}
+
+/// Go reads `yes`, `Yes` and `YES` as true, even as a key. To it, `yEs` is a string.
+fn boolean(plain: &str) -> Option<String> {
+    let among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(plain));
+    let value = among(["true", "yes", "on", "y"]);
+    if !value && !among(["false", "no", "off", "n"]) {
         return None;
     }
-    if digits.starts_with('0') && digits.contains(['8', '9']) && digits.parse::<u64>().is_ok() {
-        return number.parse::<i64>().ok().map(|decimal| decimal.to_string());
-    }
-    (number != plain && number.parse::<f64>().is_ok()).then_some(number)
+    let is_known = plain == plain.to_uppercase() || plain.chars().skip(1).all(char::is_lowercase);
+    Some(if is_known { value.to_string() } else { format!("'{plain}'") })
+}
+
+fn number(plain: &str) -> Option<String> {
+    let unsigned = plain.strip_prefix(['+', '-']).unwrap_or(plain);
+    unsigned.starts_with(|c: char| c.is_ascii_digit()).then_some(())?;
+    // Go drops each underscore.
+    let number = plain.replace('_', "");
+    let is_whole = !number.contains(['.', 'e', 'E']);
+    Some(match number.parse::<f64>().ok()? {
+        // A commit's hash, such as 1234e567, overflows and so stays a string.
+        float if float.is_infinite() => format!("'{plain}'"),
+        float if is_whole && float.abs() > u64::MAX as f64 => format!("{float:e}"),
+        // 09 cannot be octal, so it is 9.
+        float if is_whole && unsigned.starts_with('0') && number.contains(['8', '9']) => {
+            float.to_string()
+        }
+        _ => number,
+    })
 }

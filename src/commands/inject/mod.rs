@@ -107,10 +107,6 @@ pub(crate) fn inject(manifest: &Manifest, options: &Options) -> Result<Injected,
     Ok(injected)
 }
 
-pub(crate) fn patch_text(plan: &Plan) -> String {
-    format!("{:#}\n", plan.patch)
-}
-
 /// Reads one byte past the limit at most, which is enough to refuse the input.
 fn read(path: &Path) -> Result<Manifest, Error> {
     let input = if path == Path::new("-") {
@@ -144,7 +140,7 @@ fn injected(manifest: &Manifest, options: &Options, output: Output) -> Result<Pr
                     plan.process
                 ));
             }
-            Ok(Printed { text: patch_text(plan), notes })
+            Ok(Printed { text: format!("{:#}\n", plan.patch), notes })
         }
         (Output::Patch, _) => Err(Error::new(format!(
             "has {} pods to guard, and --output patch is for one",

@@ -14,7 +14,7 @@ use crate::{
         node::{self, PAUSE, wait_for_restarts},
         run, shipped,
     },
-    support::{assert_has, process::Signal, wait_up_to},
+    support::{assert_has, process::Signal, secs, throughout, wait_up_to},
 };
 
 fn start_node(lab: &mut Lab, components: &[&str]) {
@@ -57,6 +57,18 @@ fn is_restricted(lab: &Lab, spec: &Value) -> bool {
     ended.code == Some(0)
 }
 
+/// These objects after kustomize, which sorts them by name.
+fn built_with_the_component<const N: usize>(lab: &Lab, objects: [&Value; N]) -> [Value; N] {
+    fs::create_dir("overlay").unwrap();
+    fs::write("overlay/base.yaml", objects.map(Value::to_string).join("\n---\n")).unwrap();
+    run(&format!("cp -r {} overlay", shipped("component").display()));
+    fs::write("overlay/kustomization.yaml", "resources: [base.yaml]\ncomponents: [component]\n")
+        .unwrap();
+    let built = lab.kubectl("kustomize overlay");
+    let built = built.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap());
+    built.collect::<Vec<_>>().try_into().unwrap()
+}
+
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn the_component_is_restricted_and_guards_a_second_scheduler() {
@@ -66,22 +78,17 @@ fn the_component_is_restricted_and_guards_a_second_scheduler() {
             "runAsNonRoot": true, "runAsUser": 1000, "allowPrivilegeEscalation": false,
             "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
         });
-        let base = deployment(
+        let mut base = deployment(
             "second",
             json!({"serviceAccountName": "second", "containers": [{
                 "name": "second", "image": format!("registry.k8s.io/kube-scheduler:v{}", lab.version),
                 "command": ["kube-scheduler", "--leader-elect=false"], "securityContext": confined,
             }]}),
         );
-        fs::create_dir("overlay").unwrap();
-        fs::write("overlay/base.json", base.to_string()).unwrap();
-        run(&format!("cp -r {} overlay", shipped("component").display()));
-        fs::write(
-            "overlay/kustomization.yaml",
-            "resources: [base.json]\ncomponents: [component]\n",
-        )
-        .unwrap();
-        let mut built = lab.try_kubectl("create --dry-run=client -o json -k overlay").json();
+        base["metadata"]["labels"] = json!({"kube-authprobe/inject": "true"});
+        let unrelated = deployment("web", json!({"containers": [{"name": "web", "image": PAUSE}]}));
+        let [mut built, web] = built_with_the_component(lab, [&base, &unrelated]);
+        assert_eq!(web, unrelated);
 
         let spec = &mut built["spec"]["template"]["spec"];
         assert!(is_restricted(lab, spec));
@@ -103,12 +110,16 @@ fn the_component_is_restricted_and_guards_a_second_scheduler() {
         wait_for_restarts("kube-authprobe", 1, SLOW);
         assert_eq!(settled(10279).status()["held"]["unseen"], false);
 
+        let pod = &lab.get("-n kube-system pods -l k8s-app=second")["items"][0]["metadata"];
+        let [name, uid] = ["name", "uid"].map(|field| pod[field].as_str().unwrap());
+        assert_eq!(sidecar.status()["events_for"], format!("kube-system/{name}/{uid}"));
+
+        // A new container would get the same dead token, so the sidecar only reports it.
         lab.kubectl("-n kube-system delete serviceaccount second");
-        wait_for_restarts("second", 1, SLOW);
-        assert_has(
-            node::log("kube-authprobe"),
-            &["source=\"in-cluster\"", "broken: credentials-rejected"],
-        );
+        sidecar.wait_within(SLOW, "/readyz", 503, &["credentials-rejected"]);
+        throughout(secs(20), || assert_eq!(sidecar.get("/healthz").0, 200));
+        assert_eq!(node::restarts("second"), Some(0));
+        assert_has(node::log("kube-authprobe"), &["source=\"in-cluster\""]);
     });
 }
 

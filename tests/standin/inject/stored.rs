@@ -1,0 +1,117 @@
+//! The annotation, which later releases must read, and removal after somebody's edits.
+
+use serde_json::{Value, json};
+
+use super::{ANNOTATION, assert_refused, flag, injected, pod, run};
+
+/// A pod as version 1 of the format left it. Never change this sample: clusters hold its like.
+fn version_1() -> Value {
+    let record = r#"{"options":{"binDir":"/srv/bin","binarySha256":"00ff","container":"main","mode":"probe","mountFolder":true,"port":10300,"sidecarFlags":["--interval=7s"],"targetKubeconfig":"/k/config"},"replaced":{"annotations":{},"httpGet":{"path":"/livez","port":10259,"scheme":"HTTPS"},"shareProcessNamespace":false},"version":1}"#;
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "s", "annotations": {"kube-authprobe/injection": record}}, "spec": {
+        "hostNetwork": true, "shareProcessNamespace": true,
+        "containers": [{
+            "name": "main", "image": "k:1", "command": ["kube-scheduler", "--kubeconfig=/k/config"],
+            "livenessProbe": {"httpGet": {"host": "127.0.0.1", "port": 10300, "path": "/healthz", "scheme": "HTTP"}},
+            "volumeMounts": [{"name": "k", "mountPath": "/k/config"}],
+        }, {
+            "name": "kube-authprobe", "image": "k:1", "args": ["--interval=7s", "--listen=127.0.0.1:10300"],
+            "volumeMounts": [
+                {"name": "kube-authprobe-kubeconfig", "mountPath": "/k"},
+                {"name": "kube-authprobe-bin", "mountPath": "/opt/kube-authprobe"},
+            ],
+        }],
+        "volumes": [
+            {"name": "k", "hostPath": {"path": "/nowhere/config"}},
+            {"name": "kube-authprobe-kubeconfig", "hostPath": {"path": "/nowhere"}},
+            {"name": "kube-authprobe-bin", "hostPath": {"path": "/srv/bin"}},
+        ],
+    }})
+}
+
+#[test]
+fn version_1_is_removed_and_its_options_are_kept() {
+    let mut original = pod();
+    original["metadata"]["annotations"] = json!({});
+    original["spec"]["shareProcessNamespace"] = false.into();
+    assert_eq!(injected(&version_1(), "--remove"), original);
+
+    let again = injected(&version_1(), "");
+    assert_eq!(again["metadata"], version_1()["metadata"]);
+    assert_eq!(flag(&again, "--listen"), Some("127.0.0.1:10300"));
+    assert_eq!(flag(&again, "--interval"), Some("7s"));
+    assert_eq!(again["spec"]["volumes"][2]["hostPath"]["path"], "/srv/bin");
+
+    let patch = injected(&version_1(), "--output patch").to_string();
+    assert!(patch.contains("127.0.0.1:10300") && !patch.contains("00ff"), "{patch}");
+}
+
+#[test]
+fn version_1_of_a_workload_that_had_no_probe_is_removed() {
+    let record =
+        r#"{"options":{"image":"a:1","mode":"probe","port":10279},"replaced":{},"version":1}"#;
+    let main = json!({"name": "main", "command": ["kube-scheduler"]});
+    let mut probed = main.clone();
+    probed["livenessProbe"] = json!({"httpGet": {"port": 10279, "path": "/healthz"}});
+    let deployment = |template| json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": template}});
+    let stored = deployment(json!({
+        "metadata": {"annotations": {"kube-authprobe/injection": record}},
+        "spec": {"shareProcessNamespace": true, "containers": [probed, {"name": "kube-authprobe", "image": "a:1"}]},
+    }));
+    assert_eq!(injected(&stored, "--remove"), deployment(json!({"spec": {"containers": [main]}})));
+    assert_eq!(injected(&stored, "")["spec"]["template"]["spec"]["containers"][1]["image"], "a:1");
+}
+
+#[test]
+fn a_newer_or_damaged_annotation_is_refused() {
+    for (record, why) in [
+        (r#"{"version":2,"other":true}"#, "has version 2, and this release reads up to version 1"),
+        (r#"{"version":1}"#, "has a wrong or missing field"),
+        (r#"{"options":{},"replaced":{}}"#, "has no version"),
+        ("{", "is not JSON"),
+    ] {
+        let mut pod = version_1();
+        pod["metadata"]["annotations"][ANNOTATION] = record.into();
+        for flags in ["", "--remove"] {
+            assert_refused(&run(pod.to_string(), flags), 1, &["Pod s", ANNOTATION, why]);
+        }
+    }
+}
+
+#[test]
+fn removal_keeps_edits_made_since() {
+    let edits: [fn(&mut Value); 6] = [
+        |pod| pod["metadata"]["annotations"]["owner"] = "us".into(),
+        |pod| pod["spec"]["containers"][0]["image"] = "k:2".into(),
+        |pod| pod["spec"]["containers"][0]["name"] = "renamed".into(),
+        |pod| pod["spec"]["containers"][0]["livenessProbe"]["periodSeconds"] = 3.into(),
+        |pod| pod["spec"]["containers"][0]["livenessProbe"] = json!({"tcpSocket": {"port": 1}}),
+        |pod| {
+            pod["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": "logs"}));
+            pod["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": "logs"}));
+        },
+    ];
+    for edit in edits {
+        let (mut with_sidecar, mut expected) = (injected(&pod(), ""), pod());
+        edit(&mut with_sidecar);
+        edit(&mut expected);
+        assert_eq!(injected(&with_sidecar, "--remove"), expected);
+    }
+}
+
+#[test]
+fn removal_never_leaves_a_probe_that_asks_the_sidecar() {
+    let mut moved = injected(&pod(), "");
+    moved["spec"]["containers"][0]["livenessProbe"]["httpGet"]["port"] = 9.into();
+    moved["spec"]["containers"][1]["args"] = json!(["--listen=127.0.0.1:9"]);
+    assert_eq!(injected(&moved, "--remove"), pod());
+
+    let mut deleted = injected(&pod(), "");
+    deleted["spec"]["containers"].as_array_mut().unwrap().pop();
+    assert_eq!(injected(&deleted, "--remove"), pod());
+
+    for (mode, probe) in [("probe", "startupProbe"), ("signal", "livenessProbe")] {
+        let mut by_hand = injected(&pod(), &format!("--mode {mode}"));
+        by_hand["spec"]["containers"][0][probe] = json!({"httpGet": {"port": 10279}});
+        assert_refused(&run(by_hand.to_string(), "--remove"), 1, &[probe, "by hand"]);
+    }
+}

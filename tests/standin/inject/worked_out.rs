@@ -1,0 +1,166 @@
+//! What `inject` works out, beyond the cases in the golden files.
+
+use serde_json::{Value, json};
+
+use super::{flag, injected, list, pod, pod_with, run, sidecar, workload};
+use crate::support::assert_has;
+
+fn names(items: &Value) -> Vec<&str> {
+    items.as_array().unwrap().iter().map(|item| item["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn the_probe_becomes_target_health() {
+    for (bind, http_get, expected) in [
+        ("::", json!({"port": "10251"}), "http://127.0.0.1:10251/"),
+        (
+            "2001:db8::1",
+            json!({"port": 1, "path": "a", "scheme": "HTTPS"}),
+            "https://[2001:db8::1]:1/a",
+        ),
+        (
+            "$(IP)",
+            json!({"port": 1, "host": "::1", "path": "/a?b=$(C)"}),
+            "http://[::1]:1/a?b=$$(C)",
+        ),
+    ] {
+        let container =
+            json!({"args": ["--bind-address", bind], "livenessProbe": {"httpGet": http_get}});
+        let pod = injected(&pod_with(json!({}), container), "");
+        assert_eq!(flag(&pod, "--target-health"), Some(expected));
+    }
+}
+
+#[test]
+fn a_container_without_a_probe_gets_one_only_in_mode_probe() {
+    let bare = pod_with(json!({}), json!({"livenessProbe": null}));
+    let probed = injected(&bare, "");
+    assert_eq!(probed["spec"]["containers"][0]["livenessProbe"]["httpGet"]["port"], 10279);
+    assert_eq!(flag(&probed, "--target-health"), None);
+    let signalled = injected(&bare, "--mode signal");
+    assert_eq!(signalled["spec"]["containers"][0], bare["spec"]["containers"][0]);
+}
+
+#[test]
+fn the_operators_flags_replace_those_worked_out_and_listen_moves_the_probe() {
+    let flags = "-- --listen 192.0.2.1:9 --cooldown=1h --events-for= --metrics-listen=:8";
+    let pod = injected(&pod(), flags);
+    let asked = json!({"host": "192.0.2.1", "port": 9, "path": "/healthz", "scheme": "HTTP"});
+    assert_eq!(pod["spec"]["containers"][0]["livenessProbe"]["httpGet"], asked);
+    assert_eq!(flag(&pod, "--cooldown"), Some("1h"));
+    assert!(!pod.to_string().contains("15m") && !pod.to_string().contains("POD_UID"));
+    assert_eq!(sidecar(&pod)["ports"], json!([{"name": "authprobe", "containerPort": 8}]));
+
+    let later = injected(&pod, "-- --metrics-listen=");
+    assert_eq!(flag(&later, "--cooldown"), Some("1h"));
+    assert_eq!(sidecar(&later)["ports"], Value::Null);
+}
+
+#[test]
+fn master_becomes_server_with_the_variables_that_it_needs() {
+    let env = json!([
+        {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+        {"name": "PASSWORD", "value": "secret"},
+        {"name": "URL", "value": "https://$(IP):6443"},
+        {"name": "PROXY", "value": "proxy.example"},
+        {"name": "https_proxy", "value": "$(PROXY):3128"},
+    ]);
+    let pod = injected(&pod_with(json!({}), json!({"args": ["--master=$(URL)"], "env": env})), "");
+    assert_eq!(flag(&pod, "--server"), Some("https://$(IP):6443"));
+    let expected = ["POD_NAMESPACE", "POD_NAME", "POD_UID", "IP", "PROXY", "https_proxy"];
+    assert_eq!(names(&sidecar(&pod)["env"]), expected);
+}
+
+#[test]
+fn a_config_and_a_kubeconfig_are_read_from_objects_in_the_same_input() {
+    let object = |kind, name, namespace, field: &str, data| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, field: data});
+    let config = |path| json!({"key": format!("clientConnection: {{kubeconfig: {path}}}")});
+    let kubeconfig = "{current-context: c, contexts: [{name: c, context: {user: u}}], users: [{name: u, user: {tokenFile: /t/token}}]}";
+    let volumes = json!([
+        {"name": "c", "configMap": {"name": "c", "items": [{"key": "key", "path": "in/c.yaml"}]}},
+        {"name": "k", "projected": {"sources": [{"secret": {"name": "k"}}]}},
+        {"name": "t", "emptyDir": {}},
+    ]);
+    let mounts = json!([
+        {"name": "c", "mountPath": "/c.yaml", "subPath": "in/c.yaml"},
+        {"name": "k", "mountPath": "/k/"},
+        {"name": "t", "mountPath": "/t", "mountPropagation": "Bidirectional"},
+    ]);
+    let mut pod = pod_with(
+        json!({"volumes": volumes}),
+        json!({"args": ["--config=/c.yaml"], "volumeMounts": mounts}),
+    );
+    pod["metadata"]["namespace"] = "ours".into();
+    let items = [
+        pod,
+        object("ConfigMap", "c", "theirs", "data", config("/wrong")),
+        object("ConfigMap", "c", "ours", "data", config("/k/right")),
+        object("Secret", "k", "ours", "stringData", json!({"right": kubeconfig})),
+    ];
+    let pod = &injected(&list(&items), "--image a:1")["items"][0];
+    assert_eq!(flag(pod, "--kubeconfig"), Some("/k/right"));
+    assert_eq!(names(&sidecar(pod)["volumeMounts"]), ["k", "t"]);
+    assert_eq!(sidecar(pod)["volumeMounts"][1]["mountPropagation"], "HostToContainer");
+}
+
+#[test]
+fn flags_settle_what_the_manifest_does_not_show() {
+    let entrypoint = pod_with(json!({}), json!({"command": null, "args": ["--config=/unknown"]}));
+    let pod = injected(
+        &entrypoint,
+        "--container main --target-kubeconfig /k/config -- --target-process=own",
+    );
+    assert_eq!(flag(&pod, "--kubeconfig"), Some("/k/config"));
+    assert_eq!(flag(&pod, "--target-process"), Some("own"));
+    assert_eq!(flag(&pod, "--require"), None);
+    assert_eq!(flag(&injected(&pod, "--target-kubeconfig in-cluster"), "--kubeconfig"), None);
+}
+
+#[test]
+fn the_sidecar_runs_as_the_targets_user() {
+    let user = |spec, container, flags| {
+        let pod = injected(&pod_with(spec, container), flags);
+        sidecar(&pod)["securityContext"]["runAsUser"].clone()
+    };
+    let own = json!({"securityContext": {"runAsUser": 7, "privileged": true}});
+    assert_eq!(user(json!({}), own.clone(), "--image a:1"), 7);
+    assert_eq!(user(json!({}), json!({}), "--image a:1"), 0);
+    // The pod's user, and the user of the target's image, need no field.
+    assert_eq!(
+        user(json!({"securityContext": {"runAsUser": 7}}), json!({}), "--image a:1"),
+        Value::Null
+    );
+    assert_eq!(user(json!({}), json!({}), ""), Value::Null);
+    assert!(!sidecar(&injected(&pod_with(json!({}), own), "")).to_string().contains("privileged"));
+}
+
+#[test]
+fn with_host_pid_the_process_namespace_is_not_shared_as_well() {
+    let pod = injected(&pod_with(json!({"hostPID": true}), json!({})), "");
+    assert_eq!(pod["spec"]["shareProcessNamespace"], Value::Null);
+}
+
+#[test]
+fn the_controller_managers_right_follows_its_lease() {
+    for (argument, expected) in [
+        (
+            "--leader-elect-resource-name=b",
+            Some("update leases.coordination.k8s.io namespace=kube-system name=b"),
+        ),
+        ("--leader-elect=false", None),
+    ] {
+        let pod = pod_with(json!({}), json!({"command": ["kube-controller-manager", argument]}));
+        assert_eq!(flag(&injected(&pod, ""), "--require"), expected);
+    }
+}
+
+#[test]
+fn doubts_are_warnings() {
+    let mounts =
+        json!([{"name": "k", "mountPath": "/k/config"}, {"name": "other", "mountPath": "/o"}]);
+    let container = json!({"volumeMounts": mounts, "envFrom": [{"secretRef": {"name": "s"}}]});
+    let ended =
+        run(workload("DaemonSet", &pod_with(json!({}), container)).to_string(), "--image a:1");
+    assert_eq!(ended.code, Some(0));
+    assert_has(ended.stderr, &["cannot read the kubeconfig", "envFrom", "port 10279 must be free"]);
+}

@@ -154,6 +154,7 @@ fn kubeconfig(
         _ if line.flag("master").is_some() => refuse(format!(
             "has --master and no kubeconfig, and so no credentials to guard: {NAME_IT}"
         )),
+        _ if line.is_shell() => refuse(format!("its script may name a kubeconfig: {NAME_IT}")),
         (_, None) if line.words().iter().any(|word| word.starts_with(['$', '`'])) => {
             refuse(format!("a variable on the command line may hold a --kubeconfig: {NAME_IT}"))
         }

@@ -1,6 +1,10 @@
 //! The target's mounts: what is in them, and which of them the sidecar needs.
 
-use std::path::{Component as Part, Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Component as Part, Path, PathBuf},
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
@@ -27,13 +31,16 @@ pub(super) struct Mount {
     /// The item of `volumeMounts`.
     entry: Value,
     /// The item of `volumes` that it names.
-    volume: Value,
+    volume: Arc<Value>,
 }
 
 impl Mounts {
     pub(super) fn of(target: &Target<'_>) -> Self {
+        let volumes = target.pod.items("/spec/volumes").iter();
+        let volumes: BTreeMap<_, _> =
+            volumes.map(|volume| (volume.text("/name"), Arc::new(volume.clone()))).collect();
         let mount = |entry: &Value| {
-            let volume = target.pod.named("/spec/volumes", entry.text("/name"));
+            let volume = volumes.get(entry.text("/name"));
             Mount { entry: entry.clone(), volume: volume.cloned().unwrap_or_default() }
         };
         Self(target.container.items("/volumeMounts").iter().map(mount).collect())
@@ -66,7 +73,7 @@ impl Mounts {
         }
         let mount = self.holding(path).ok_or("it is in none of the container's mounts")?;
         let in_volume = mount.in_volume(path).ok_or("its mount has a subPathExpr")?;
-        let parts = [&mount.volume].into_iter().chain(mount.volume.items("/projected/sources"));
+        let parts = [&*mount.volume].into_iter().chain(mount.volume.items("/projected/sources"));
         let mut found =
             parts.filter_map(|part| in_objects(part, &in_volume, namespace, &sources.objects));
         found.next().ok_or("no ConfigMap or Secret in the input holds it".into())

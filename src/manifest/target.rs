@@ -65,7 +65,8 @@ impl<'a> Target<'a> {
 
     /// The name by which the sidecar finds it among the pod's processes.
     pub(super) fn process(&self, options: &Options) -> Result<String, Error> {
-        match options.flag("--target-process").unwrap_or(self.command_line.program()) {
+        let program = if self.command_line.is_shell() { "" } else { self.command_line.program() };
+        match options.flag("--target-process").unwrap_or(program) {
             name if name.is_empty() || name.contains('$') => refuse(
                 "the manifest does not show which program the container runs: \
                  name it with -- --target-process=NAME",

@@ -80,21 +80,25 @@ impl CommandLine {
         let inner = match self.program() {
             "go-runner" => after_go_runner_flags(arguments),
             "hyperkube" | "env" | "exec" => shell::without_preamble(arguments),
-            "sh" | "bash" | "ash" | "dash" => {
-                return self.in_script(most).unwrap_or_else(|| self.clone());
-            }
+            _ if self.is_shell() => return self.in_script(most).unwrap_or_else(|| self.clone()),
             _ => &[],
         };
         if inner.is_empty() { self.clone() } else { Self(inner.into()).behind_wrappers(most) }
     }
 
-    /// The component that a shell's script starts, or else the command that the script ends in.
+    /// The component that a shell's script starts. Failing that, the script's last command, if that
+    /// is its only one or an `exec`.
     fn in_script(&self, most: usize) -> Option<Self> {
-        let commands = shell::commands(self.0.get(1..)?).into_iter();
-        let mut commands: Vec<_> =
-            commands.map(|words| Self(words).behind_wrappers(most)).collect();
-        let component = commands.iter().rfind(|command| command.component().is_some()).cloned();
-        component.or_else(|| commands.pop())
+        let commands: Vec<_> = shell::commands(self.0.get(1..)?).into_iter().map(Self).collect();
+        let is_main = commands.len() == 1 || commands.last()?.program() == "exec";
+        let mut inner: Vec<_> =
+            commands.iter().map(|command| command.behind_wrappers(most)).collect();
+        let component = inner.iter().rfind(|command| command.component().is_some()).cloned();
+        component.or_else(|| inner.pop().filter(|_| is_main))
+    }
+
+    pub(crate) fn is_shell(&self) -> bool {
+        ["sh", "bash", "ash", "dash"].contains(&self.program())
     }
 
     /// The program's name without its folder.
@@ -223,6 +227,7 @@ mod tests {
             (&["sh", "-c", "echo 'a; kube-scheduler'; exec other --a=1"], "other --a=1"),
             (&["sh", "/start", "-c", "kube-scheduler"], "sh /start -c kube-scheduler"),
             (&["sh", "-c", "echo 'kube-scheduler"], "sh -c echo 'kube-scheduler"),
+            (&["sh", "-c", "other & wait"], "sh -c other & wait"),
             (&["go-runner"], "go-runner"),
         ] {
             let line = CommandLine::new(words.iter().map(|word| word.to_string()).collect());

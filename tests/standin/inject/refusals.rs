@@ -36,6 +36,12 @@ fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
         (json!({"args": ["--kubeconfig=", "--master=http://a"]}), "", &["no credentials to guard"]),
         (json!({"args": ["--master=$(URL)"]}), "", &["$(URL)", "not in the container's env"]),
         (json!({"args": ["--bind-address=$(IP)"]}), "", &["-- --target-health", "--mode signal"]),
+        (script("own & wait"), "--container main", &["its script", "--target-kubeconfig"]),
+        (
+            script("own & wait"),
+            "--container main --target-kubeconfig /k/config",
+            &["-- --target-process"],
+        ),
         (script("exec kube-scheduler $FLAGS"), "", &["a variable", "--target-kubeconfig"]),
         (script("kube-scheduler --kubeconfig=/k/config --master=$URL"), "", &["-- --server"]),
         (

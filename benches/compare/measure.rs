@@ -1,6 +1,7 @@
-//! Instruments.
+//! Instruments, tables and goals.
 
 use std::{
+    fmt::Display,
     fs,
     net::SocketAddr,
     time::{Duration, Instant},
@@ -55,6 +56,24 @@ pub(crate) fn slowest(address: SocketAddr, path: &str, window: Duration) -> f64 
     slowest.as_secs_f64() * 1000.0
 }
 
+pub(crate) fn header(names: &[&str]) {
+    println!("| {} |\n|{}", names.join(" | "), "---|".repeat(names.len()));
+}
+
+pub(crate) fn row(name: &str, cells: impl IntoIterator<Item = impl Display>) {
+    let cells: String = cells.into_iter().map(|cell| format!(" {cell} |")).collect();
+    println!("| {name} |{cells}");
+}
+
+/// A whole number, with commas.
+pub(crate) fn thousands(number: f64) -> String {
+    match number.round() as u64 {
+        whole @ ..1000 => whole.to_string(),
+        whole => format!("{},{:03}", thousands((whole / 1000) as f64), whole % 1000),
+    }
+}
+
+/// The goals that were missed. They fail the run only at its end, so that every table is printed.
 #[derive(Default)]
 pub(crate) struct Goals(Vec<&'static str>);
 

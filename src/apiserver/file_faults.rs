@@ -65,10 +65,8 @@ fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
     } else {
         renew(client)
     };
-    let kind =
-        if nameless && flaws.len() == 1 { Kind::Anonymous } else { Kind::CredentialsRejected };
     let detail = format!("the client certificate \"{}\" {}", client.subject, flaws.join(" and "));
-    Some(kind.at(Step::ClientCertificate, detail).with_cure(cure))
+    Some(Kind::CredentialsRejected.at(Step::ClientCertificate, detail).with_cure(cure))
 }
 
 fn expired_token(token: &Authorization, now: i64) -> Option<Finding> {

@@ -189,6 +189,12 @@ fn verify_name<'a>(
                 return unsupported(&error);
             }
             let (names, asked) = (text::list(leaf.names(), 12), name.to_str());
+            if leaf.names().next().is_none() {
+                let detail = "the server's certificate has no subject alternative name, and Go \
+                              ignores its common name";
+                return refuse(Kind::ServerNameMismatch, detail.into())
+                    .with_cure(format!("reissue the apiserver's certificate with {asked} as one"));
+            }
             let detail = format!("the server's certificate is valid for {names}, not for {asked}");
             refuse(Kind::ServerNameMismatch, detail)
         })

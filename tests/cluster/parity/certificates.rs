@@ -2,20 +2,24 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose as Usage, IsCa, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, DistinguishedName, DnType, ExtendedKeyUsagePurpose as Usage, IsCa,
+    KeyUsagePurpose,
+};
 use serde_json::json;
 
-use super::{Duel, INVALID, OK, REJECTED, UNSUPPORTED, UNTRUSTED, put};
+use super::{
+    Duel, EXPIRED, Expected, INVALID, MISMATCH, OK, ONLY_GO_CAN, REJECTED, UNTRUSTED, expect, put,
+};
 use crate::{
     lab::{Lab, run},
     support::{
+        assert_has,
         config::Config,
         pki::{Pair, SCHEDULER, Template},
     },
 };
 
-const MISMATCH: &str = "server-name-mismatch";
-const EXPIRED: &str = "server-certificate-expired";
 const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
 /// For what rcgen cannot make. Without extensions, the certificate is X.509 v1.
@@ -41,7 +45,8 @@ pub(super) fn version_1(lab: &Lab) -> Pair {
 /// One apiserver serves them all, and `tls-server-name` picks one.
 pub(super) fn servers(duel: &mut Duel, lab: &mut Lab) {
     let ca = lab.ca.clone();
-    let mut cases: Vec<(&str, &str, String, Pair, String)> = Vec::new();
+    let pkcs8 = run("openssl pkey -in /etc/kubernetes/pki/ca.key");
+    let mut cases: Vec<(&str, Expected, String, Pair, String)> = Vec::new();
     let mut add = |name, expected, make: &dyn Fn(&str) -> (Pair, Pair)| {
         let host = format!("api.case{}", cases.len());
         let (serving, trusted) = make(&host);
@@ -91,8 +96,8 @@ pub(super) fn servers(duel: &mut Duel, lab: &mut Lab) {
     add("a future leaf", EXPIRED, &|host| plain(server(host).future()));
     add("no usage", OK, &|host| plain(used(server(host), &[])));
     add("usage for clients", UNTRUSTED, &|host| plain(used(server(host), &[Usage::ClientAuth])));
-    add("anyExtendedKeyUsage", UNSUPPORTED, &|host| plain(used(server(host), &[Usage::Any])));
-    add("a wildcard above one label", UNSUPPORTED, &|host| {
+    add("anyExtendedKeyUsage", ONLY_GO_CAN, &|host| plain(used(server(host), &[Usage::Any])));
+    add("a wildcard above one label", ONLY_GO_CAN, &|host| {
         plain(server(&host.replace("api", "*")))
     });
     add("a name only in the CN", MISMATCH, &|host| {
@@ -103,8 +108,8 @@ pub(super) fn servers(duel: &mut Duel, lab: &mut Lab) {
     add("SHA-512", OK, &|host| made(host, P256, "sha512"));
     add("a P-521 leaf", OK, &|host| made(host, "ec -pkeyopt ec_paramgen_curve:P-521", "sha256"));
     add("an Ed25519 leaf", OK, &|host| made(host, "ed25519", "sha256"));
-    add("an RSA 1024 leaf", UNSUPPORTED, &|host| made(host, "rsa:1024", "sha256"));
-    add("an RSA 1024 CA", UNSUPPORTED, &|host| {
+    add("an RSA 1024 leaf", ONLY_GO_CAN, &|host| made(host, "rsa:1024", "sha256"));
+    add("an RSA 1024 CA", ONLY_GO_CAN, &|host| {
         let weak = openssl(&ca, "weak", "rsa:1024", "sha256", "basicConstraints=CA:TRUE");
         (openssl(&weak, host, P256, "sha256", &format!("subjectAltName=DNS:{host}")), weak)
     });
@@ -120,6 +125,9 @@ pub(super) fn servers(duel: &mut Duel, lab: &mut Lab) {
     add("a root's namesake", UNTRUSTED, &|host| (under(root(), host).0, root().self_signed()));
     add("an EC namesake of an RSA root", UNTRUSTED, &|host| {
         (server(host).signed_by(&ca), Pair::new_ca("kubernetes"))
+    });
+    add("a root whose name is encoded in another way", UNTRUSTED, &|host| {
+        (server(host).signed_by(&ca), Template::ca("kubernetes").self_signed_with(&pkcs8))
     });
     add("an expired root beside its renewal", OK, &|host| {
         let (serving, old) = under(root().expired(), host);
@@ -146,7 +154,7 @@ pub(super) fn servers(duel: &mut Duel, lab: &mut Lab) {
         (server(host).signed_by(&middle().signed_by(&ca)), ca.clone())
     });
 
-    let flag = |(_, _, host, serving, _): &(&str, &str, String, Pair, String)| {
+    let flag = |(_, _, host, serving, _): &(&str, Expected, String, Pair, String)| {
         let file = put(host, format!("{}{}", serving.cert, serving.key));
         format!("--tls-sni-cert-key={file},{file}:{host}")
     };
@@ -185,7 +193,7 @@ pub(super) fn bundles(duel: &mut Duel, lab: &mut Lab) {
     for (name, expected, roots) in [
         ("system roots with the CA", OK, &**ca),
         ("system roots without it", UNTRUSTED, &other),
-        ("no system roots", UNSUPPORTED, ""),
+        ("no system roots", expect("unsupported", &["x509: "]), ""),
     ] {
         let variables =
             [("SSL_CERT_FILE", &*put("roots.crt", roots)), ("SSL_CERT_DIR", "/nowhere")];
@@ -201,6 +209,10 @@ pub(super) fn clients(duel: &mut Duel, lab: &mut Lab) {
         ..pair.clone()
     };
     let with_key = |pair: &Pair, key: String| Pair { key, ..pair.clone() };
+    let nameless = Template::client("").with(|it| {
+        it.distinguished_name = DistinguishedName::new();
+        it.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    });
     let sec1 = converted(&ec, "ec");
     let middle = Template::ca("middle").signed_by(&lab.ca);
     let below = Template::client(SCHEDULER).signed_by(&middle);
@@ -221,7 +233,15 @@ pub(super) fn clients(duel: &mut Duel, lab: &mut Lab) {
         ("a P-521 client", OK, made("ec -pkeyopt ec_paramgen_curve:P-521")),
         ("an Ed25519 client", OK, made("ed25519")),
         ("an RSA client over 4096 bits", OK, made("rsa:4608")),
-        ("an RSA 1024 client", UNSUPPORTED, made("rsa:1024")),
+        ("an RSA 1024 client", ONLY_GO_CAN, made("rsa:1024")),
+        ("an RSA key of three primes", ONLY_GO_CAN, made("rsa:2048 -pkeyopt rsa_keygen_primes:3")),
+        (
+            "the same in PKCS #1",
+            ONLY_GO_CAN,
+            converted(&made("rsa:2048 -pkeyopt rsa_keygen_primes:3"), "rsa -traditional"),
+        ),
+        ("an RSA key with the exponent 3", OK, made("rsa:2048 -pkeyopt rsa_keygen_pubexp:3")),
+        ("a client without a common name", REJECTED, nameless.signed_by(&lab.ca)),
         ("a client with its intermediate", OK, below.clone().followed_by(&middle)),
         ("a client without it", REJECTED, below),
         (
@@ -232,4 +252,7 @@ pub(super) fn clients(duel: &mut Duel, lab: &mut Lab) {
     ] {
         duel.config(name, expected, Config::client(lab.config(), &pair));
     }
+    let weak = openssl(&lab.ca, SCHEDULER, P256, "sha1", "extendedKeyUsage=clientAuth");
+    let report = duel.config("a client signed with SHA-1", REJECTED, lab.config().client(&weak));
+    assert_has(&report["detail"], &["signed with SHA-1"]);
 }

@@ -4,7 +4,10 @@ use std::{fs, net::SocketAddr};
 
 use serde_json::json;
 
-use super::{Duel, INVALID, OK, REJECTED, UNREACHABLE, UNREADABLE, UNSUPPORTED, put};
+use super::{
+    ANONYMOUS, Duel, FORBIDDEN, INVALID, MISMATCH, OK, REJECTED, UNREACHABLE, UNREADABLE, expect,
+    put,
+};
 use crate::{
     lab::{ADMIN_TOKEN, Lab, NODE_IP, SERVER, run},
     support::{
@@ -52,7 +55,7 @@ pub(super) fn tokens(duel: &mut Duel, lab: &mut Lab) {
         ),
         (
             "a password, which the apiserver ignores",
-            "anonymous",
+            ANONYMOUS,
             only(json!({"username": "a", "password": "pass"})),
         ),
         ("an expired certificate", REJECTED, expired()),
@@ -66,8 +69,16 @@ pub(super) fn tokens(duel: &mut Duel, lab: &mut Lab) {
             ),
         ),
         ("groups without a user", INVALID, only(json!({"token": ADMIN_TOKEN, "as-groups": ["a"]}))),
-        ("impersonation without the right", "not-ready", lab.config().user(json!({"as": "jo"}))),
-        ("auth-provider", UNSUPPORTED, only(json!({"auth-provider": {"name": "gcp"}}))),
+        (
+            "impersonation without the right",
+            expect("not-ready", &[FORBIDDEN]),
+            lab.config().user(json!({"as": "jo"})),
+        ),
+        (
+            "auth-provider",
+            expect("unsupported", &["gcp auth plugin has been removed"]),
+            only(json!({"auth-provider": {"name": "gcp"}})),
+        ),
     ] {
         duel.config(name, expected, config);
     }
@@ -148,7 +159,7 @@ pub(super) fn plugins(duel: &mut Duel, lab: &mut Lab) {
         ("a plugin that fails", INVALID, lab.config().plugin(&format!("echo '{token}'; exit 3"))),
         (
             "a plugin that is not there",
-            UNSUPPORTED,
+            expect("unsupported", &["executable absent-plugin not found"]),
             with(printing(""), json!({"command": "absent-plugin"})),
         ),
         ("a relative command, and its variables", OK, with(printing(""), given)),
@@ -192,20 +203,20 @@ pub(super) fn routes(duel: &mut Duel, lab: &mut Lab) {
         ("capitals in the URL", OK, lab.config().server("HTTPS://LocalHost:6443")),
         (
             "an address that the certificate lacks",
-            "server-name-mismatch",
+            MISMATCH,
             lab.config().server("https://127.0.0.2:6443"),
         ),
         ("tls-server-name", OK, named("kubernetes.default").server("https://127.0.0.2:6443")),
         ("tls-server-name with a final dot", OK, named("kubernetes.default.")),
         ("an address as tls-server-name", OK, named("10.96.0.1")),
-        ("a wrong tls-server-name", "server-name-mismatch", named("wrong.test")),
+        ("a wrong tls-server-name", MISMATCH, named("wrong.test")),
         ("http to a TLS port", UNREACHABLE, lab.config().server("http://127.0.0.1:6443")),
         ("no scheme", UNREACHABLE, lab.config().server("127.0.0.1:6443")),
         ("a closed port", UNREACHABLE, lab.config().server("https://127.0.0.1:1")),
         ("an unknown name", UNREACHABLE, far()),
         (
             "a login in the URL displaces the token",
-            "anonymous",
+            ANONYMOUS,
             lab.config()
                 .only(json!({"token": ADMIN_TOKEN}))
                 .server("https://a:pass@127.0.0.1:6443"),

@@ -1,11 +1,13 @@
 //! The differential test: each kubeconfig goes to the real `kubectl` and to `check`, against the
-//! real apiserver. They must agree on whether it works, and as whom.
+//! real apiserver. They must agree on whether it works, as whom, and why not.
 
 mod certificates;
 mod credentials;
 mod spelling;
 
 use std::fs;
+
+use serde_json::Value;
 
 use crate::{
     lab::{self, CURRENT, Lab, binary, in_empty_lab, in_lab},
@@ -15,14 +17,50 @@ use crate::{
     },
 };
 
-/// The only result that may stand beside a `kubectl` that works.
-const UNSUPPORTED: &str = "unsupported";
-const OK: &str = "ok";
-const INVALID: &str = "kubeconfig-invalid";
-const UNREADABLE: &str = "unreadable";
-const REJECTED: &str = "credentials-rejected";
-const UNTRUSTED: &str = "server-untrusted";
-const UNREACHABLE: &str = "unreachable";
+/// What `check` must report for a case, and what `kubectl` must do with it.
+#[derive(Clone, Copy)]
+struct Expected {
+    result: &'static str,
+    /// `kubectl` fails with one of these in its error. With none, it works.
+    go_says: &'static [&'static str],
+}
+
+const fn expect(result: &'static str, go_says: &'static [&'static str]) -> Expected {
+    Expected { result, go_says }
+}
+
+/// Where a kubeconfig gives no server, `kubectl` tries this one.
+const NO_SERVER: &str = "localhost:8080";
+
+/// How `kubectl auth whoami` puts a 403.
+const FORBIDDEN: &str = "you do not have permission";
+
+const OK: Expected = expect("ok", &[]);
+/// The only other result that may stand beside a `kubectl` that works.
+const ONLY_GO_CAN: Expected = expect("unsupported", &[]);
+const INVALID: Expected = expect(
+    "kubeconfig-invalid",
+    &[
+        "error loading config file",
+        "invalid configuration",
+        "Error in configuration",
+        "unable to load root certificates",
+        "error: tls: ",
+        "getting credentials",
+        "exec plugin",
+        "invalid header field",
+        NO_SERVER,
+    ],
+);
+const UNREADABLE: Expected = expect("unreadable", &["no such file", "is a directory"]);
+const REJECTED: Expected = expect("credentials-rejected", &["(Unauthorized)"]);
+const ANONYMOUS: Expected = expect("anonymous", &["Please enter Username", FORBIDDEN]);
+const UNTRUSTED: Expected = expect("server-untrusted", &["x509: "]);
+const MISMATCH: Expected =
+    expect("server-name-mismatch", &["certificate is valid for", "legacy Common Name"]);
+const EXPIRED: Expected = expect("server-certificate-expired", &["x509: certificate has expired"]);
+const UNREACHABLE: Expected =
+    expect("unreachable", &["Unable to connect to the server", "was refused", "(BadRequest)"]);
 
 #[derive(Default)]
 struct Duel {
@@ -31,17 +69,24 @@ struct Duel {
 }
 
 impl Duel {
-    fn config(&mut self, name: &str, expected: &str, config: Config) {
-        self.bytes(name, expected, config.yaml());
+    fn config(&mut self, name: &str, expected: Expected, config: Config) -> Value {
+        self.bytes(name, expected, config.yaml())
     }
 
     /// The file lies in `conf/`, which is not the working directory.
-    fn bytes(&mut self, name: &str, expected: &str, content: impl AsRef<[u8]>) {
+    fn bytes(&mut self, name: &str, expected: Expected, content: impl AsRef<[u8]>) -> Value {
         put("kubeconfig", content);
-        self.run(name, expected, "--kubeconfig conf/kubeconfig", &[]);
+        self.run(name, expected, "--kubeconfig conf/kubeconfig", &[])
     }
 
-    fn run(&mut self, name: &str, expected: &str, flags: &str, variables: &[(&str, &str)]) {
+    /// Gives `check`'s report.
+    fn run(
+        &mut self,
+        name: &str,
+        expected: Expected,
+        flags: &str,
+        variables: &[(&str, &str)],
+    ) -> Value {
         let ask = |command: &mut std::process::Command| {
             finish(command.args(flags.split_whitespace()).envs(variables.iter().copied()))
         };
@@ -50,18 +95,19 @@ impl Duel {
         ));
         let ours = ask(isolated(binary()).args(["check", "--output=json", "--timeout=20s"]));
         let report = ours.json();
-        let agree = match (go.code == Some(0), report["result"].as_str().unwrap()) {
-            (true, OK) => report["user"] == go.stdout,
-            (_, UNSUPPORTED) => true,
-            (works, result) => !works && result != OK,
+        let as_expected = match expected.go_says {
+            [] => go.code == Some(0) && (report["result"] != "ok" || report["user"] == go.stdout),
+            words => go.code != Some(0) && words.iter().any(|words| go.stderr.contains(words)),
         };
         self.cases += 1;
-        if !agree || report["result"] != expected {
+        if !as_expected || report["result"] != expected.result {
             let (result, detail) = (&report["result"], &report["detail"]);
             self.disagreements.push(format!(
-                "{name}: expected {expected}\n  check: {result} {detail}\n  kubectl: {go}"
+                "{name}: expected {}\n  check: {result} {detail}\n  kubectl: {go}",
+                expected.result
             ));
         }
+        report
     }
 
     fn finish(self, at_least: usize) {

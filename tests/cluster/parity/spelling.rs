@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Duel, INVALID, OK, UNREADABLE, put};
+use super::{ANONYMOUS, Duel, INVALID, OK, UNREADABLE, put};
 use crate::{
     lab::{ADMIN_TOKEN, Lab, SERVER},
     support::config::{base64, utf16},
@@ -64,7 +64,7 @@ pub(super) fn yaml(duel: &mut Duel, lab: &mut Lab) {
     for (name, expected, text) in [
         ("a directive and markers", OK, format!("%YAML 1.1\n---\n{good}...\n")),
         ("a second document that is junk", OK, format!("{good}---\n{{{{: ]\n")),
-        ("a second document with the user", "anonymous", good.replace("\nusers:", "\n---\nusers:")),
+        ("a second document with the user", ANONYMOUS, good.replace("\nusers:", "\n---\nusers:")),
         ("an empty first document", INVALID, format!("---\n---\n{good}")),
         ("an alias", OK, format!("x: &t {ADMIN_TOKEN}\n{}", user("token: *t"))),
         ("an unknown alias", INVALID, user("token: *t")),
@@ -169,7 +169,7 @@ pub(super) fn fields(duel: &mut Duel, lab: &mut Lab) {
             good().top(json!({"current-context": "other"})),
         ),
         ("an absent cluster", INVALID, good().context(json!({"cluster": "other"}))),
-        ("an absent user", "anonymous", good().context(json!({"user": "other"}))),
+        ("an absent user", ANONYMOUS, good().context(json!({"user": "other"}))),
         (
             "a CA as file and as data",
             INVALID,

@@ -10,10 +10,7 @@ use clap_complete::Shell;
 
 use crate::{
     base::log::{Format, Level},
-    commands::{
-        check, endpoints, inject, install, scan,
-        sidecar::{self, spelling},
-    },
+    commands::{check, endpoints, flags::spelling, inject, install, scan, sidecar},
 };
 
 const EXAMPLES: &str = "\

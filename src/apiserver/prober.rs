@@ -131,8 +131,10 @@ impl Prober {
             kept.follow(proof.key_pair.as_ref(), from_plugin);
             if finding.kind.class() == Class::Broken && finding.kind != Kind::Anonymous {
                 at_risk = kept.works(token, deadline).await;
-                disagree =
-                    at_risk && finding.kind == Kind::CredentialsRejected && kept.is_current();
+                disagree = at_risk
+                    && finding.kind == Kind::CredentialsRejected
+                    && kept.is_current()
+                    && evidence.file_faults.is_empty();
             } else {
                 kept.maintain(connection.map(|it| (it, proof.key_pair.clone())), token);
             }
@@ -175,6 +177,7 @@ impl Prober {
         let finding = match questions.ask(&self.settings.rights, review).await {
             Ok(()) => return (Kind::Ok.at(Step::Readiness, ""), Some(connection)),
             Err(finding) if finding.kind == Kind::CredentialsRejected => finding,
+            Err(finding) if finding.kind == Kind::Unreachable => return (finding, None),
             Err(finding) => return (finding, Some(connection)),
         };
         // A TLS alert, which has this step, comes before the token is looked at.

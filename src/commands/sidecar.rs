@@ -1,7 +1,5 @@
 //! The default command: the sidecar's flags, and its start.
 
-pub(crate) use super::flags::spelling;
-
 use std::{ffi::OsString, time::Duration};
 
 use clap::{Arg, Args, Command, FromArgMatches, ValueEnum, builder::PossibleValue, value_parser};
@@ -10,7 +8,7 @@ use tracing::info;
 
 use super::{
     Fatal,
-    flags::{ProbeFlags, at_least, duration_within},
+    flags::{ProbeFlags, at_least, duration_within, spelling},
 };
 use crate::{
     apiserver::events,

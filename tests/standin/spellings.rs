@@ -103,6 +103,8 @@ fn a_sure_mistake_is_refused_with_its_cause() {
         let ended = finish(scene.program(&[]).env(&variable, value));
         assert_has(ended, &["exit Some(2)", &variable, cause]);
     }
+    let help = finish(scene.program(&["--help"]).env("AUTHPROBE_INTERVAL", "1M"));
+    assert_has(help, &["exit Some(0)", "[env: AUTHPROBE_INTERVAL=1M]"]);
     let ended = scene.run(&["--context", "--dry-run"]);
     assert_has(ended, &["exit Some(2)", "--context needs a value"]);
 }

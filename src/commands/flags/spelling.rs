@@ -35,11 +35,19 @@ pub(crate) fn parse(
     let (name, rest) = words.split_at(usize::from(subcommand.is_some()));
     let mut line = Line::new(subcommand.unwrap_or(&built));
     line.read_words(rest)?;
-    line.read_variables(variable)?;
+    // A wrong variable must not stand between a person and the help.
+    if !line
+        .others
+        .iter()
+        .any(|word| ["-h", "--help", "-V", "--version"].iter().any(|it| word == it))
+    {
+        line.read_variables(variable)?;
+    }
 
     let relax = |flag: Arg| match flag.get_long() {
         Some(_) if flag.get_action().takes_values() => flag.env(None).ignore_case(true),
-        _ => flag.env(None),
+        Some(_) => flag.env(None),
+        None => flag,
     };
     let relaxed = command.clone().mut_args(relax).mut_subcommands(|it| it.mut_args(relax));
     let words = [name, &line.words()].concat();
@@ -114,7 +122,7 @@ impl<'a> Line<'a> {
         &mut self,
         variable: impl Fn(&OsStr) -> Option<OsString>,
     ) -> Result<(), Error> {
-        for flag in self.command.get_arguments() {
+        for flag in self.command.get_arguments().filter(|flag| !flag.is_positional()) {
             let given = self.flags.iter().any(|(given, _)| *given == flag);
             if !given && let Some(value) = flag.get_env().and_then(&variable) {
                 self.from_variables.push(flag);

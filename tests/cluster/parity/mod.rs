@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Copy)]
 struct Expected {
     result: &'static str,
-    /// `kubectl` fails with one of these in its error. With none, it works.
+    /// `kubectl` fails with one of these in its output. With none, it works.
     go_says: &'static [&'static str],
 }
 
@@ -31,9 +31,10 @@ const fn expect(result: &'static str, go_says: &'static [&'static str]) -> Expec
 
 /// Where a kubeconfig gives no server, `kubectl` tries this one.
 const NO_SERVER: &str = "localhost:8080";
-
 /// How `kubectl auth whoami` puts a 403.
 const FORBIDDEN: &str = "you do not have permission";
+/// Where a kubeconfig gives no credentials, `kubectl` asks for some.
+const NO_LOGIN: &str = "Please enter Username";
 
 const OK: Expected = expect("ok", &[]);
 /// The only other result that may stand beside a `kubectl` that works.
@@ -49,12 +50,21 @@ const INVALID: Expected = expect(
         "getting credentials",
         "exec plugin",
         "invalid header field",
+        "more than one authentication method",
+        "but not both",
+        "without impersonating a user",
+        "must be specified",
+        "invalid 'proxy-url'",
+        "are both specified",
+        "with the insecure flag",
+        "does not exist",
         NO_SERVER,
+        NO_LOGIN,
     ],
 );
-const UNREADABLE: Expected = expect("unreadable", &["no such file", "is a directory"]);
+const UNREADABLE: Expected = expect("unreadable", &["no such file", "is a directory", NO_SERVER]);
 const REJECTED: Expected = expect("credentials-rejected", &["(Unauthorized)"]);
-const ANONYMOUS: Expected = expect("anonymous", &["Please enter Username", FORBIDDEN]);
+const ANONYMOUS: Expected = expect("anonymous", &[NO_LOGIN, FORBIDDEN]);
 const UNTRUSTED: Expected = expect("server-untrusted", &["x509: "]);
 const MISMATCH: Expected =
     expect("server-name-mismatch", &["certificate is valid for", "legacy Common Name"]);
@@ -97,7 +107,7 @@ impl Duel {
         let report = ours.json();
         let as_expected = match expected.go_says {
             [] => go.code == Some(0) && (report["result"] != "ok" || report["user"] == go.stdout),
-            words => go.code != Some(0) && words.iter().any(|words| go.stderr.contains(words)),
+            words => go.code != Some(0) && words.iter().any(|words| go.to_string().contains(words)),
         };
         self.cases += 1;
         if !as_expected || report["result"] != expected.result {

@@ -55,7 +55,9 @@ fn main() -> ExitCode {
     drop(scheduler);
     let scheduler = start_scheduler();
     sidecar.only_explains(&["expired"]);
-    show("3. The restart did not help, as the file has expired too. The cooldown prevents another.");
+    show(
+        "3. The restart did not help, as the file has expired too. The cooldown prevents another.",
+    );
 
     apiserver.config().write(&file);
     sidecar.asks_for_restart(&["curable"]);

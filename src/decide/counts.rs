@@ -63,6 +63,10 @@ impl Counts {
         *count = if failing { count.saturating_add(1) } else { 0 };
     }
 
+    pub(super) fn is_on(&self, condition: Condition) -> bool {
+        self.counts.contains_key(&condition)
+    }
+
     pub(super) fn clear(&mut self) {
         self.counts.values_mut().for_each(|count| *count = 0);
     }

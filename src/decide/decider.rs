@@ -73,6 +73,7 @@ impl<C: Loaded> Decider<C> {
             self.generation += 1;
             self.last_answer_ok = false;
             self.counts.clear();
+            self.health_url.new_target();
             self.repeats.new_target(now);
         }
         if change != Change::default() {
@@ -104,7 +105,9 @@ impl<C: Loaded> Decider<C> {
     /// `routine`: along with the reviews, and once a minute.
     pub(crate) fn wants_answer(&self, plan: &Plan<C>, round: &Round, routine: bool) -> bool {
         let all_well = self.last_answer_ok && round.probe == Kind::Ok && !plan.after_change;
-        !is_outage(round) && (routine || !all_well)
+        // Before `unavailable` restarts it, the target may say that it reaches an apiserver.
+        let may_ask = !is_outage(round) || self.counts.is_on(Condition::Unavailable);
+        may_ask && (routine || !all_well)
     }
 
     /// Whether an answer stands. A target that has yet to reread a new token or key pair is about

@@ -7,23 +7,37 @@ use crate::process::health::Health;
 pub(super) enum HealthUrl {
     #[default]
     NeverPassed,
-    /// It gave a 4xx and has never passed. A wrong route on a component's port gives 403, and 500
-    /// while the apiserver is down, so now not even a 5xx is evidence.
+    /// It has never passed, and has counted against the present target.
+    OnTrial,
+    /// It has never passed, and it gave a 4xx or a restart did not help. A wrong route on a
+    /// component's port gives 403, and 500 while the apiserver is down, so now nothing is evidence.
     ProbablyWrong,
     Proven,
 }
 
 impl HealthUrl {
+    /// A URL that has never passed gets one restart, and no more.
+    pub(super) fn new_target(&mut self) {
+        if *self == Self::OnTrial {
+            *self = Self::ProbablyWrong;
+        }
+    }
+
     /// Whether this reply is evidence against the target.
     pub(super) fn blames_target(&mut self, health: &Health) -> bool {
         match (*self, health) {
             (_, Health::Passing) => *self = Self::Proven,
-            (Self::NeverPassed, Health::Status(400..500, _)) => *self = Self::ProbablyWrong,
+            (Self::NeverPassed | Self::OnTrial, Health::Status(400..500, _)) => {
+                *self = Self::ProbablyWrong;
+            }
+            (Self::NeverPassed, Health::Silent(_) | Health::Status(500.., _)) => {
+                *self = Self::OnTrial;
+            }
             _ => {}
         }
         match (*self, health) {
             (_, Health::Passing | Health::Unknown(_)) | (Self::ProbablyWrong, _) => false,
-            (Self::NeverPassed, _) => {
+            (Self::NeverPassed | Self::OnTrial, _) => {
                 matches!(health, Health::Silent(_) | Health::Status(500.., _))
             }
             (Self::Proven, _) => true,
@@ -57,5 +71,14 @@ mod tests {
         {
             assert_eq!(url.blames_target(&health), blames, "step {step}");
         }
+    }
+
+    #[test]
+    fn a_url_that_has_never_passed_gets_one_restart() {
+        let (mut url, silent) = (HealthUrl::default(), Health::Silent(String::new()));
+        url.new_target();
+        assert!(url.blames_target(&silent));
+        url.new_target();
+        assert!(!url.blames_target(&silent));
     }
 }

@@ -50,7 +50,8 @@ impl Repeats {
         self.asking_since = asks.and(self.asking_since.or(Some(now)));
         let overdue = |since| now >= since + PRESUMED_RESTARTED_AFTER;
         if situation.target.is_tracked() {
-            self.request = self.request.max(asks);
+            // The health of a target that has ended by itself fails too, but nobody restarts that.
+            self.request = self.request.max(situation.target.process().and(asks));
         } else if self.asking_since.take_if(|since| overdue(*since)).is_some() {
             self.cooldown_until = now + self.cooldown;
         }

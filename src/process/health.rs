@@ -56,6 +56,9 @@ impl Endpoint {
             Health::Silent(_) | Health::Closed(_) if !self.name_resolves().await => {
                 Health::Unknown(format!("{}: the host's name does not resolve", self.route.server))
             }
+            Health::Status(500, why) if self.needs_a_review().await => Health::Unknown(format!(
+                "{why}, because the target asks the apiserver for this route"
+            )),
             health => health,
         };
         (health, handshake.witnessed().serving.clone())
@@ -83,6 +86,20 @@ impl Endpoint {
             Ok(Err(finding)) => Health::Closed(format!("{url}: {}", finding.detail)),
             Err(_) => Health::Silent(format!("{url} gave no answer within 15s")),
         }
+    }
+
+    /// A component answers its health routes by itself. For any other path it asks the apiserver,
+    /// and a 500 in this form means only that it could not.
+    async fn needs_a_review(&self) -> bool {
+        let exchange = async {
+            let handshake = Handshake::new(Trust::Anyone, None);
+            Connection::open(&self.route, None, &handshake)
+                .await?
+                .get(&self.path, Step::Connection)
+                .await
+        };
+        let reply = timeout(TIMEOUT, exchange).await;
+        matches!(reply, Ok(Ok(reply)) if reply.body.starts_with(b"Internal Server Error: \""))
     }
 
     /// A name server that fails is no evidence against the target.

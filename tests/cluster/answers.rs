@@ -269,6 +269,8 @@ fn wrong_flags_restart_nothing_and_are_reported() {
         // The wrong route now answers 500.
         lab.stop("kube-apiserver");
         wrong[1].0.only_explains(&["answered 500"]);
+        let in_outage = lab.sidecar(&["--target-health=https://127.0.0.1:10259/health"]);
+        in_outage.only_explains(&["answered 500"]);
         wrong.iter().for_each(|(sidecar, _)| never_asked_for_a_restart(sidecar));
         drop(wrong);
 

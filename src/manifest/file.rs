@@ -51,12 +51,8 @@ impl Manifest {
         given: &Options,
         read_host: ReadHost<'_>,
     ) -> Result<Injected, Error> {
-        let objects = self.0.iter().flat_map(|document| pod::objects(&document.value));
         let holds_files = |object: &&Value| ["ConfigMap", "Secret"].contains(&object.text("/kind"));
-        let sources = Sources {
-            read_host,
-            objects: objects.map(|(_, object)| object).filter(holds_files).collect(),
-        };
+        let sources = Sources { read_host, objects: self.objects().filter(holds_files).collect() };
         let mut plans = Vec::new();
         let text = self.edit(|pod, object| {
             plans.extend(inject_into(pod, object, given, &sources)?);
@@ -85,6 +81,10 @@ impl Manifest {
         Ok(Removed { text, pods })
     }
 
+    fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.0.iter().flat_map(|document| pod::objects(&document.value)).map(|(_, object)| object)
+    }
+
     /// The file's text after `change` has had a copy of each Pod and workload to work on.
     fn edit(
         &self,
@@ -109,7 +109,10 @@ impl Manifest {
         let names =
             text::list(containers.map(|container| text::foreign(container.text("/name"))), 5);
         match &given.container {
-            _ if pods.is_empty() => "holds no Pod, Deployment, DaemonSet or StatefulSet".into(),
+            _ if pods.is_empty() => format!(
+                "holds no Pod (v1), and no Deployment, DaemonSet or StatefulSet (apps/v1); it has {}",
+                text::list(self.objects().filter(|object| !object.is_null()).map(kind), 5)
+            ),
             Some(name) => format!("--container {name} names no container; it has {names}"),
             None => format!(
                 "no container's command has kube-scheduler or kube-controller-manager: \
@@ -117,6 +120,11 @@ impl Manifest {
             ),
         }
     }
+}
+
+/// The quotes show a stray space, and the other spellings that look right and are not.
+fn kind(object: &Value) -> String {
+    text::foreign(&format!("kind {:?} in {:?}", object.text("/kind"), object.text("/apiVersion")))
 }
 
 /// `None` if the pod has no container to guard.

@@ -107,7 +107,8 @@ fn ports_in_use(target: &Target<'_>) -> Vec<u16> {
 pub(super) fn number(port: &Value) -> Option<u16> {
     match port {
         Value::String(text) => text.parse().ok(),
-        _ => port.as_u64()?.try_into().ok(),
+        // Go reads 10259.0 as a whole number.
+        _ => port.as_f64()?.to_string().parse().ok(),
     }
 }
 

@@ -81,10 +81,7 @@ fn go_reads_every_value_as_before(lab: &Lab) {
     ] {
         fs::write("odd.yaml", format!("{pod}unknownField:\n{items}")).unwrap();
         let before = read_by_go(lab, "odd.yaml");
-        assert!(
-            before[0]["unknownField"].as_array().unwrap().contains(&json!(493))
-                || items.contains("on: 1")
-        );
+        assert_eq!(before[0]["unknownField"].as_array().unwrap().len(), items.lines().count());
         inject("odd.yaml", "");
         assert_eq!(read_by_go(lab, "injected.yaml")[0]["unknownField"], before[0]["unknownField"]);
         inject("injected.yaml", "--remove");

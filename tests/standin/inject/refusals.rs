@@ -122,7 +122,7 @@ fn an_input_that_does_not_fit_is_refused_whole() {
         ),
         (list(&[pod(), manager]), "--output patch", "--output patch is for one"),
         (mirror, "", "mirror of a static pod"),
-        (custom, "--image a", "holds no Pod, Deployment"),
+        (custom, "--image a", r#"it has kind "StatefulSet" in "other.example/v1""#),
     ] {
         assert_refused(&run(manifest.to_string(), flags), 1, &[part]);
     }

@@ -12,6 +12,7 @@ fn names(items: &Value) -> Vec<&str> {
 #[test]
 fn the_probe_becomes_target_health() {
     for (bind, http_get, expected) in [
+        ("0.0.0.0", json!({"port": 1.0}), "http://127.0.0.1:1/"),
         ("::", json!({"port": "10251"}), "http://127.0.0.1:10251/"),
         (
             "2001:db8::1",

@@ -31,8 +31,8 @@ spec:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
           securityContext:
             runAsUser: 1000
-            runAsNonRoot: yes
-            allowPrivilegeEscalation: no
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:

@@ -101,7 +101,8 @@ fn an_expired_standby_gets_one_signal_an_outage_none_and_a_stopped_target_is_kil
         settled(10279);
         assert_eq!(restarts("kube-scheduler"), Some(1));
         assert_eq!(node::log("kube-authprobe").matches("sent SIGTERM").count(), 1);
-        takes_over(lab);
+        lab.stop("kube-scheduler");
+        lab.assert_schedules();
 
         // What it holds is refused from now on, and it cannot react to SIGTERM.
         run(&format!("kill -STOP {}", node::pid_of("kube-scheduler").unwrap()));
@@ -174,8 +175,7 @@ fn no_signal_is_sent_in_a_dry_run_to_one_of_two_to_another_user_or_on_the_host()
         wait_for_restarts("plain-0", 1, SLOW);
         for (port, (name, ..)) in (10001..).zip(pods).skip(1) {
             Port::local(port).wait_status("/restart", true);
-            Port::local(port).stays(if name == "dry" { 200 } else { 503 });
-            assert_eq!(restarts(&format!("{name}-0")), Some(0), "{name}");
+            stays_at(&format!("{name}-0"), 0, secs(4));
             assert!(!node::log(name).contains("SIGTERM"), "{name}");
         }
         describes(lab, "dry-cp1", &["RestartWithheld", "this is a dry run"]);

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Scene, support::assert_has};
+use crate::{
+    Scene,
+    support::{assert_has, config::jwt},
+};
 
 fn read(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
@@ -23,17 +26,27 @@ fn words(text: &str, prefix: &str) -> BTreeSet<String> {
 fn the_reference_has_every_flag_and_default_and_no_other() {
     let reference = read("docs/reference.md");
     let scene = Scene::new();
-    let help = [&["-h"][..], &["check", "-h"], &["endpoints", "-h"]]
-        .map(|ask| scene.run(ask).stdout)
-        .concat();
-    assert_eq!(words(&reference, "--"), words(&help, "--"));
-    for entry in help.split("\n      --").skip(1) {
+    let commands = ["", "install", "uninstall", "inject", "scan", "check", "endpoints"];
+    let helps = commands.map(|command| {
+        let words: Vec<_> = command.split_whitespace().chain(["-h"]).collect();
+        let help = scene.run(&words).stdout;
+        // The examples come after the flags, and name those of other programs too.
+        help.split("\nExamples").next().unwrap().to_owned()
+    });
+    assert_eq!(words(&reference, "--"), words(&helps.concat(), "--"));
+    for entry in helps.iter().flat_map(|help| help.split("\n      --").skip(1)) {
         let flag = entry.split_whitespace().next().unwrap();
         assert_has(entry, &[&format!("[env: AUTHPROBE_{}", flag.to_uppercase().replace('-', "_"))]);
-        let row = reference.lines().find(|line| line.starts_with(&format!("| `--{flag}"))).unwrap();
+        let is_row = |line: &&str| {
+            line.strip_prefix("| `--").and_then(|rest| rest.split([' ', '`']).next()) == Some(flag)
+        };
+        let row = reference.lines().find(is_row).unwrap();
         let default =
-            entry.split_once("[default: ").map(|(_, rest)| rest.split([']', ',']).next().unwrap());
-        default.inspect(|default| assert_has(row, &[&format!("`{default}`")]));
+            entry.split_once("[default: ").and_then(|(_, rest)| rest.split([']', ',']).next());
+        // A default of several words is a description, not a value.
+        if let Some(default) = default.filter(|default| !default.contains(' ')) {
+            assert_has(row, &[&format!("`{default}`")]);
+        }
     }
 }
 
@@ -41,15 +54,17 @@ fn the_reference_has_every_flag_and_default_and_no_other() {
 fn the_reference_has_every_metric_and_json_field_and_the_rules_use_real_metrics() {
     let reference = read("docs/reference.md");
     let scene = Scene::new();
-    let sidecar = scene.sidecar(&["--target-health=http://127.0.0.1:1/", "--dns=127.0.0.1:1/a"]);
-    let page = sidecar.get("/metrics").1;
+    scene.set(&scene.api.config().user(json!({"token": jwt(json!({"exp": 4_000_000_000_u64}))})));
+    let health = format!("--target-health={}/readyz", scene.api.url());
+    let sidecar = scene.sidecar(&[&health, "--dns=127.0.0.1:1/a"]);
+    let page = sidecar.wait("/metrics", 200, &["authprobe_target_healthy 1"]);
     let declared: String = page
         .lines()
         .filter(|line| line.starts_with("# TYPE"))
         .map(|line| format!("{line}\n"))
         .collect();
     let metrics = words(&declared, "authprobe_");
-    assert_eq!(words(&reference, "authprobe_"), metrics);
+    assert_eq!(&words(&reference, "authprobe_") - &words(&reference, "authprobe_scan_"), metrics);
     assert!(words(&read("manifests/prometheus/rules.yaml"), "authprobe_").is_subset(&metrics));
 
     let known = words(&reference, "");
@@ -95,4 +110,26 @@ fn every_manifest_names_this_version() {
         }
     }
     assert_has(read("Dockerfile"), &[&format!("ARG VERSION={version}\n")]);
+}
+
+#[test]
+fn the_manual_is_short_and_its_links_lead_somewhere() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut count = 0;
+    for page in pages.chain(["README.md", "ARCHITECTURE.md"].map(|name| root.join(name))) {
+        let text = fs::read_to_string(&page).unwrap();
+        count +=
+            text.split_whitespace().filter(|word| word.contains(char::is_alphanumeric)).count();
+        for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                let text = fs::read_to_string(&target).unwrap().to_lowercase().replace(' ', "-");
+                text.contains(&format!("#-{anchor}\n"))
+            };
+            assert!(target.exists() && (anchor.is_empty() || has_heading()), "{page:?}: {link}");
+        }
+    }
+    assert!(count < 10_000, "{count} words");
 }

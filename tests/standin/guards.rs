@@ -5,7 +5,6 @@ use std::sync::{
     atomic::{AtomicU16, AtomicUsize, Ordering::SeqCst},
 };
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use crate::{
@@ -13,6 +12,7 @@ use crate::{
     answers::TargetPort,
     support::{
         assert_has,
+        config::jwt,
         http::Listener,
         pki::{SCHEDULER, Template},
         process::Running,
@@ -166,7 +166,7 @@ fn what_the_files_show_fails_readyz_while_the_apiserver_is_down_but_restarts_not
 #[test]
 fn a_tokens_expiry_is_exported_and_restarts_nothing() {
     let scene = Scene::new();
-    let token = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1000000000}"#));
+    let token = jwt(json!({"exp": 1_000_000_000}));
     scene.api.state().token = token.clone();
     scene.set(&scene.api.config().only(json!({"token": token})));
     let (sidecar, _target) = scene.pod(&[]);

@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use serde_json::{Value, json};
 
 use super::pki::Pair;
@@ -105,6 +108,11 @@ impl Config {
 /// What a plugin prints.
 pub fn credential(status: Value) -> String {
     json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}).to_string()
+}
+
+/// A token with these claims, and no real signature.
+pub fn jwt(claims: Value) -> String {
+    format!("e30.{}.c2lnbmVk", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
 }
 
 /// By a rename, as configuration tools do.

@@ -161,12 +161,12 @@ fn stray_signals_do_not_end_the_sidecar() {
 
 #[test]
 fn a_new_connection_does_not_wait_behind_requests_that_were_sent_ahead() {
-    const EACH: usize = 300;
+    const EACH: usize = 600;
     let scene = Scene::new();
     let sidecar = scene.sidecar(&[]);
-    let mut clients: Vec<_> = (0..50).map(|_| TcpStream::connect(sidecar.0).unwrap()).collect();
     // While the sidecar is stopped, all requests arrive before it answers any.
     sidecar.process.signal(Signal::STOP);
+    let mut clients: Vec<_> = (0..50).map(|_| TcpStream::connect(sidecar.0).unwrap()).collect();
     for client in &mut clients {
         client.write_all(&b"GET /livez HTTP/1.1\r\n\r\n".repeat(EACH)).unwrap();
     }

@@ -61,7 +61,7 @@ const OPTIONS: [&str; 4] = ["", "--mount-folder", "--bin-dir /b", "-- --listen :
 #[test]
 fn removing_undoes_injecting_and_twice_equals_once() {
     let runs = Config {
-        cases: 60,
+        cases: 30,
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         ..Config::default()

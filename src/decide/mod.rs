@@ -6,6 +6,8 @@ pub(crate) mod decider;
 mod health_url;
 mod repeats;
 pub(crate) mod round;
+#[cfg(test)]
+mod simulation;
 pub(crate) mod situation;
 pub(crate) mod tracker;
 pub(crate) mod verdict;

@@ -1,0 +1,107 @@
+//! The apiservers, and what they make of a client's credentials.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::{base::finding::Kind, decide::tracker::Loaded};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Config {
+    /// Tells two files with the same properties apart.
+    pub(super) serial: u32,
+    pub(super) expires: u32,
+    /// The generation of the serving CA that it trusts.
+    pub(super) ca: u32,
+    pub(super) address: u32,
+    /// Without them it is another user, who may not even make reviews.
+    pub(super) has_rights: bool,
+    /// The generation of its token, which a running client rereads.
+    pub(super) token: Option<u32>,
+}
+
+impl Loaded for Config {
+    fn differs(&self, other: &Self) -> bool {
+        self.serial != other.serial
+    }
+
+    fn routes_differ(&self, other: &Self) -> bool {
+        self.address != other.address
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Cluster {
+    pub(super) now: u32,
+    pub(super) outage: Range<u32>,
+    /// Before some outages, the authenticator fails first and every token gets a 401.
+    pub(super) authenticator_down: Range<u32>,
+    /// Until then, half of the sidecar's new connections meet an apiserver that gives this result.
+    /// The target stays with a sound one.
+    pub(super) faulty_backend: Option<(u32, Kind)>,
+    pub(super) serving_ca: u32,
+    pub(super) address: u32,
+    pub(super) clients_refused: bool,
+    /// What the token file holds.
+    pub(super) token: Option<u32>,
+    /// From then on, older tokens are refused.
+    pub(super) revoked: u32,
+}
+
+impl Cluster {
+    /// Half of all files have a flaw, or soon will.
+    pub(super) fn issue(&self, rng: &mut Rng) -> Config {
+        let (flaw, lifetime) = (rng.u8(..10), rng.u32(..200));
+        Config {
+            serial: rng.u32(..),
+            expires: if flaw < 2 { self.now + lifetime } else { u32::MAX },
+            ca: self.serving_ca + u32::from(flaw == 2),
+            address: self.address + u32::from(flaw == 3),
+            has_rights: flaw != 4,
+            token: None,
+        }
+    }
+
+    pub(super) fn with_token(&self, config: Config) -> Config {
+        Config { token: self.token, ..config }
+    }
+
+    /// Whether a client has a connection now. One that is open does not check the server again.
+    pub(super) fn connects(&self, config: &Config, open: bool) -> bool {
+        self.is_reached(config) && (open || config.ca == self.serving_ca)
+    }
+
+    fn is_reached(&self, config: &Config) -> bool {
+        config.address == self.address
+            && (self.now < self.outage.start || self.now >= self.outage.end)
+    }
+
+    pub(super) fn refuses_all_tokens(&self) -> bool {
+        self.token.is_some() && self.authenticator_down.contains(&self.now)
+    }
+
+    /// What a request gets from a sound apiserver, on a connection that is open or on a new one.
+    pub(super) fn result(&self, config: &Config, open: bool) -> Kind {
+        let refused = self.now > config.expires || self.clients_refused;
+        let revoked = config.token != self.token && self.now >= self.revoked;
+        match () {
+            () if !self.is_reached(config) => Kind::Unreachable,
+            () if !open && config.ca != self.serving_ca => Kind::ServerUntrusted,
+            () if refused || revoked || self.refuses_all_tokens() => Kind::CredentialsRejected,
+            () if !config.has_rights => Kind::Forbidden,
+            () => Kind::Ok,
+        }
+    }
+
+    /// What one of the sidecar's new connections gets.
+    pub(super) fn probe(&self, config: &Config, rng: &mut Rng) -> Kind {
+        match self.faulty_backend {
+            Some((until, fault))
+                if self.now < until && self.connects(config, false) && rng.bool() =>
+            {
+                fault
+            }
+            _ => self.result(config, false),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One seeded history: events befall the node, the sidecar decides, and kubelet obeys.
+
+use fastrand::Rng;
+
+use super::{
+    excuse::Container,
+    oracle::Oracle,
+    setup::Setup,
+    sidecar::Sidecar,
+    tally::Tally,
+    world::{BackOff, Event, World},
+};
+use crate::decide::verdict::Condition;
+
+/// Events come only in this first part. The rest leaves time for a cooldown to end.
+const EVENTFUL: u32 = 400;
+/// By then every outage and freeze is over, and a history that has come to rest can end.
+const SETTLED: u32 = EVENTFUL + 400;
+const LENGTH: u32 = 1600;
+
+/// The liveness probe of the shipped manifests.
+const PROBE_PERIOD: u32 = 10;
+const PROBE_FAILURES: u32 = 4;
+
+struct History<'a> {
+    world: World<'a>,
+    rng: Rng,
+    sidecar: Option<Sidecar>,
+    sidecar_back_off: BackOff,
+    failed_probes: u32,
+    oracle: Oracle,
+    restarts: Vec<(u32, Option<Condition>)>,
+}
+
+/// An error tells the whole story.
+pub(super) fn run(setup: &Setup, mut events: Rng) -> Result<Tally, String> {
+    let mut tally = Tally::default();
+    let mut history = History {
+        world: World::new(setup, &mut events),
+        rng: events.fork(),
+        sidecar: None,
+        sidecar_back_off: BackOff::default(),
+        failed_probes: 0,
+        oracle: Oracle::default(),
+        restarts: Vec::new(),
+    };
+    let pace = events.u32(10..200);
+    for now in 1..LENGTH {
+        let has_event = now < EVENTFUL && events.u32(..pace) == 0;
+        history.second(now, has_event.then_some(&mut events), &mut tally).map_err(|why| {
+            let started = history.sidecar.as_ref().map(|sidecar| sidecar.started);
+            let History { world, restarts, .. } = &history;
+            format!("{why}\nrestarts: {restarts:?}\nthe sidecar started: {started:?}\n{world:?}")
+        })?;
+        if now > SETTLED && history.world.target.is_some() && history.oracle.is_at_rest(now) {
+            break;
+        }
+    }
+    Ok(tally)
+}
+
+impl History<'_> {
+    fn second(
+        &mut self,
+        now: u32,
+        event: Option<&mut Rng>,
+        tally: &mut Tally,
+    ) -> Result<(), String> {
+        self.world.cluster.now = now;
+        let file_before = self.world.file;
+        // Within a second, the target's start, an event and the sidecar's read come in any order.
+        if let Some(events) = event {
+            if self.rng.bool() {
+                self.world.run_target(&mut self.rng);
+            }
+            // The hardest changes are those that the sidecar does not see happen.
+            let is_unseen = events.u8(..6) == 0;
+            if self.world.random_event(events) == Event::SidecarCrash || is_unseen {
+                self.stop_sidecar();
+            }
+        }
+        self.world.run_target(&mut self.rng);
+        let mut file = if self.rng.bool() { file_before } else { self.world.file };
+        if self.sidecar.is_none() && now >= self.sidecar_back_off.until {
+            self.sidecar = Some(Sidecar::start(&self.world, &mut self.rng));
+            file = self.world.file;
+        }
+        if let Some(sidecar) = &mut self.sidecar
+            && sidecar.step(&self.world, file, &mut self.rng).is_some()
+        {
+            self.stop_sidecar();
+        }
+        self.obey(tally)
+    }
+
+    fn stop_sidecar(&mut self) {
+        if let Some(sidecar) = self.sidecar.take() {
+            self.sidecar_back_off.ended(sidecar.started, self.world.cluster.now, self.world.setup);
+        }
+    }
+
+    /// Restarts the target if the sidecar's signal or kubelet's probe says so.
+    fn obey(&mut self, tally: &mut Tally) -> Result<(), String> {
+        let (world, now) = (&self.world, self.world.cluster.now);
+        let sidecar = self.sidecar.as_ref().map(|sidecar| Container {
+            started: sidecar.started,
+            detached: world.setup.single_file_mount && sidecar.inode != world.file.inode,
+        });
+        let asked = sidecar.zip(self.sidecar.as_ref().and_then(|sidecar| sidecar.verdict));
+        if asked.is_some() {
+            self.oracle.note_blame();
+        }
+        let Some(target) = &world.target else {
+            self.failed_probes = 0;
+            return Ok(());
+        };
+        self.oracle.watch(world, target, sidecar, tally)?;
+        // A start-up probe holds the liveness probe back until the target's port is open.
+        let is_probed =
+            now > target.opens_port && (now - target.loaded).is_multiple_of(PROBE_PERIOD);
+        if is_probed {
+            let fails = sidecar.is_none() || asked.is_some();
+            self.failed_probes = if fails { self.failed_probes + 1 } else { 0 };
+        }
+        let restarts = match world.setup.by_signal {
+            true => asked.is_some(),
+            false => self.failed_probes >= PROBE_FAILURES,
+        };
+        if restarts && target.ends.is_none() {
+            self.restarts.push((now, asked.map(|(_, condition)| condition)));
+            self.oracle.restart(world, target, asked, tally)?;
+            self.world.stop_target(&mut self.rng);
+        }
+        Ok(())
+    }
+}

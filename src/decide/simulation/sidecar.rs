@@ -1,0 +1,290 @@
+//! The real [`Decider`], fed as `sidecar/watcher.rs` and the loops in `sidecar/loops` feed it.
+
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+
+use super::{
+    cluster::Config,
+    setup::{HealthUrl, clock},
+    world::{Content, File, World},
+};
+use crate::{
+    base::finding::{Class, Finding, Kind, Step},
+    decide::{
+        decider::{CONFIRMATIONS, Decider, Plan},
+        round::Round,
+        situation::Provenance,
+        tracker::{Loaded, Look, Reading},
+        verdict::Condition,
+    },
+    process::{Process, health::Health},
+};
+
+const INTERVAL: u32 = 5;
+const TIMEOUT: u32 = 5;
+const HEALTH_TIMEOUT: u32 = 15;
+const ASK_EVERY: u32 = 60;
+const REVIEW_EVERY: u32 = 12;
+
+static UNREADABLE: LazyLock<Finding> = LazyLock::new(|| Kind::Unreadable.at(Step::File, ""));
+static INVALID: LazyLock<Finding> = LazyLock::new(|| Kind::KubeconfigInvalid.at(Step::File, ""));
+
+pub(super) struct Sidecar {
+    decider: Decider<Config>,
+    pub(super) started: u32,
+    /// The host's file at its start, which is what a single-file mount stays with.
+    pub(super) inode: u32,
+    target: Option<(Process, Provenance)>,
+    prober: Prober,
+    round: Option<Running>,
+    next_round: u32,
+    last_asked: u32,
+    /// A reply from `--target-health`, and when it comes.
+    health: Option<(Health, u32)>,
+    next_health: u32,
+    /// The decider's last word, as the snapshot holds it.
+    pub(super) verdict: Option<Condition>,
+}
+
+/// A round whose probes are made, and whose results come in at `ends`.
+struct Running {
+    plan: Plan<Config>,
+    round: Round,
+    timed: bool,
+    reviewed: bool,
+    ends: u32,
+}
+
+/// The sidecar must exit, so that its next container mounts the host's new file.
+pub(super) struct Remount;
+
+impl Sidecar {
+    pub(super) fn start(world: &World, rng: &mut Rng) -> Self {
+        let now = world.cluster.now;
+        let mut sidecar = Self {
+            decider: Decider::new(&world.setup.policy()),
+            started: now,
+            inode: world.file.inode,
+            target: None,
+            prober: Prober::default(),
+            round: None,
+            next_round: now,
+            last_asked: now,
+            health: None,
+            next_health: now,
+            verdict: None,
+        };
+        let first = sidecar.read(world, world.file, rng);
+        sidecar.decider.look(first, clock(0));
+        sidecar
+    }
+
+    /// One second. `file` is the file when it was read, which may be before the world's last move.
+    pub(super) fn step(&mut self, world: &World, file: File, rng: &mut Rng) -> Option<Remount> {
+        let now = world.cluster.now;
+        self.prober.follow_connection(world);
+        if self.is_idle(world) {
+            return None;
+        }
+        if let Some(remount) = self.look(world, file, rng) {
+            return Some(remount);
+        }
+        if self.round.is_none() && (now >= self.next_round || self.decider.changed()) {
+            self.begin_round(world, rng);
+        }
+        if let Some(running) = self.round.take_if(|running| running.ends <= now) {
+            self.end_round(running, world, rng);
+        }
+        self.ask_health(world);
+        let elapsed = clock(now - self.started);
+        let has_ended = self.target.is_none() && self.decider.generation() > 0;
+        self.verdict = self.decider.restarts(elapsed).next().filter(|_| !has_ended);
+        None
+    }
+
+    /// Nothing is due, and a look would show what the last two did. Skipping it only saves time.
+    fn is_idle(&self, world: &World) -> bool {
+        let health_due = self.health.as_ref().map_or(self.next_health, |(_, comes)| *comes);
+        let round_due = self.round.as_ref().map_or(self.next_round, |running| running.ends);
+        let now = world.cluster.now;
+        now > world.last_change.max(self.started) + 3
+            && now < health_due.min(round_due)
+            && !self.decider.changed()
+    }
+
+    fn look(&mut self, world: &World, file: File, rng: &mut Rng) -> Option<Remount> {
+        let look = self.read(world, file, rng);
+        let running = world.target.as_ref().filter(|_| world.setup.can_be_seen);
+        let process = running.map(|it| Process { started: it.started.into(), pid: it.loaded });
+        if self.target.map(|(known, _)| known) != process {
+            self.target = process.zip(running).map(|(process, target)| {
+                let File { content, changed, .. } = world.file;
+                let changed_since = content != Content::Missing && changed > target.started + 1;
+                let provenance = match changed_since {
+                    true if changed <= self.started => Provenance::Late,
+                    false if self.read(world, world.file, rng).disk == look.disk => {
+                        Provenance::Observed
+                    }
+                    _ => Provenance::Assumed,
+                };
+                (process, provenance)
+            });
+        }
+        let (detached, now) = (look.detached, clock(world.cluster.now - self.started));
+        if self.decider.look(Look { target: self.target, ..look }, now).new_target {
+            if detached && running.is_some_and(|target| target.started > self.started) {
+                return Some(Remount);
+            }
+            (self.round, self.health, self.prober) = (None, None, Prober::default());
+            if world.setup.by_signal {
+                self.decider.doubt_health_url();
+            }
+        }
+        None
+    }
+
+    fn read(&self, world: &World, file: File, rng: &mut Rng) -> Look<Config> {
+        let detached = world.setup.single_file_mount && file.inode != self.inode;
+        let disk = match file.content {
+            _ if detached => Err(UNREADABLE.clone()),
+            // A read that catches the writer half-way may load, without valid credentials.
+            Content::Loads(config) if file.changed == world.cluster.now && rng.u8(..8) == 0 => {
+                let mut half = world.cluster.with_token(config);
+                (half.serial, half.expires) = (rng.u32(..), 0);
+                Ok(half)
+            }
+            Content::Loads(config) => Ok(world.cluster.with_token(config)),
+            Content::Invalid => Err(INVALID.clone()),
+            Content::Missing => Err(UNREADABLE.clone()),
+        };
+        let held = self.decider.held().map(|held| world.cluster.with_token(*held));
+        Look { disk, detached, held, target: None }
+    }
+
+    fn begin_round(&mut self, world: &World, rng: &mut Rng) {
+        let now = world.cluster.now;
+        let timed = now >= self.next_round;
+        if timed {
+            self.next_round = now + INTERVAL;
+        }
+        let plan = self.decider.begin(clock(now - self.started));
+        let held = probe(&plan.held, world, rng);
+        let (kept_works, reviewed) = self.prober.note(plan.held.as_ref().ok(), held, world);
+        let round = Round {
+            probe: held,
+            kept_works,
+            sends_token: plan.held.as_ref().is_ok_and(|held| held.token.is_some()),
+            disk: plan.disk.as_ref().map_or(held, |disk| probe(disk, world, rng)),
+            answer: None,
+        };
+        let ends = now + if rng.u8(..4) == 0 { rng.u32(..=TIMEOUT) } else { 0 };
+        self.round = Some(Running { plan, round, timed, reviewed, ends });
+    }
+
+    fn end_round(&mut self, running: Running, world: &World, rng: &mut Rng) {
+        let Running { plan, mut round, timed, reviewed, .. } = running;
+        let (now, elapsed) = (world.cluster.now, clock(world.cluster.now - self.started));
+        let disk = plan.disk.as_ref().unwrap_or(&plan.held);
+        let has_port =
+            world.setup.can_be_asked && (self.target.is_some() || !world.setup.can_be_seen);
+        let routine = reviewed || now + INTERVAL > self.last_asked + ASK_EVERY + 1;
+        let asked = has_port && self.decider.wants_answer(&plan, &round, routine);
+        if asked {
+            self.last_asked = now;
+            round.answer = answer(world, disk).filter(|it| self.decider.admits(*it, elapsed));
+        }
+        if self.decider.needs_confirmation(&plan, &round) {
+            let mut more = (0..CONFIRMATIONS).map(|_| probe(disk, world, rng));
+            round.disk = more.find(|result| *result != Kind::Ok).unwrap_or(round.disk);
+        }
+        self.decider.end(&plan, round, (timed, asked), elapsed);
+    }
+
+    fn ask_health(&mut self, world: &World) {
+        let now = world.cluster.now;
+        if self.health.is_none() && now >= self.next_health {
+            self.next_health = now + INTERVAL;
+            self.health = health(world);
+        }
+        if let Some((health, _)) = self.health.take_if(|(_, comes)| *comes <= now) {
+            self.decider.health(&health, clock(now - self.started));
+        }
+    }
+}
+
+/// What the prober of held remembers from round to round.
+#[derive(Default)]
+struct Prober {
+    last: Option<Config>,
+    keeps_connection: bool,
+    rounds_until_review: u32,
+}
+
+impl Prober {
+    fn follow_connection(&mut self, world: &World) {
+        self.keeps_connection &= self.last.is_some_and(|last| world.cluster.connects(&last, true));
+    }
+
+    /// Takes a probe's result. Says whether the kept connection works though that is broken, and
+    /// whether the probe made the reviews.
+    fn note(&mut self, held: Option<&Config>, result: Kind, world: &World) -> (bool, bool) {
+        match (&self.last, held) {
+            (Some(last), Some(held)) if last == held => {}
+            (Some(last), Some(held)) if !last.differs(held) => self.rounds_until_review = 0,
+            _ => *self = Self::default(),
+        }
+        self.last = held.copied();
+        let authenticated = matches!(result, Kind::Ok | Kind::Forbidden);
+        let reviewed = authenticated && self.rounds_until_review == 0;
+        self.rounds_until_review = match result {
+            Kind::Ok => self.rounds_until_review.checked_sub(1).unwrap_or(REVIEW_EVERY - 1),
+            _ => 0,
+        };
+        let refused = |held| world.cluster.result(held, true) == Kind::CredentialsRejected;
+        self.keeps_connection =
+            authenticated || (self.keeps_connection && !held.is_some_and(refused));
+        (self.keeps_connection && result.class() == Class::Broken, reviewed)
+    }
+}
+
+fn probe(reading: &Reading<Config>, world: &World, rng: &mut Rng) -> Kind {
+    match reading {
+        Ok(config) => world.cluster.probe(config, rng),
+        Err(problem) => problem.kind,
+    }
+}
+
+/// The target's answer, as `process/answer.rs` reads it.
+fn answer(world: &World, disk: &Reading<Config>) -> Option<Kind> {
+    let target = world.listening().filter(|it| world.cluster.now >= it.frozen_until)?;
+    let result = world.cluster.result(&target.config, target.review_connected);
+    let is_telling = match result {
+        Kind::Unreachable => disk.as_ref().is_ok_and(|disk| disk.routes_differ(&target.config)),
+        Kind::Forbidden => disk.as_ref().is_ok_and(|disk| disk.has_rights),
+        _ => true,
+    };
+    is_telling.then_some(result)
+}
+
+/// The reply from `--target-health`, and when it comes.
+fn health(world: &World) -> Option<(Health, u32)> {
+    let now = world.cluster.now;
+    let health = match (world.setup.health_url, world.listening()) {
+        (HealthUrl::None, _) => return None,
+        (HealthUrl::WrongPort, _) | (_, None) => Health::Closed(String::new()),
+        (_, Some(target)) if now + HEALTH_TIMEOUT < target.frozen_until => {
+            return Some((Health::Silent(String::new()), now + HEALTH_TIMEOUT));
+        }
+        (HealthUrl::Right, _) => Health::Passing,
+        // On a target that can be asked, any other route costs a review.
+        (HealthUrl::WrongRoute, Some(target)) => {
+            let review = world.cluster.result(&target.config, target.review_connected);
+            match world.setup.can_be_asked && review != Kind::Ok {
+                true => Health::Unknown(String::new()),
+                false => Health::Status(403, String::new()),
+            }
+        }
+    };
+    Some((health, now))
+}

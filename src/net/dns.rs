@@ -17,6 +17,8 @@ use tokio::{
     net::{TcpStream, UdpSocket},
 };
 
+use crate::base::file;
+
 /// A datagram can be lost, so one without a reply is sent again. This many fit into the time-out.
 const SENDS_PER_TIMEOUT: u32 = 3;
 
@@ -46,7 +48,7 @@ impl Query {
         let ask = async {
             for kind in [TYPE::A, TYPE::AAAA] {
                 let reply = self.ask(kind, resend_after, &mut stray).await;
-                match reply.map_err(|error| error.to_string())? {
+                match reply.map_err(|error| file::cause(&error))? {
                     Reply::Answered => return Ok(()),
                     Reply::Empty => {}
                     Reply::Failed(why) => return Err(why),

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::{
-    lab::{CURRENT, Lab, binary, command, in_lab, shipped, succeed},
+    lab::{CURRENT, Lab, NODE, binary, command, in_lab, shipped, succeed},
     support::{
         dns,
         process::{Port, Running, Signal, isolated},
@@ -121,6 +121,8 @@ fn a_kubeadm_patch_keeps_the_sidecar_in_coredns() {
                 "kubeadm upgrade apply phase addon coredns --config upgrade.json --kubeconfig admin.conf {flags}"
             )));
         };
+        lab.add_node(NODE, "True");
+        lab.kubectl(&format!("annotate node {NODE} kubeadm.alpha.kubernetes.io/cri-socket=unix:///run/containerd/containerd.sock"));
         for phase in ["upload-config all", "addon coredns"] {
             succeed(&mut command(&format!(
                 "kubeadm init phase {phase} --config kubeadm.yaml --kubeconfig admin.conf"

@@ -9,7 +9,7 @@ mod service;
 
 use std::{io::Write, time::SystemTime};
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 
 use super::{Fatal, client::ClientFiles, flags::ClientFlags, output};
 use crate::{
@@ -32,7 +32,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
     /// Delete the pods that still get traffic, but whose phase is Failed or Succeeded
-    #[arg(long, env = "AUTHPROBE_DELETE_DEAD", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "AUTHPROBE_DELETE_DEAD")]
     delete_dead: bool,
 }
 

@@ -32,4 +32,4 @@ jobs:
       - run: |
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install --profile minimal "$version"
-          cargo "+$version" check --locked
+          cargo "+$version" test --locked

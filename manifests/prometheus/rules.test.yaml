@@ -1,4 +1,4 @@
-# promtool test rules rules.test.yaml
+# promtool test rules *.test.yaml
 #
 # Each test has an instance that must alert, and others that must not.
 rule_files: [rules.yaml]
@@ -22,7 +22,7 @@ tests:
 
   - interval: 1m
     input_series:
-      # 29 days, 31 days, and 29 days for a file that nothing has loaded.
+      # 29 days, 31 days, and 29 days for a file that nothing has loaded. Release 0.1.0 gives no start.
       - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="bad", credentials="held", certificate="client"}', values: 2505600x20}
       - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: 2678400x20}
       - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="disk", certificate="client"}', values: 2505600x20}
@@ -116,10 +116,150 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: kube-authprobe, instance: bad}
             exp_annotations: &down
-              summary: The sidecar does not answer. While it is down, kubelet restarts its client.
+              summary: The sidecar does not answer. In mode probe, kubelet restarts its client meanwhile.
               runbook: docs/runbook.md#authprobedown
       # By then the series have ended, as when no target is found at all.
       - alertname: AuthprobeDown
         eval_time: 25m
         exp_alerts:
           - {exp_labels: {severity: critical, job: kube-authprobe}, exp_annotations: *down}
+
+  - interval: 1m
+    input_series:
+      # Both certificates of "bad" expire in the fifth minute.
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="bad", credentials="held", certificate="client"}', values: 290x9}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="bad", credentials="held", certificate="serving"}', values: 290x9}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: 3600x9}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="disk", certificate="client"}', values: 290x9}
+    alert_rule_test:
+      - {alertname: AuthprobeCertificateExpired, eval_time: 5m}
+      - alertname: AuthprobeCertificateExpired
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, credentials: held, certificate: client}
+            exp_annotations:
+              summary: The client certificate that the running client depends on has expired.
+              runbook: docs/runbook.md#authprobecertificateexpired
+          - exp_labels: {severity: critical, instance: bad, credentials: held, certificate: serving}
+            exp_annotations:
+              summary: The serving certificate that the running client depends on has expired.
+              runbook: docs/runbook.md#authprobecertificateexpired
+
+  - interval: 1m
+    input_series:
+      # 29 days are left of a year, 7 of 30 days, and 8 of 30 days.
+      - {series: 'authprobe_certificate_start_timestamp_seconds{instance="year", credentials="held", certificate="client"}', values: -29030400x20}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="year", credentials="held", certificate="client"}', values: 2505600x20}
+      - {series: 'authprobe_certificate_start_timestamp_seconds{instance="month", credentials="held", certificate="client"}', values: -1987200x20}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="month", credentials="held", certificate="client"}', values: 604800x20}
+      - {series: 'authprobe_certificate_start_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: -1900800x20}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: 691200x20}
+    alert_rule_test:
+      - alertname: AuthprobeHeldCertificateExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: year, credentials: held, certificate: client}
+            exp_annotations:
+              summary: The client certificate that the running client depends on expires within 30 days.
+              runbook: docs/runbook.md#authprobeheldcertificateexpiring
+          - exp_labels: {severity: warning, instance: month, credentials: held, certificate: client}
+            exp_annotations:
+              summary: The client certificate that the running client depends on expires within 30 days.
+              runbook: docs/runbook.md#authprobeheldcertificateexpiring
+
+  - interval: 1m
+    input_series:
+      # 29 days are left of a year, 31 days of a year, and 29 of 30 days.
+      - {series: 'authprobe_target_certificate_start_timestamp_seconds{instance="bad"}', values: -29030400x20}
+      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="bad"}', values: 2505600x20}
+      - {series: 'authprobe_target_certificate_start_timestamp_seconds{instance="good"}', values: -28857600x20}
+      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="good"}', values: 2678400x20}
+      - {series: 'authprobe_target_certificate_start_timestamp_seconds{instance="short"}', values: -86400x20}
+      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="short"}', values: 2505600x20}
+    alert_rule_test:
+      - alertname: AuthprobeTargetCertificateExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The certificate on the client's own secure port expires within 30 days, or has expired.
+              runbook: docs/runbook.md#authprobetargetcertificateexpiring
+
+  - interval: 1m
+    input_series:
+      # Tokens that last an hour. kubelet replaces them after 48 minutes, and a plugin after 60.
+      - {series: 'authprobe_token_expiry_timestamp_seconds{instance="bad", credentials="held"}', values: 3600x47 6480x47 9360x70}
+      - {series: 'authprobe_token_expiry_timestamp_seconds{instance="kubelet", credentials="held"}', values: 3600x47 6480x47 9360x47 12240x20}
+      - {series: 'authprobe_token_expiry_timestamp_seconds{instance="kubelet", credentials="disk"}', values: 3600x47 6480x47 9360x70}
+      - {series: 'authprobe_token_expiry_timestamp_seconds{instance="plugin", credentials="held"}', values: 2100x34 5700x59 9300x59 12900x9}
+      # A plugin's first token.
+      - {series: 'authprobe_token_expiry_timestamp_seconds{instance="first", credentials="held"}', values: 9360x160}
+    alert_rule_test:
+      - {alertname: AuthprobeTokenNotRefreshed, eval_time: 149m}
+      - alertname: AuthprobeTokenNotRefreshed
+        eval_time: 154m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, credentials: held}
+            exp_annotations:
+              summary: The client's token is near its end, and nothing has replaced it.
+              runbook: docs/runbook.md#authprobetokennotrefreshed
+
+  - interval: 1m
+    input_series:
+      # This token had expired before Prometheus first saw it.
+      - {series: 'authprobe_token_expiry_timestamp_seconds{instance="bad", credentials="held"}', values: -3600x9}
+    alert_rule_test:
+      - alertname: AuthprobeTokenNotRefreshed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, credentials: held}
+            exp_annotations:
+              summary: The client's token is near its end, and nothing has replaced it.
+              runbook: docs/runbook.md#authprobetokennotrefreshed
+
+  - interval: 1m
+    input_series:
+      - {series: 'authprobe_cooldown{instance="bad"}', values: 1x9}
+      - {series: 'authprobe_cooldown{instance="cured"}', values: 1x9}
+      - {series: 'authprobe_result{instance="bad", credentials="held", class="ok", result="ok"}', values: 0x9}
+      - {series: 'authprobe_result{instance="cured", credentials="held", class="ok", result="ok"}', values: 1x9}
+    alert_rule_test:
+      - {alertname: AuthprobeCoolingDown, eval_time: 4m}
+      - alertname: AuthprobeCoolingDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: A restart did not cure the client, and the next one is held back.
+              runbook: docs/runbook.md#authprobecoolingdown
+
+  - interval: 1m
+    input_series:
+      - {series: 'authprobe_target_kubeconfig_differs{instance="bad"}', values: 1x20}
+      - {series: 'authprobe_target_kubeconfig_differs{instance="good"}', values: 0x20}
+    alert_rule_test:
+      - alertname: AuthprobeKubeconfigDiffers
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The client loads another kubeconfig than the one that the sidecar watches.
+              runbook: docs/runbook.md#authprobekubeconfigdiffers
+
+  - interval: 1m
+    input_series:
+      # They started 7, 6 and 7 days ago.
+      - {series: 'authprobe_dry_run{instance="bad"}', values: 1x20}
+      - {series: 'authprobe_start_timestamp_seconds{instance="bad"}', values: -604800x20}
+      - {series: 'authprobe_dry_run{instance="new"}', values: 1x20}
+      - {series: 'authprobe_start_timestamp_seconds{instance="new"}', values: -518400x20}
+      - {series: 'authprobe_dry_run{instance="protecting"}', values: 0x20}
+      - {series: 'authprobe_start_timestamp_seconds{instance="protecting"}', values: -604800x20}
+    alert_rule_test:
+      - alertname: AuthprobeStillInDryRun
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: bad}
+            exp_annotations:
+              summary: The sidecar has only observed for a week, and would restart nothing.
+              runbook: docs/runbook.md#authprobestillindryrun

@@ -1,0 +1,150 @@
+# Made from rules.yaml by scripts/prometheus-rule. Do not edit.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {name: kube-authprobe, namespace: kube-system}
+spec:
+  groups:
+    - name: kube-authprobe
+      rules:
+        - alert: AuthprobeCredentialsBroken
+          expr: max without (result, class) (authprobe_result{credentials="held", class=~"broken|denied"}) == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: The client cannot work with the credentials that it holds, or soon will not.
+            runbook: docs/runbook.md#authprobecredentialsbroken
+
+        - alert: AuthprobeCertificateExpired
+          # When the apiserver's certificate has expired too, the result is an outage and not "broken".
+          expr: authprobe_certificate_expiry_timestamp_seconds{credentials="held"} - time() < 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: The {{ $labels.certificate }} certificate that the running client depends on has expired.
+            runbook: docs/runbook.md#authprobecertificateexpired
+
+        - alert: AuthprobeHeldCertificateExpiring
+          # A short-lived certificate counts only in the last quarter of its life.
+          expr: >-
+            authprobe_certificate_expiry_timestamp_seconds{credentials="held"} - time() < 30 * 86400
+            unless
+              (authprobe_certificate_expiry_timestamp_seconds - time())
+              / (authprobe_certificate_expiry_timestamp_seconds - authprobe_certificate_start_timestamp_seconds)
+              > 0.25
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The {{ $labels.certificate }} certificate that the running client depends on expires within 30 days.
+            runbook: docs/runbook.md#authprobeheldcertificateexpiring
+
+        - alert: AuthprobeTargetCertificateExpiring
+          expr: >-
+            authprobe_target_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+            unless
+              (authprobe_target_certificate_expiry_timestamp_seconds - time())
+              / (authprobe_target_certificate_expiry_timestamp_seconds - authprobe_target_certificate_start_timestamp_seconds)
+              > 0.25
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The certificate on the client's own secure port expires within 30 days, or has expired.
+            runbook: docs/runbook.md#authprobetargetcertificateexpiring
+
+        - alert: AuthprobeTokenNotRefreshed
+          # kubelet replaces a token early, and an exec plugin only at its end. So this fires for a token
+          # that has expired, that has half as much time left as the last day's tokens ever had, or that
+          # is a week old and in its last day.
+          expr: >-
+            authprobe_token_expiry_timestamp_seconds{credentials="held"} - time() < 0
+            or (
+              authprobe_token_expiry_timestamp_seconds{credentials="held"} - time()
+                < min_over_time((authprobe_token_expiry_timestamp_seconds - time())[1d:1m] offset 1h) / 2
+              and changes(authprobe_token_expiry_timestamp_seconds[1d] offset 1h) > 0
+            ) or (
+              authprobe_token_expiry_timestamp_seconds{credentials="held"} - time() < 86400
+              and authprobe_token_expiry_timestamp_seconds == authprobe_token_expiry_timestamp_seconds offset 7d
+            )
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: The client's token is near its end, and nothing has replaced it.
+            runbook: docs/runbook.md#authprobetokennotrefreshed
+
+        - alert: AuthprobeRenewedButNotRestarted
+          expr: authprobe_disk_differs == 1 or authprobe_held_late == 1 or authprobe_disk_detached == 1
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: The kubeconfig has changed, but the client still runs with the old one.
+            runbook: docs/runbook.md#authproberenewedbutnotrestarted
+
+        - alert: AuthprobeFileWouldNotLoad
+          # A detached mount is unreadable too, but nothing is known against the host's file.
+          expr: >-
+            max without (result, class, credentials) (
+              authprobe_result{credentials="disk", result=~"kubeconfig-invalid|unreadable"}
+              or (
+                authprobe_result{credentials="disk", class=~"broken|denied"}
+                and ignoring (result, class, credentials) (authprobe_disk_differs == 1)
+              )
+            ) == 1
+            unless authprobe_disk_detached == 1
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The client would not work after its next start.
+            runbook: docs/runbook.md#authprobefilewouldnotload
+
+        - alert: AuthprobeRestartLoop
+          expr: increase(authprobe_target_restarts_total[30m]) > 3
+          labels: {severity: critical}
+          annotations:
+            summary: The client is restarted again and again.
+            runbook: docs/runbook.md#authproberestartloop
+
+        - alert: AuthprobeCoolingDown
+          # A restart that cured the client starts a cooldown too.
+          expr: >-
+            authprobe_cooldown == 1
+            unless ignoring (result, class, credentials) authprobe_result{credentials="held", result="ok"} == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A restart did not cure the client, and the next one is held back.
+            runbook: docs/runbook.md#authprobecoolingdown
+
+        - alert: AuthprobeKubeconfigDiffers
+          expr: authprobe_target_kubeconfig_differs == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The client loads another kubeconfig than the one that the sidecar watches.
+            runbook: docs/runbook.md#authprobekubeconfigdiffers
+
+        - alert: AuthprobeStillInDryRun
+          expr: authprobe_dry_run == 1 and time() - authprobe_start_timestamp_seconds > 7 * 86400
+          for: 15m
+          labels: {severity: info}
+          annotations:
+            summary: The sidecar has only observed for a week, and would restart nothing.
+            runbook: docs/runbook.md#authprobestillindryrun
+
+        - alert: AuthprobeBlind
+          expr: >-
+            authprobe_target_tracked == 0
+            or authprobe_held_unseen == 1
+            or authprobe_stalled == 1
+            or max without (result, class, credentials) (authprobe_result{credentials="held", result="unsupported"}) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The sidecar cannot judge its client, and may miss a fault.
+            runbook: docs/runbook.md#authprobeblind
+
+        - alert: AuthprobeDown
+          expr: up{job="kube-authprobe"} == 0 or absent(up{job="kube-authprobe"})
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The sidecar does not answer. In mode probe, kubelet restarts its client meanwhile.
+            runbook: docs/runbook.md#authprobedown

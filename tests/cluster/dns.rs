@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::{
-    lab::{CURRENT, Lab, NODE, binary, command, in_lab, shipped, succeed},
+    lab::{CURRENT, Lab, NODE, NODE_IP, binary, command, in_lab, node::PAUSE, shipped, succeed},
     support::{
         dns,
         process::{Port, Running, Signal, isolated},
@@ -100,6 +100,23 @@ pub(crate) fn shell_block(page: &str, text: &str) -> String {
     blocks.find(|block| block.contains(text)).unwrap().into()
 }
 
+/// `kubeadm upgrade` reads this node's settings from its Node and from its apiserver's mirror pod.
+fn register_the_node(lab: &Lab) {
+    let socket =
+        json!({"kubeadm.alpha.kubernetes.io/cri-socket": "unix:///run/containerd/containerd.sock"});
+    let address = json!({
+        "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": format!("{NODE_IP}:6443"),
+        "kubernetes.io/config.mirror": "lab",
+    });
+    lab.create([
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "annotations": socket}}),
+        json!({"apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": format!("kube-apiserver-{NODE}"), "namespace": "kube-system",
+                "labels": {"component": "kube-apiserver", "tier": "control-plane"}, "annotations": address},
+            "spec": {"nodeName": NODE, "containers": [{"name": "kube-apiserver", "image": PAUSE}]}}),
+    ]);
+}
+
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_kubeadm_patch_keeps_the_sidecar_in_coredns() {
@@ -121,8 +138,7 @@ fn a_kubeadm_patch_keeps_the_sidecar_in_coredns() {
                 "kubeadm upgrade apply phase addon coredns --config upgrade.json --kubeconfig admin.conf {flags}"
             )));
         };
-        lab.add_node(NODE, "True");
-        lab.kubectl(&format!("annotate node {NODE} kubeadm.alpha.kubernetes.io/cri-socket=unix:///run/containerd/containerd.sock"));
+        register_the_node(lab);
         for phase in ["upload-config all", "addon coredns"] {
             succeed(&mut command(&format!(
                 "kubeadm init phase {phase} --config kubeadm.yaml --kubeconfig admin.conf"

@@ -7,8 +7,9 @@ use crate::{
     base::text,
     commands::endpoints::ServiceName,
     kubeconfig::Source,
+    manifest::{Manifest, Options},
     net::{Url, connection, dns, proxy},
-    process::{health::Endpoint, mounts, table},
+    process::{answer, command_line::CommandLine, health::Endpoint, mounts, table},
     sidecar::server::Address,
     tls::{Bundle, Certificate, KeyPair},
 };
@@ -25,6 +26,17 @@ pub fn kubeconfig(data: &[u8]) {
         && let Err(finding) = Source::load_bytes(data, Path::new("/nowhere/config"))
     {
         assert_printable(&finding.detail);
+    }
+}
+
+/// Whatever `inject` prints, it must read again and leave as it is.
+pub fn manifest(data: &[u8]) {
+    let inject = |bytes: &[u8]| {
+        let options = Options { image: Some("a".into()), ..Options::default() };
+        Manifest::parse(bytes)?.inject(&options, &|_| Err(String::new())).map(|done| done.text)
+    };
+    if let Ok(once) = inject(data) {
+        assert_eq!(inject(once.as_bytes()).ok().as_ref(), Some(&once));
     }
 }
 
@@ -54,12 +66,18 @@ pub fn flags(data: &[u8]) {
 /// What the kernel gives.
 pub fn system(data: &[u8]) {
     let _ = (table::start_ticks(data), table::base_name(data));
+    let line = CommandLine::from_proc(data);
+    let _ = (line.secure_address(), line.kubeconfig(|_| Some(data.into())));
     mounts::root_of(Path::new("/a b"), data);
 }
 
 /// What a server or a plugin sends.
 pub fn replies(data: &[u8]) {
     assert_printable(&text::foreign(&connection::message(data)));
+    let (body, server) = (String::from_utf8_lossy(data), Url::parse("https://a").ok());
+    let failed = hyper::StatusCode::INTERNAL_SERVER_ERROR;
+    answer::interpret(failed, &body, server.as_ref(), Some("a"))
+        .inspect(|answer| assert_printable(&answer.detail));
     let _ = plugin::parse(data, "client.authentication.k8s.io/v1");
     if let Ok(query) = "127.0.0.1:53/a".parse::<dns::Query>() {
         query.interpret(data, 0, simple_dns::TYPE::A);

@@ -78,11 +78,6 @@ impl Prober {
         self.rounds_until_review = self.rounds_until_review.min(other.rounds_until_review);
     }
 
-    /// Makes the next probe include the reviews.
-    pub(crate) fn review_next(&mut self) {
-        self.rounds_until_review = 0;
-    }
-
     pub(crate) async fn probe(&mut self, credentials: &Credentials) -> Outcome {
         match &self.last {
             Some(last) if last == credentials => {}

@@ -8,7 +8,7 @@ use x509_parser::{
     public_key::PublicKey, x509::X509Version,
 };
 
-use super::PROVIDER;
+use super::provider::PROVIDER;
 use crate::base::text;
 
 #[derive(Debug, PartialEq, Eq)]

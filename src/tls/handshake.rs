@@ -13,7 +13,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::{Certificate, KeyPair, PROVIDER, Trust};
+use super::{Certificate, KeyPair, Trust, provider::PROVIDER};
 use crate::base::finding::{Finding, Kind, Step};
 
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 
-use super::{Certificate, PROVIDER, pem};
+use super::{Certificate, pem, provider::PROVIDER};
 use crate::base::finding::{Finding, Kind, Step};
 
 #[derive(Clone)]

@@ -13,7 +13,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use super::{Certificate, PROVIDER, pem};
+use super::{Certificate, pem, provider::PROVIDER};
 use crate::base::{
     finding::{Class, Finding, Kind, Step},
     text,

@@ -1,6 +1,5 @@
 //! What a failure says, and whether its cure can help. `tests/cluster/cures.rs` runs the commands.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rcgen::{DistinguishedName, DnType, DnValue};
 use serde_json::{Value, json};
 
@@ -8,7 +7,7 @@ use crate::{
     Scene,
     support::{
         assert_has,
-        config::{Config, credential},
+        config::{Config, credential, jwt},
         pki::{Pair, SCHEDULER, Template},
         proxy::Proxy,
         standin::{Fault, Stage},
@@ -16,10 +15,6 @@ use crate::{
 };
 
 const DOWN: &str = "https://127.0.0.1:1";
-
-fn jwt(claims: Value) -> String {
-    format!("e30.{}.c2lnbmVk", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
-}
 
 fn report(scene: &Scene, config: &Config) -> Value {
     scene.set(config);

@@ -56,7 +56,7 @@ impl<'a> Change<'a> {
     }
 
     /// The sidecar that the pod has now, if any.
-    pub(super) fn as_installed(pod: &'a StaticPod) -> Option<Self> {
+    fn as_installed(pod: &'a StaticPod) -> Option<Self> {
         is_installed(pod).then(|| Self::new(pod, &Options::default()).ok())?
     }
 

@@ -16,9 +16,8 @@ use super::{
 use crate::{
     apiserver::Prober,
     base::{file, finding::Kind},
-    commands::client::ClientFiles,
+    commands::{client::ClientFiles, static_pods::StaticPod},
     kubeconfig::{Source, Surroundings},
-    manifest::Plan,
     process::container::Member,
 };
 
@@ -28,28 +27,29 @@ const GRACE: Duration = Duration::from_secs(20);
 const ROOM: u64 = 16 << 20;
 
 pub(super) async fn before_install(change: &Change<'_>, wait: Duration) -> Result<(), Failure> {
-    let Change { pod, plan, .. } = change;
+    let pod = change.pod;
     let refuse = |why: String| Failure(format!("{}: {why}", pod.name));
     say(format_args!("{}: checking {}", pod.name, pod.path.display()));
     let on_host = Some(&true.into());
     if !pod.manifest.pods().iter().all(|pod| pod.value().pointer("/spec/hostNetwork") == on_host) {
         return Err(refuse("the pod is not on the host's network: use inject for it".into()));
     }
-    let look = async || running::target(pod, plan).ok_or("it does not run".into());
+    let look = async || running::target(pod).ok_or("it does not run".into());
     let target = running::wait_for(pod, wait.min(GRACE), Duration::ZERO, look).await;
     let target = target.map_err(|why| match change::is_installed(pod) {
         true => refuse(format!("{why}: if the sidecar is the cause, uninstall first")),
         false => refuse(format!("{why}: get it running first")),
     })?;
-    can_start_again(plan, &target).map_err(refuse)?;
+    can_start_again(pod, &target).map_err(refuse)?;
     let passed = check_kubeconfig(change, &target).await.map_err(refuse)?;
     say(format_args!("{}: it runs, and its kubeconfig works ({passed})", pod.name));
     Ok(())
 }
 
-pub(super) fn can_start_again(plan: &Plan, target: &Member) -> Result<(), String> {
+pub(super) fn can_start_again(pod: &StaticPod, target: &Member) -> Result<(), String> {
+    let pods = pod.manifest.pods();
     let missing = input_files(target.command_line.words())
-        .filter_map(|(flag, path)| Some((flag, plan.host_path(path)?)))
+        .filter_map(|(flag, path)| Some((flag, pods.first()?.host_path(path)?)))
         .find(|(_, on_host)| !on_host.exists());
     if let Some((flag, on_host)) = missing {
         let file = on_host.display();

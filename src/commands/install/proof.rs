@@ -27,7 +27,7 @@ pub(super) async fn look(
     replaced: Option<Process>,
 ) -> Result<(Process, Process), Pending> {
     let Change { pod, plan, .. } = change;
-    let target = running::target(pod, plan).ok_or("it does not run")?;
+    let target = running::target(pod).ok_or("it does not run")?;
     if Some(target.process) == replaced {
         return Err("kubelet has not stopped the old pod".into());
     }

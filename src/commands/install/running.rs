@@ -13,27 +13,25 @@ use super::{binary, report::say};
 use crate::{
     base::text,
     commands::static_pods::StaticPod,
-    manifest::Plan,
     process::container::{self, Member, POD_LOGS},
 };
 
-/// A component that cannot start exits within about a second, so one that has just started does
-/// not count as running until it has lasted this long.
+/// A program that cannot start usually exits within a second or two, so one counts as running only
+/// once it has lasted this long.
 pub(super) const SETTLE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
-pub(super) fn target(pod: &StaticPod, plan: &Plan) -> Option<Member> {
-    find(pod, &plan.container, &plan.process)
+pub(super) fn target(pod: &StaticPod) -> Option<Member> {
+    find(pod, pod.manifest.pods().first()?.command_line()?.program())
 }
 
 pub(super) fn sidecar(pod: &StaticPod) -> Option<Member> {
-    find(pod, binary::NAME, binary::NAME)
+    find(pod, binary::NAME)
 }
 
 /// The oldest, as `kubectl exec` may have started the same program beside it.
-fn find(pod: &StaticPod, container_name: &str, program: &str) -> Option<Member> {
-    let members = container::members(program)
-        .filter(|member| member.container.name == container_name && pod.runs(&member.container));
+fn find(pod: &StaticPod, program: &str) -> Option<Member> {
+    let members = container::members(program).filter(|member| pod.runs(&member.container));
     members.min_by_key(|member| member.process)
 }
 
@@ -71,7 +69,7 @@ pub(super) async fn wait_for<T: PartialEq>(
                     return Ok(found);
                 }
                 seen = Some((found, since));
-                "it runs, but has only just started".into()
+                "it runs, and must keep running".into()
             }
             Err(Pending::Never(why)) => return Err(why),
             Err(Pending::Yet(why)) => {

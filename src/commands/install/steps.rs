@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{
-    binary::{self, Binary},
+    binary::Binary,
     change::Change,
     folder,
     interrupts::Interrupts,
@@ -12,7 +12,10 @@ use super::{
     running::{self, SETTLE},
     swap::Swap,
 };
-use crate::{manifest::Mode, process::container::Member};
+use crate::{
+    manifest::{Mode, SIDECAR},
+    process::container::Member,
+};
 
 /// The files to replace for one component. Either is `None` if it is as it should be.
 pub(super) struct Step<'a> {
@@ -92,7 +95,7 @@ impl Step<'_> {
     async fn apply_and_prove(&mut self, binary: &Binary, wait: Duration) -> Result<(), Failure> {
         let Change { pod, plan, .. } = self.change;
         let (start, started_at) = (Instant::now(), SystemTime::now());
-        self.replaced = self.manifest.as_ref().and_then(|_| running::target(pod, plan));
+        self.replaced = self.manifest.as_ref().and_then(|_| running::target(pod));
         for swap in [&mut self.binary, &mut self.manifest].into_iter().flatten() {
             swap.apply()?;
             say(format_args!("{}: wrote {}", pod.name, swap.path().display()));
@@ -103,7 +106,7 @@ impl Step<'_> {
         let replaced = self.replaced.as_ref().map(|target| target.process);
         let look = async || proof::look(self.change, binary, replaced).await;
         if let Err(why) = running::wait_for(pod, wait, SETTLE, look).await {
-            for container in [&plan.container, binary::NAME] {
+            for container in [&plan.container, SIDECAR] {
                 if let Some(line) = running::last_log_line(pod, container, started_at) {
                     say(format_args!("{}: {container} last logged: {line}", pod.name));
                 }
@@ -124,9 +127,9 @@ impl Step<'_> {
     /// Says whether the target runs. The old manifest gives the pod its old UID again, which tells
     /// it from the failed pod while kubelet is still stopping that.
     async fn wait_for_old_pod(&self, wait: Duration) -> Result<(), Failure> {
-        let Change { pod, plan, .. } = self.change;
+        let pod = self.change.pod;
         if let Some(old) = &self.replaced {
-            let look = async || match running::target(pod, plan) {
+            let look = async || match running::target(pod) {
                 Some(it) if it.container.pod_uid == old.container.pod_uid => Ok(it.process),
                 _ => Err("the earlier pod does not run yet".into()),
             };
@@ -135,7 +138,7 @@ impl Step<'_> {
                 return Ok(());
             }
         }
-        running::target(pod, plan).ok_or(Failure("it does NOT run: see kubelet's log".into()))?;
+        running::target(pod).ok_or(Failure("it does NOT run: see kubelet's log".into()))?;
         say(format_args!("{}: it runs", pod.name));
         Ok(())
     }

@@ -1,9 +1,8 @@
 //! `uninstall`: the way out, which needs neither the apiserver nor the sidecar.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{
-    change::Change,
     checks,
     folder::{self, Folder, Selection},
     interrupts::Interrupts,
@@ -11,7 +10,7 @@ use super::{
     running::{self, SETTLE},
     swap::Swap,
 };
-use crate::{commands::static_pods::StaticPod, manifest::Plan, process::Process};
+use crate::{commands::static_pods::StaticPod, process::Process};
 
 /// Longer than kubelet takes to list its folder again and stop a pod that ignores SIGTERM.
 const WAIT: Duration = Duration::from_secs(60);
@@ -19,8 +18,6 @@ const WAIT: Duration = Duration::from_secs(60);
 struct Removal<'a> {
     pod: &'a StaticPod,
     manifest: Swap,
-    /// `None` if the manifest no longer shows its target. That must not block the way out.
-    plan: Option<Arc<Plan>>,
     replaced: Option<Process>,
 }
 
@@ -53,25 +50,18 @@ impl<'a> Removal<'a> {
             say(format_args!("{}: has no sidecar", pod.name));
             return Ok(None);
         };
-        let plan = Change::as_installed(pod).map(|installed| installed.plan);
-        let target = plan.as_ref().and_then(|plan| running::target(pod, plan));
-        if let (Some(plan), Some(target)) = (&plan, &target) {
-            checks::can_start_again(plan, target).map_err(|why| {
-                Failure(format!(
-                    "{}: {why}; uninstall would restart it, so mend that first",
-                    pod.name
-                ))
-            })?;
+        let target = running::target(pod);
+        if let Some(Err(why)) = target.as_ref().map(|it| checks::can_start_again(pod, it)) {
+            let advice = "uninstall would restart it, so put that right first";
+            return Err(Failure(format!("{}: {why}; {advice}", pod.name)));
         }
-        Ok(Some(Self { pod, manifest, plan, replaced: target.map(|it| it.process) }))
+        Ok(Some(Self { pod, manifest, replaced: target.map(|it| it.process) }))
     }
 
-    /// A target that does not come back is only a warning: the controller-manager cannot start
-    /// while the apiserver is down.
+    /// A target that does not come back is only a warning, as the cause may be the apiserver.
     async fn wait_for_new_pod(&self) -> Result<(), Failure> {
         let Self { pod, replaced, .. } = self;
-        let target = || self.plan.as_ref().and_then(|plan| running::target(pod, plan));
-        let stopped = async || match (running::sidecar(pod), target()) {
+        let stopped = async || match (running::sidecar(pod), running::target(pod)) {
             (None, None) => Ok(()),
             (None, Some(target)) if Some(target.process) != *replaced => Ok(()),
             _ => Err("kubelet has not stopped the old pod".into()),
@@ -79,8 +69,9 @@ impl<'a> Removal<'a> {
         let waited = running::wait_for(pod, WAIT, Duration::ZERO, stopped).await;
         waited.map_err(|why| Failure(format!("{}: {why}; see kubelet's log", pod.name)))?;
 
-        let started = async || target().map(|it| it.process).ok_or("it does not run".into());
-        match running::wait_for(pod, WAIT / 2, SETTLE, started).await {
+        let started =
+            async || running::target(pod).map(|it| it.process).ok_or("it does not run".into());
+        match running::wait_for(pod, WAIT, SETTLE, started).await {
             Ok(_) => say(format_args!("{}: it runs without the sidecar", pod.name)),
             Err(why) => say(format_args!("warning: {}: {why}; kubelet keeps trying", pod.name)),
         }

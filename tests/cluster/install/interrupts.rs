@@ -34,7 +34,7 @@ fn reach(step: Step, command: &mut Command) -> Watched {
             watched
         }
         Step::ManifestReplaced => watched.until(&format!("wrote {MANIFESTS}")),
-        Step::Proving => watched.until("has only just started"),
+        Step::Proving => watched.until("must keep running"),
     }
 }
 

@@ -94,7 +94,7 @@ fn ends(command: &mut Command, code: i32, parts: &[&str]) -> String {
     let ended = finish(command);
     assert_eq!(ended.code, Some(code), "{command:?}: {ended}");
     assert_has(&ended, parts);
-    eprintln!("{command:?}: {ended}");
+    eprintln!("{:?}: {ended}", command.get_args().collect::<Vec<_>>());
     ended.to_string()
 }
 

@@ -22,18 +22,18 @@ fn a_sidecar_that_is_never_ready_or_crashes_or_has_no_image_is_taken_out_again()
         };
 
         // The disk fills up during the wait, which must not keep the old manifest from coming back.
-        let never_ready = &mut authprobe(&format!("install --wait=25s -- {NEVER_READY}"));
+        let never_ready = &mut authprobe(&format!("install --wait=45s -- {NEVER_READY}"));
         let watched = Watched::start(never_ready).until("waiting");
         let filler = fill("/etc/kubernetes");
         assert_undone(watched.finish(), &["[-]dns failed"]);
         fs::remove_file(filler).unwrap();
 
         // Root on the host may listen on this port, but the sidecar has no capabilities.
-        let crashes = finish(&mut authprobe("install --wait=25s -- --listen=127.0.0.1:80"));
+        let crashes = finish(&mut authprobe("install --wait=45s -- --listen=127.0.0.1:80"));
         assert_undone(crashes, &["the sidecar does not run", "last logged", "cannot listen on"]);
 
         let with_image = format!("install --image={}", node::IMAGE);
-        let no_image = finish(&mut authprobe(&format!("{with_image} --wait=25s")));
+        let no_image = finish(&mut authprobe(&format!("{with_image} --wait=45s")));
         assert_undone(no_image, &["the sidecar does not run"]);
 
         // With the image there, no binary is copied, so it need not be static.

@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use serde_json::Value;
+
 use super::{
     change::{self, Change},
     report::{Failure, say},
@@ -55,6 +57,9 @@ pub(super) fn can_start_again(pod: &StaticPod, target: &Member) -> Result<(), St
         let file = on_host.display();
         return Err(format!("it might not start again, as {file}, its {flag}, is missing"));
     }
+    if let Some(path) = pods.first().and_then(|pod| missing_volume(pod.value())) {
+        return Err(format!("it might not start again, as {path}, one of its volumes, is missing"));
+    }
     for (inside, owner) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
         if is_full(&in_root_of(target.process.pid, Path::new(inside))) {
             return Err(format!("it might not start again, as the disk of {owner} is full"));
@@ -71,6 +76,16 @@ fn input_files(words: &[String]) -> impl Iterator<Item = (&str, &Path)> {
         .filter(|(flag, value)| flag.starts_with("--") && value.starts_with('/'))
         .filter(|(flag, _)| !flag.ends_with("dir") && !flag.starts_with("--log"))
         .flat_map(|(flag, value)| value.split([',', ':']).map(move |path| (flag, Path::new(path))))
+}
+
+/// A hostPath that kubelet will insist on, and will not create.
+fn missing_volume(pod: &Value) -> Option<&str> {
+    pod.pointer("/spec/volumes")?.as_array()?.iter().find_map(|volume| {
+        let field = |name| volume.get("hostPath")?.get(name)?.as_str();
+        let (path, kind) = (field("path")?, field("type")?);
+        let required = !kind.is_empty() && !kind.ends_with("OrCreate");
+        (required && !Path::new(path).exists()).then_some(path)
+    })
 }
 
 fn is_full(path: &Path) -> bool {
@@ -126,5 +141,21 @@ mod tests {
         let absolute = input_files(&words).filter(|(_, path)| path.is_absolute());
         let found: Vec<_> = absolute.map(|(flag, it)| format!("{flag} {}", it.display())).collect();
         assert_eq!(found, ["--a /a", "--b /b", "--sni /c", "--sni /d"]);
+    }
+
+    #[test]
+    fn only_volumes_that_kubelet_insists_on_must_exist() {
+        let here = env!("CARGO_MANIFEST_DIR");
+        let absent = format!("{here}/absent");
+        for (path, kind, missing) in [
+            (&*absent, "File", true),
+            (&*absent, "DirectoryOrCreate", false),
+            (&*absent, "", false),
+            (here, "Directory", false),
+        ] {
+            let volume = serde_json::json!({"hostPath": {"path": path, "type": kind}});
+            let pod = serde_json::json!({"spec": {"volumes": [volume]}});
+            assert_eq!(missing_volume(&pod).is_some(), missing, "{kind}");
+        }
     }
 }

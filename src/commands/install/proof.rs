@@ -79,7 +79,7 @@ fn judge(status: &Value, mode: Mode) -> Result<(), Pending> {
     if field("/disk/detached") == true {
         return Err(Pending::Never(
             "the kubeconfig was moved or replaced on the host, and the pod still sees the old \
-             file; uninstall and install again, with --mount-folder if that will recur"
+             file: check the new file, then uninstall and install again"
                 .into(),
         ));
     }

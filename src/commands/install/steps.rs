@@ -59,24 +59,28 @@ pub(super) async fn carry_out(
         let name = &step.change.pod.name;
         begun.push(step);
         if let Err(why) = done {
-            Failure(format!("{name} is not protected: {why}")).print();
+            let why = Failure(format!("{name}: no proof that it is protected: {why}"));
             // The components share the binary. If the old one comes back, so must the manifests of
             // all that were moved to the new one. Otherwise those that were proved stay protected.
             let first = begun.iter().position(Step::replaced_a_binary).unwrap_or(begun.len() - 1);
-            undo(begun.split_off(first), wait, interrupts).await;
+            undo(begun.split_off(first), &why, wait, interrupts).await;
             return false;
         }
     }
     true
 }
 
-async fn undo(steps: Vec<Step<'_>>, wait: Duration, interrupts: &mut Interrupts) {
-    // Every file goes back before any wait. Binaries go first, as the old pods will run them.
+async fn undo(steps: Vec<Step<'_>>, why: &Failure, wait: Duration, interrupts: &mut Interrupts) {
+    // Every file goes back before anything that could block, such as printing. Binaries go first,
+    // as the old pods will run them.
     let binaries = steps.iter().filter_map(|step| step.binary.as_ref());
     let manifests = steps.iter().filter_map(|step| step.manifest.as_ref());
-    for swap in binaries.chain(manifests).filter(|swap| swap.can_be_undone()) {
-        match swap.undo() {
-            Ok(()) => say(format_args!("put back {}", swap.path().display())),
+    let swaps = binaries.chain(manifests).filter(|swap| swap.can_be_undone());
+    let undone: Vec<_> = swaps.map(|swap| swap.undo().map(|()| swap.path())).collect();
+    why.print();
+    for result in undone {
+        match result {
+            Ok(path) => say(format_args!("put back {}", path.display())),
             Err(failure) => failure.print(),
         }
     }
@@ -128,6 +132,9 @@ impl Step<'_> {
     /// it from the failed pod while kubelet is still stopping that.
     async fn wait_for_old_pod(&self, wait: Duration) -> Result<(), Failure> {
         let pod = self.change.pod;
+        if self.manifest.is_none() {
+            say(format_args!("{}: the sidecar stays installed; uninstall takes it out", pod.name));
+        }
         if let Some(old) = &self.replaced {
             let look = async || match running::target(pod) {
                 Some(it) if it.container.pod_uid == old.container.pod_uid => Ok(it.process),

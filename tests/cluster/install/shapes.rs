@@ -12,6 +12,13 @@ fn a_taken_port_is_avoided_edits_are_kept_and_a_detached_kubeconfig_is_not_calle
         start_node(lab, &[SCHEDULER]);
         let path = manifest_of(SCHEDULER);
         let plain = read(&path);
+
+        // Without kubelet the new manifest has no effect, and must not wait there for its return.
+        lab.stop("kubelet");
+        let why = ["kubelet has not stopped the old pod", "it runs as it did before"];
+        touches_nothing(&mut authprobe("install --wait=1s"), 1, &why);
+        lab.start_kubelet();
+
         let taken = TcpListener::bind("127.0.0.1:10279").unwrap();
         ends(&mut authprobe("install"), 0, &["sidecar at 127.0.0.1:10281"]);
         drop(taken);
@@ -20,7 +27,7 @@ fn a_taken_port_is_avoided_edits_are_kept_and_a_detached_kubeconfig_is_not_calle
         fs::rename(KUBECONFIG, format!("{KUBECONFIG}.old")).unwrap();
         run("kubeadm init phase kubeconfig scheduler --config kubeadm.yaml");
         Port::local(10281).wait_status("/disk/detached", true);
-        let why = ["is not protected", "moved or replaced on the host"];
+        let why = ["no proof", "moved or replaced on the host"];
         assert!(!touches_nothing(&mut authprobe("install"), 1, &why).contains(": protected"));
 
         let old = pid_of(SCHEDULER);
@@ -77,6 +84,6 @@ fn a_scheduler_with_a_config_file_and_its_own_paths_has_the_right_kubeconfig_tes
         assert_eq!(Port::local(10279).status()["source"], "/own/real.conf");
         fs::write(real, &refused).unwrap();
         Port::local(10279).wait_status("/disk/result", "credentials-rejected");
-        touches_nothing(&mut authprobe("install --wait=2s"), 1, &["is not protected"]);
+        touches_nothing(&mut authprobe("install --wait=2s"), 1, &["no proof"]);
     });
 }

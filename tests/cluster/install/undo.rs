@@ -15,7 +15,7 @@ fn a_sidecar_that_is_never_ready_or_crashes_or_has_no_image_is_taken_out_again()
         let plain = manifests();
         let assert_undone = |ended: Ended, why: &[&str]| {
             assert_eq!(ended.code, Some(1), "{ended}");
-            assert_has(&ended, &["is not protected", "put back", "it runs as it did before"]);
+            assert_has(&ended, &["no proof", "put back", "it runs as it did before"]);
             assert_has(&ended, why);
             assert_eq!((manifests(), pid_of("kube-authprobe")), (plain.clone(), None));
             wait_until_healthy(SCHEDULER);

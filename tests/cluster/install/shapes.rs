@@ -61,7 +61,8 @@ fn a_scheduler_with_a_config_file_and_its_own_paths_has_the_right_kubeconfig_tes
             "metadata": {"name": SCHEDULER, "namespace": "kube-system"},
             "spec": {"hostNetwork": true, "containers": [{
                 "name": "main", "image": format!("registry.k8s.io/{SCHEDULER}:v{}", lab.version),
-                "command": [SCHEDULER, "--config=/own/settings.yaml", "--kubeconfig=/decoy.conf"],
+                "command": [SCHEDULER, "--config=/own/settings.yaml", "--kubeconfig=/decoy.conf",
+                    "--authentication-kubeconfig=/decoy.conf", "--authorization-kubeconfig=/decoy.conf"],
                 "volumeMounts": [mount("own", "/own"), mount("decoy", "/decoy.conf")],
             }], "volumes": [volume("own", "/etc/kubernetes/own"), volume("decoy", KUBECONFIG)]},
         });

@@ -14,7 +14,7 @@ use super::{
     swap::{self, Access, Swap},
 };
 
-/// The name of the file in `--bin-dir`, and so of the sidecar's process.
+/// The name of the file in `--bin-dir`, and of the sidecar's container and process.
 pub(super) const NAME: &str = "kube-authprobe";
 
 pub(super) struct Binary(Vec<u8>);

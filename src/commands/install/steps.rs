@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{
-    binary::Binary,
+    binary::{self, Binary},
     change::Change,
     folder,
     interrupts::Interrupts,
@@ -12,10 +12,7 @@ use super::{
     running::{self, SETTLE},
     swap::Swap,
 };
-use crate::{
-    manifest::{Mode, SIDECAR},
-    process::container::Member,
-};
+use crate::{manifest::Mode, process::container::Member};
 
 /// The files to replace for one component. Either is `None` if it is as it should be.
 pub(super) struct Step<'a> {
@@ -110,7 +107,7 @@ impl Step<'_> {
         let replaced = self.replaced.as_ref().map(|target| target.process);
         let look = async || proof::look(self.change, binary, replaced).await;
         if let Err(why) = running::wait_for(pod, wait, SETTLE, look).await {
-            for container in [&plan.container, SIDECAR] {
+            for container in [&plan.container, binary::NAME] {
                 if let Some(line) = running::last_log_line(pod, container, started_at) {
                     say(format_args!("{}: {container} last logged: {line}", pod.name));
                 }

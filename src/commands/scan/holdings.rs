@@ -84,14 +84,7 @@ impl Holdings {
         let replaced = replaced_files(running, pod, &view, &own);
         let changed = view.enter(|| changed_file(running.process, &own, &replaced));
         let changed = changed.ok().flatten();
-        let change = match (replaced.values().next(), &changed) {
-            (Some(file), _) => Some(format!(
-                "{} was replaced or removed on the host, and its mount still shows the old file",
-                shown::path(file)
-            )),
-            (None, Some(file)) => Some(format!("{} changed after it started", shown::path(file))),
-            (None, None) => None,
-        };
+        let change = describe(&path, replaced.values().next(), changed.as_ref());
         let held = match &seen {
             Ok(_) if change.is_none() => Held::SameAsDisk,
             Ok(old) if changed.is_none() => Held::Older(old.clone()),
@@ -101,10 +94,22 @@ impl Holdings {
             Some(pod) => pod.on_host(&path),
             None => Some(path.clone()).filter(|_| running.container().is_none()),
         };
+        // The runtime mounts a file as root, so the client's user need not be able to reach it.
+        let is_hidden = |file: &&PathBuf| view.on_host().read(file, 0) == Err(Unreadable::Denied);
+        let disk = match replaced.values().find(is_hidden) {
+            None if replaced.is_empty() => seen,
+            None => loader_with(replaced).load(),
+            Some(file) => {
+                let why = format!("its user may not read {} on the host", shown::path(file));
+                let cure =
+                    "run kube-authprobe check on that file; if it passes, restart the client";
+                Err(Kind::Unsupported.at(Step::File, why).with_cure(cure))
+            }
+        };
         Some(Self {
             kubeconfig: Some(own.source().to_string()),
             on_host,
-            disk: if replaced.is_empty() { seen } else { loader_with(replaced).load() },
+            disk,
             held,
             change,
             // A component reviews with the file alone, so its answer says nothing about --master.
@@ -164,6 +169,22 @@ fn loader(
     let context = of_kubectl("context").map(Into::into);
     let surroundings = Surroundings { variables, read: Box::new(read) };
     Loader::new(Source::within(surroundings, path.into(), context, server))
+}
+
+/// What happened to a client's files, in words. A replacement outranks a change in place.
+fn describe(
+    kubeconfig: &Path,
+    replaced: Option<&PathBuf>,
+    changed: Option<&PathBuf>,
+) -> Option<String> {
+    let file = replaced.or(changed)?;
+    let name = if file == kubeconfig { "its kubeconfig".into() } else { shown::path(file) };
+    Some(match replaced {
+        Some(_) => format!(
+            "{name} was replaced or removed on the host, and its mount still shows the old file"
+        ),
+        None => format!("{name} changed after it started"),
+    })
 }
 
 /// The client's files whose mounts are detached, each with the host's path that a restart would mount.

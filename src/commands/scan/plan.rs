@@ -77,7 +77,7 @@ impl<'a> Planner<'a> {
 
     fn needs_restart(&self, client: &Client) -> bool {
         client.facts.action() == Action::Restart
-            || client.facts.expiring(self.limit).is_some()
+            || (client.facts.disk().kind == Kind::Ok && client.facts.expiring(self.limit).is_some())
             || self.needs_new_file(client)
             || self.is_renewed_with_all(client)
     }

@@ -13,11 +13,6 @@ use crate::{
     },
 };
 
-fn expire_both_components(lab: &Lab) {
-    lab.config_for(Template::client(SCHEDULER).expired()).write(SCHEDULER_CONF);
-    lab.config_for(Template::client(MANAGER).expired()).write(MANAGER_CONF);
-}
-
 fn manager_is_down(report: &Value) -> bool {
     client(report, "kube-controller-manager")["pid"].is_null()
 }
@@ -26,10 +21,12 @@ fn manager_is_down(report: &Value) -> bool {
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_scheduler_on_an_expired_certificate_and_a_crash_looping_controller_manager_are_broken() {
     in_lab(|lab| {
-        expire_both_components(lab);
+        lab.config_for(Template::client(SCHEDULER).expired()).write(SCHEDULER_CONF);
+        // Both components keep running on an expired certificate, but exit over half a file.
+        let whole = fs::read(MANAGER_CONF).unwrap();
+        fs::write(MANAGER_CONF, &whole[..whole.len() - 3]).unwrap();
         start_node(lab, &["kube-scheduler", "kube-controller-manager"]);
         lab.start_kubelet();
-        // The controller-manager exits when it is refused, and the scheduler carries on.
         node::wait_for_restarts("kube-controller-manager", 1, SLOW);
         let at_fault = [
             "kube-controller-manager broken fix-file",
@@ -41,13 +38,17 @@ fn a_scheduler_on_an_expired_certificate_and_a_crash_looping_controller_manager_
                 && client(report, "kube-scheduler")["answer"] == "credentials-rejected"
         };
         let report = wait_for(1, &at_fault, is_so);
-        assert_has(client(&report, "kube-controller-manager"), &["does not run", "expired at"]);
-        assert_has(&report["steps"], &["kubeadm certs renew controller-manager.conf"]);
+        assert_has(
+            client(&report, "kube-controller-manager"),
+            &["does not run", "client-key-data"],
+        );
+        assert_has(&report["steps"], &["kubeadm certs renew scheduler.conf", "Wait for kubelet"]);
 
         // A process that only has the component's name and flags does not stand in for it.
         let flag = format!("--kubeconfig={MANAGER_CONF}");
         let impostor = Running::start(&mut pretender("kube-controller-manager", &[&flag]));
-        wait_for(1, &[at_fault[0], at_fault[0], at_fault[1], at_fault[2]], manager_is_down);
+        let pretending = "kube-controller-manager unknown fix-file";
+        wait_for(1, &[at_fault[0], pretending, at_fault[1], at_fault[2]], manager_is_down);
         drop(impostor);
 
         throughout(secs(2), || drop(wait_for(1, &at_fault, is_so)));
@@ -55,11 +56,8 @@ fn a_scheduler_on_an_expired_certificate_and_a_crash_looping_controller_manager_
         let report = wait_for(1, &[at_fault[0], "kube-scheduler broken restart", ALL_OK[2]], is_so);
         let scheduler = client(&report, "kube-scheduler");
         assert_eq!(scheduler["result"], "credentials-rejected");
-        let text = wait_up_to(SLOW, || {
-            let text = scan(&[]).stdout;
-            if text.contains("does not run") { Ok(text) } else { Err(text) }
-        });
-        take_steps(lab, &text);
+        fs::write(MANAGER_CONF, whole).unwrap();
+        take_steps(lab, &scan(&[]).stdout);
         wait_until_well();
         assert_eq!(node::restarts("kube-scheduler"), Some(1));
     });
@@ -76,7 +74,8 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
             .unwrap()
             .replace("https://127.0.0.1:2379", "http://127.0.0.1:2379");
         fs::write(manifest, plain).unwrap();
-        expire_both_components(lab);
+        lab.config_for(Template::client(SCHEDULER).expired()).write(SCHEDULER_CONF);
+        lab.config_for(Template::client(MANAGER).expired()).write(MANAGER_CONF);
         lab.config_for(kubelet_certificate().expired()).write(KUBELET_CONF);
         let admin = lab.config_for(Template::client("kubernetes-admin").expired());
         admin.write("/etc/kubernetes/admin.conf");
@@ -95,19 +94,17 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
         assert_has(&report["steps"], &["check-expiration", "renew all", "restart kubelet"]);
 
         lab.start_kubelet();
-        let text = wait_up_to(SLOW, || {
-            let report = scan(&["--output=json"]).json();
-            let scheduler = client(&report, "kube-scheduler");
-            let is_up =
-                scheduler["result"] == "server-certificate-expired" && scheduler["pid"].is_u64();
-            let text = follow(3).stdout;
-            (is_up && text.contains("does not run")).then_some(text).ok_or(format!("{report:#}"))
+        let running = names.map(|name| format!("{name} unknown fix-file"));
+        let report = wait_for(3, &running.each_ref().map(String::as_str), |report| {
+            client(report, "kubelet")["result"] == "server-certificate-expired"
         });
-        let report = scan(&["--output=json"]).json();
-        assert_eq!(
-            rows(&report)[1..],
-            ["kube-scheduler unknown fix-file", "kubelet unknown fix-file"]
-        );
+        for name in names {
+            assert_has(
+                client(&report, name),
+                &["the server's certificate expired", "the client certificate"],
+            );
+        }
+        let text = follow(3).stdout;
         let program = |pid: &str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
         let plan: Vec<_> = (commands(&text).into_iter())
             .map(|line| match line.strip_prefix("kill ") {
@@ -122,6 +119,8 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
             "renew kubelet.conf",
             "systemctl restart kubelet",
             "kube-apiserver",
+            // The kernel keeps only 15 bytes of a name.
+            "kube-controller",
             "kube-scheduler",
         ];
         assert_eq!(plan, expected, "{text}");

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     lab::{CURRENT, in_empty_lab},
-    support::{assert_has, process::Running, standin::StandIn},
+    support::{assert_has, config::replace, process::Running, standin::StandIn},
 };
 
 const NOBODY: u32 = 65_534;
@@ -46,6 +46,7 @@ fn nothing_is_read_sent_or_run_for_an_ordinary_user_and_their_text_stays_text() 
 
         files_that_are_not_theirs(&api);
         root_without_its_rights_and_a_root_of_its_own(&api);
+        a_replacement_that_only_root_may_read(&api);
         text_stays_text(&api);
         a_scan_without_root(&api);
     });
@@ -114,6 +115,19 @@ fn root_without_its_rights_and_a_root_of_its_own(api: &StandIn) {
         &["exit Some(3)", "token: its symbolic links form a loop"],
     );
     assert_eq!(api.state().full_handshakes, before);
+}
+
+fn a_replacement_that_only_root_may_read(api: &StandIn) {
+    api.config().write("/run/private/mounted");
+    let script = format!(
+        "mount --bind /run/private/mounted /run/home/config && exec setpriv --reuid={NOBODY} --keep-groups \
+         sh -c 'echo up; read line' - --kubeconfig=/run/home/config"
+    );
+    let process = Running::start(command("unshare --mount sh -c").arg(script));
+    process.wait_for_log("up");
+    assert_rows(0, &["sh ok none"]);
+    replace("/run/private/mounted", api.config().yaml());
+    assert_has(assert_rows(1, &["sh stale none"]), &["may not read /run/private/mounted"]);
 }
 
 fn text_stays_text(api: &StandIn) {

@@ -51,7 +51,7 @@ pub(crate) struct Flags {
         value_delimiter = ','
     )]
     restart_on: Vec<Condition>,
-    /// After a restart that did not help, how long broken, renewed and unavailable wait
+    /// After a restart that the sidecar asked for, how long broken, renewed and unavailable wait
     #[arg(long, env = "AUTHPROBE_COOLDOWN", value_name = "DURATION", default_value = "0s", value_parser = at_least::<0>)]
     cooldown: Duration,
     /// How the client gets restarted

@@ -49,8 +49,8 @@ impl Counts {
         }
     }
 
-    /// Between rounds. A suspension takes effect at once.
-    pub(super) fn follow(&mut self, situation: &Situation, held_changed: bool) {
+    /// Clears the counts at once if the target is gone, or would not start again.
+    pub(super) fn between_rounds(&mut self, situation: &Situation, held_changed: bool) {
         self.outlasts_outage &= !held_changed;
         if verdict::suspended(None, situation) {
             let from_rounds = self.counts.iter_mut().filter(|(it, _)| **it != Condition::Target);

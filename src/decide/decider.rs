@@ -80,7 +80,7 @@ impl<C: Loaded> Decider<C> {
             let pending = if change.held { Pending::HeldChanged } else { Pending::OtherChange };
             self.pending = self.pending.max(Some(pending));
         }
-        self.counts.follow(&self.situation(now), change.held);
+        self.counts.between_rounds(&self.situation(now), change.held);
         self.note_verdict(Request::OnOwnEvidence, now);
         change
     }
@@ -116,7 +116,8 @@ impl<C: Loaded> Decider<C> {
         !(answer.class() == Class::Broken && self.situation(now).about_to_reread)
     }
 
-    /// If so, probe disk [`CONFIRMATIONS`] times more, and give [`Self::end`] the first failure.
+    /// Whether disk must pass [`CONFIRMATIONS`] more probes before `curable` counts. The first of
+    /// those that fails is then the round's result for disk.
     pub(crate) fn needs_confirmation(&self, plan: &Plan<C>, round: &Round) -> bool {
         let round = self.as_evidence(*round, &plan.situation);
         round.disk == Kind::Ok && Condition::Curable.shows_in(&round, &plan.situation)
@@ -143,7 +144,7 @@ impl<C: Loaded> Decider<C> {
         self.repeats.round(&round, &situation);
         let round = self.as_evidence(round, &plan.situation);
         self.counts.round(&round, &plan.situation, timed && self.pending.is_none());
-        self.counts.follow(&situation, self.pending == Some(Pending::HeldChanged));
+        self.counts.between_rounds(&situation, self.pending == Some(Pending::HeldChanged));
         let alone = round.rests_on_answer();
         self.note_verdict(if alone { Request::OnAnswerAlone } else { Request::OnOwnEvidence }, now);
         true
@@ -153,7 +154,11 @@ impl<C: Loaded> Decider<C> {
     /// restarts could never be kept from repeating.
     fn as_evidence(&self, mut round: Round, situation: &Situation) -> Round {
         let spent = self.repeats.answer_is_spent() && round.rests_on_answer();
-        if spent || !situation.target.is_tracked() {
+        // Our own probe took the refusal of this token for an outage, so the target's is one too.
+        let outage = round.sends_token
+            && round.probe.class() == Class::Unavailable
+            && round.answer == Some(Kind::CredentialsRejected);
+        if spent || outage || !situation.target.is_tracked() {
             round.answer = round.answer.filter(|answer| *answer == Kind::Ok);
         }
         round
@@ -181,7 +186,9 @@ impl<C: Loaded> Decider<C> {
 
     fn note_verdict(&mut self, basis: Request, now: Duration) {
         let asks = self.restarts(now).next().map(|_| basis);
-        self.repeats.verdict(asks, &self.situation(now), now);
+        if self.repeats.verdict(asks, &self.situation(now), now) {
+            self.health_url.new_target();
+        }
     }
 
     /// The conditions that ask for a restart now.

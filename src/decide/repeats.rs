@@ -40,21 +40,31 @@ impl Repeats {
         self.cooldown_until.checked_sub(now).filter(|left| !left.is_zero())
     }
 
-    /// If so, the target probably loads another file than the sidecar reads, and would loop.
+    /// True after a restart on the answer alone, until disk changes or the target says `ok`. The
+    /// target may load another file than the sidecar reads, and would then be restarted for ever.
     pub(super) fn answer_is_spent(&self) -> bool {
         self.answer_is_spent
     }
 
     /// Call this whenever the verdict may have changed, with the restart that it now asks for.
-    pub(super) fn verdict(&mut self, asks: Option<Request>, situation: &Situation, now: Duration) {
+    /// Returns true at the moment when an untracked target is presumed to have been restarted.
+    pub(super) fn verdict(
+        &mut self,
+        asks: Option<Request>,
+        situation: &Situation,
+        now: Duration,
+    ) -> bool {
         self.asking_since = asks.and(self.asking_since.or(Some(now)));
-        let overdue = |since| now >= since + PRESUMED_RESTARTED_AFTER;
         if situation.target.is_tracked() {
             // The health of a target that has ended by itself fails too, but nobody restarts that.
             self.request = self.request.max(situation.target.process().and(asks));
-        } else if self.asking_since.take_if(|since| overdue(*since)).is_some() {
+            return false;
+        }
+        let overdue = self.asking_since.take_if(|since| now >= *since + PRESUMED_RESTARTED_AFTER);
+        if overdue.is_some() {
             self.cooldown_until = now + self.cooldown;
         }
+        overdue.is_some()
     }
 
     /// Call this before [`Self::verdict`], which renews a request that still stands.

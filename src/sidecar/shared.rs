@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -13,6 +14,7 @@ use tokio::{
 
 use super::{change_log::ChangeLog, settings::Settings, snapshot::Snapshot};
 use crate::{
+    apiserver::events::Event,
     base::text,
     decide::decider::Decider,
     kubeconfig::{Credentials, Loader},
@@ -27,6 +29,7 @@ pub(super) struct Shared {
     pub(super) secure_port: RefCell<Option<SecurePort>>,
     /// The first reads of the files and the first search for the target are done.
     pub(super) has_looked: Cell<bool>,
+    pub(super) unsent_events: RefCell<VecDeque<Event>>,
     pub(super) snapshots: Sender<Arc<Snapshot>>,
     change_log: RefCell<ChangeLog>,
     start: Instant,
@@ -38,6 +41,7 @@ impl Shared {
             decider: RefCell::new(Decider::new(&settings.policy)),
             secure_port: RefCell::default(),
             has_looked: Cell::new(false),
+            unsent_events: RefCell::default(),
             snapshots: Sender::new(Arc::new(Snapshot::new(&settings, loader.source().to_string()))),
             change_log: RefCell::new(ChangeLog::new()),
             start: Instant::now(),

@@ -42,7 +42,9 @@ impl Sidecar {
         for index in 0..self.0.settings.dns.len() {
             loops.spawn_local(supervise(shared(), move |shared| dns::run(shared, index)));
         }
-        loops.run_until(supervise(shared(), looks::run)).await
+        let remount = loops.run_until(supervise(shared(), looks::run)).await;
+        events::leave_unsent(&self.0);
+        remount
     }
 }
 

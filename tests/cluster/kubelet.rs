@@ -95,6 +95,8 @@ fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_when_it_expir
             node::log("kube-authprobe"),
             &["curable: credentials-rejected", "expired at", "exiting"],
         );
+        // No credentials that this sidecar could see worked, so it posted no Event before it exited.
+        describes(lab, SCHEDULER_POD, &["Message:", "RestartRequested: curable: ", "cure: "]);
         stays_at("kube-scheduler", 1, QUIET);
         takes_over(lab);
     });

@@ -111,3 +111,31 @@ fn a_broken_answer_counts_again_90_seconds_after_a_new_token() {
     assert_eq!(node.run(1 + 90 + 2, Works, Some(Rejected)), []);
     assert_eq!(node.run(1, Works, Some(Rejected)), [Curable, Broken]);
 }
+
+#[test]
+fn untracked_a_health_url_that_never_passes_is_given_up_after_two_minutes() {
+    let mut decider = Node::new(None).decider;
+    let mut asks_at = |second| {
+        let now = Duration::from_secs(second);
+        decider.health(&Health::Silent(String::new()), now);
+        decider.restarts(now).next()
+    };
+    let asked = [10, 15, 20, 139, 140, 145, 9999].map(&mut asks_at);
+    assert_eq!(asked, [None, None, Some(Target), Some(Target), Some(Target), None, None]);
+}
+
+#[test]
+fn a_refusal_of_the_targets_token_is_no_evidence_while_ours_looks_like_an_outage() {
+    for (sends_token, expected) in [(true, None), (false, Some(Broken))] {
+        let mut node = Node::new(Some(1));
+        node.run(1, Works, None);
+        let (probe, disk, answer) = (Kind::NotReady, Kind::Anonymous, Some(Rejected));
+        let now = Duration::from_secs(node.now);
+        for _ in 0..3 {
+            let plan = node.decider.begin(now);
+            let round = Round { probe, kept_works: false, sends_token, disk, answer };
+            node.decider.end(&plan, round, (true, true), now);
+        }
+        assert_eq!(node.decider.restarts(now).next(), expected);
+    }
+}

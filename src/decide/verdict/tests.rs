@@ -141,7 +141,7 @@ fn an_outage_leaves_broken_as_it_is_and_nothing_else_does() {
 #[test]
 fn an_outage_does_not_keep_a_count_about_credentials_that_have_since_changed() {
     let mut verdict = counting_broken();
-    verdict.follow(&same(), true);
+    verdict.between_rounds(&same(), true);
     assert_eq!(feed(&mut verdict, 1, round(NotReady, NotReady), same()), []);
 }
 
@@ -155,7 +155,7 @@ fn nothing_but_target_applies_while_the_target_is_gone_or_would_not_start() {
     ] {
         let mut verdict = counting_broken();
         (0..3).for_each(|_| verdict.target_health(true));
-        verdict.follow(&situation, false);
+        verdict.between_rounds(&situation, false);
         assert_eq!(verdict.reached().collect::<Vec<_>>(), [Target]);
         assert_eq!(feed(&mut verdict, 3, round(Anonymous, Ok), situation), [Target]);
         assert_eq!(feed(&mut verdict, 2, round(Anonymous, Anonymous), same()), [Target]);

@@ -2,7 +2,7 @@
 //!
 //! A restart is often needed just when no credentials work, so an Event waits until some do.
 
-use std::{cell::RefCell, collections::VecDeque, rc::Rc, time::SystemTime};
+use std::{fs::File, io::Write, rc::Rc, time::SystemTime};
 
 use tokio::time::sleep;
 use tracing::{debug, warn};
@@ -24,16 +24,26 @@ use crate::{
 /// Beyond this many, the oldest is dropped.
 const MOST_WAITING: usize = 8;
 
-type Queue = RefCell<VecDeque<Event>>;
+const TERMINATION_LOG: &str = "/dev/termination-log";
 
 pub(crate) async fn run(shared: Rc<Shared>) {
     if let Some(pod) = &shared.settings.events_for {
-        let queue = Queue::default();
-        tokio::join!(biased; collect(&shared, &queue), send(&shared, &queue, pod));
+        tokio::join!(biased; collect(&shared), send(&shared, pod));
     }
 }
 
-async fn collect(shared: &Shared, queue: &Queue) {
+/// Before an exit, leaves the Events that still wait as the container's termination message, which
+/// `kubectl describe` shows too. Outside a pod there is no such file, and none is made.
+pub(crate) fn leave_unsent(shared: &Shared) {
+    let queue = shared.unsent_events.borrow();
+    let lines = queue.iter().map(|event| format!("{}: {}\n", event.reason, event.message));
+    let _ = File::options()
+        .append(true)
+        .open(TERMINATION_LOG)
+        .and_then(|mut file| file.write_all(lines.collect::<String>().as_bytes()));
+}
+
+async fn collect(shared: &Shared) {
     let mut snapshots = shared.snapshots.subscribe();
     // The target and the reasons for which it has had an Event.
     let (mut generation, mut told) = (0, Vec::new());
@@ -50,7 +60,7 @@ async fn collect(shared: &Shared, queue: &Queue) {
             && !told.contains(&event.reason)
         {
             told.push(event.reason);
-            let mut queue = queue.borrow_mut();
+            let mut queue = shared.unsent_events.borrow_mut();
             if queue.len() == MOST_WAITING {
                 queue.pop_front();
             }
@@ -69,7 +79,8 @@ fn event(action: &Action, restart: &Restart) -> Event {
     Event { reason, message, routine, time: SystemTime::now() }
 }
 
-async fn send(shared: &Shared, queue: &Queue, pod: &Pod) {
+async fn send(shared: &Shared, pod: &Pod) {
+    let queue = &shared.unsent_events;
     let mut refusal_was_logged = false;
     loop {
         shared.until(|| !queue.borrow().is_empty() && working_credentials(shared).is_some()).await;

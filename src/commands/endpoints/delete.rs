@@ -23,6 +23,7 @@ pub(super) async fn finished_pods(
     let mut pending = Vec::new();
     for dead in dead {
         let obstacle = obstacle(dead, cluster, namespace);
+        // The default reason remains if the run ends before it reaches this pod.
         dead.fate = Some(left(obstacle.unwrap_or("the apiserver was unavailable")));
         pending.extend(obstacle.is_none().then_some(dead));
     }

@@ -45,21 +45,24 @@ impl Guard {
     }
 
     /// Probes the scheduler as kubelet does, from half a period on. Returns true as soon as kubelet
-    /// would start it again, and false at the end of the window.
-    pub(super) fn restarts(self, scheduler: u32, period: Duration, window: Duration) -> bool {
-        let start = Instant::now();
-        let (mut due, mut failures) = (period / 2, 0);
-        while failures < FAILURE_THRESHOLD && !has_ended(scheduler) {
-            if start.elapsed() > window {
-                return false;
-            } else if start.elapsed() < due {
+    /// would start it again. The window is counted in probes, so a slow guard gets as many tries as
+    /// a quick one.
+    pub(super) fn restarts(self, scheduler: u32, period: Duration, probes: u32) -> bool {
+        let (mut due, mut failures) = (Instant::now() + period / 2, 0);
+        for _ in 0..probes {
+            while Instant::now() < due && !has_ended(scheduler) {
                 sleep(ms(50));
-            } else {
-                due = start.elapsed() + period;
-                failures = if self.passes(scheduler) { 0 } else { failures + 1 };
+            }
+            due = Instant::now() + period;
+            if has_ended(scheduler) {
+                return true;
+            }
+            failures = if self.passes(scheduler) { 0 } else { failures + 1 };
+            if failures == FAILURE_THRESHOLD {
+                return true;
             }
         }
-        true
+        false
     }
 
     fn passes(self, scheduler: u32) -> bool {

@@ -65,14 +65,14 @@ const RESTART_CURES: &[Incident] = &[
         // The scheduler works until one of its requests draws a GOAWAY.
         while it.binds_a_pod() {}
         // The sidecar's wait of two minutes on a detached mount does not scale.
-        it.window = secs(140);
+        it.window = 140;
         it.afterwards = |lab| lab.start_apiserver(&[]);
     }),
     ("Scheduler frozen", |it| {
         it.start_well();
         it.scheduler().signal(Signal::STOP);
         // The sidecar's 15 s time-out on `--target-health` does not scale.
-        it.window = secs(60);
+        it.window = 60;
     }),
 ];
 

@@ -33,8 +33,8 @@ pub(super) struct Stage<'a> {
     pub(super) wrapper: String,
     pub(super) scheduler_flags: &'static str,
     period: Duration,
-    /// How long the guards watch after the incident.
-    pub(super) window: Duration,
+    /// For how many periods the guards watch after the incident.
+    pub(super) window: u32,
     /// Ends an outage, as no pod can be bound during one.
     pub(super) afterwards: fn(&mut Lab),
     /// The apiserver's own certificate and key, to be put back.
@@ -44,8 +44,8 @@ pub(super) struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub(super) fn new(lab: &'a mut Lab, by_signal: bool, pace: Pace) -> Self {
         let (period, window, mut sidecar_flags) = match pace {
-            Pace::Real => (secs(10), secs(90), vec![]),
-            Pace::TenTimesAsFast => (secs(1), secs(15), vec!["--interval=500ms", "--timeout=2s"]),
+            Pace::Real => (secs(10), 9, vec![]),
+            Pace::TenTimesAsFast => (secs(1), 15, vec!["--interval=500ms", "--timeout=2s"]),
         };
         sidecar_flags.extend(["--cooldown=15m", "--require=create pods/binding"]);
         sidecar_flags.extend(by_signal.then_some("--restart-by=signal"));

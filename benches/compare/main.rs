@@ -15,6 +15,7 @@ mod incidents;
 mod labs;
 mod measure;
 mod pod;
+mod surveys;
 
 use lab::{CURRENT, Lab, in_empty_lab};
 use labs::Jobs;
@@ -32,6 +33,8 @@ const PARTS: &[(&str, Part)] = &[
     ("day", Part::SideBySide(day::run)),
     ("search", Part::InOneLab(costs::search)),
     ("limits", Part::InOneLab(costs::limits)),
+    ("scan", Part::InOneLab(surveys::scan)),
+    ("contexts", Part::InOneLab(surveys::contexts)),
     ("incidents", Part::SideBySide(incidents::run)),
 ];
 

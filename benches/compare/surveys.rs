@@ -61,7 +61,9 @@ pub(crate) fn contexts(lab: &mut Lab, goals: &mut Goals) {
         report["contexts"].as_array().unwrap().iter().filter(|it| it["result"] == result).count()
     };
     let (passed, silent) = (count("ok"), count("unreachable"));
-    println!("200 contexts, {passed} ok and {silent} silent: {seconds:.2} s, with a time-out of {TIMEOUT} s");
+    println!(
+        "200 contexts, {passed} ok and {silent} silent: {seconds:.2} s, with a time-out of {TIMEOUT} s"
+    );
     let met = (passed, silent) == (100, 100) && seconds < 3.0 * TIMEOUT;
     goals.expect("200 contexts take under three time-outs", met);
 }

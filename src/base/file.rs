@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
+    fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2},
     io::Errno,
 };
 
@@ -97,20 +97,35 @@ pub(crate) fn read(path: &Path, limit: u64) -> Content {
     read_with(open, path, limit)
 }
 
-/// For a path that somebody else chose. A link such as `/proc/self/cwd` is not followed, as it
-/// leads to places that are open to this process and may not be open to them.
-pub(crate) fn read_foreign(path: &Path, limit: u64) -> Content {
+/// Which symbolic links a read for somebody else follows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Links {
+    /// Not those such as `/proc/self/cwd`, which lead to places that only this process may reach.
+    Ordinary,
+    None,
+}
+
+/// For a path that somebody else chose. Files in `/proc` are refused, as they describe the reader.
+pub(crate) fn read_foreign(path: &Path, limit: u64, links: Links) -> Content {
+    let resolve = match links {
+        Links::Ordinary => ResolveFlags::NO_MAGICLINKS,
+        Links::None => ResolveFlags::NO_SYMLINKS,
+    };
     let open_foreign = |path: &Path| {
-        match openat2(CWD, path, FLAGS, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+        let file = match openat2(CWD, path, FLAGS, Mode::empty(), resolve) {
             // Linux before 5.6 lacks the call. Resolving each link by its text comes closest.
-            Err(Errno::NOSYS) => open(&fs::canonicalize(path)?),
-            opened => Ok(opened?.into()),
+            Err(Errno::NOSYS) if links == Links::Ordinary => open(&fs::canonicalize(path)?)?,
+            opened => opened?.into(),
+        };
+        if fstatfs(&file)?.f_type == PROC_SUPER_MAGIC {
+            return Err(io::Error::other("is in /proc, which is not read for another process"));
         }
+        Ok(file)
     };
     read_with(open_foreign, path, limit)
 }
 
-fn read_with(open: fn(&Path) -> io::Result<File>, path: &Path, limit: u64) -> Content {
+fn read_with(open: impl Fn(&Path) -> io::Result<File>, path: &Path, limit: u64) -> Content {
     // Asked before, as opening a device can have effects, and after, as the path may have changed.
     regular(path, &fs::metadata(path)?)?;
     let file = open(path)?;

@@ -8,7 +8,10 @@ use std::{
 use crate::{
     base::file,
     manifest::{self, Manifest},
-    process::{command_line::Component, container::Container},
+    process::{
+        command_line::Component,
+        container::{self, Container},
+    },
 };
 
 #[derive(clap::Args)]
@@ -90,7 +93,10 @@ impl StaticPod {
     /// kubelet keeps its logs elsewhere, static pods cannot be told apart, and any of them matches.
     pub(super) fn runs(&self, container: &Container) -> bool {
         container.is_in_static_pod()
-            && container.log_folder().is_none_or(|folder| self.logs_in(&folder))
+            && match container.log_folder() {
+                Some(folder) => self.logs_in(&folder),
+                None => container::log_folders().next().is_none(),
+            }
     }
 
     /// Whether a folder of this name holds this pod's logs.

@@ -25,7 +25,7 @@ impl Container {
     /// kubelet mounts a file for the termination message into every container, and keeps it at
     /// `pods/UID/containers/NAME/RANDOM`.
     fn from_mounts(table: &str) -> Option<Self> {
-        table.lines().find_map(|line| {
+        let named = table.lines().filter_map(|line| {
             let source: Vec<_> = line.split(' ').nth(3)?.split('/').collect();
             match source.as_slice() {
                 [.., "pods", uid, "containers", name, _] => {
@@ -33,7 +33,9 @@ impl Container {
                 }
                 _ => None,
             }
-        })
+        });
+        // A pod can add a subPath of that shape to pass for a static pod, but its own mount stays.
+        named.min_by_key(Self::is_in_static_pod)
     }
 
     /// The UIDs that the apiserver gives out have dashes, and a static pod's has none.
@@ -84,5 +86,12 @@ mod tests {
             assert_eq!(Container::from_mounts(&table), Some(expected));
         }
         assert_eq!(Container::from_mounts("1 0 8:1 / / rw - ext4 /dev/a rw\n"), None);
+    }
+
+    #[test]
+    fn a_sub_path_does_not_make_a_pod_static() {
+        let table = "1 0 0:9 /pods/ab12/containers/main/9f /a rw - tmpfs tmpfs rw\n\
+                     2 0 8:1 /pods/cd-34/containers/main/9f /dev/termination-log rw - ext4 /dev/a rw\n";
+        assert_eq!(Container::from_mounts(table).unwrap().pod_uid, "cd-34");
     }
 }

@@ -34,10 +34,10 @@ pub(super) async fn running(
     let (subject, in_static_pod) = (running.clone(), pod.is_some());
     let holdings = read(move || Holdings::of_process(&subject, pod.as_ref())).await?;
     // Only these can be the node's own programs. Any user can give a process their names and flags.
-    let is_the_nodes = in_static_pod || running.is_roots();
+    let is_node_program = in_static_pod || running.runs_as_root();
 
     let usable = usable(&holdings.disk);
-    let port = holdings.port.as_ref().filter(|_| is_the_nodes || usable.is_ok());
+    let port = holdings.port.as_ref().filter(|_| is_node_program || usable.is_ok());
     let (disk, older, said) = tokio::join!(
         probe(&holdings.disk, timeout),
         async {
@@ -48,7 +48,7 @@ pub(super) async fn running(
     );
     let answer =
         said.and_then(|said| said.answer(usable.ok().map(|it| (it, &disk.outcome.evidence))));
-    let renewal = renewal(&holdings, &disk).filter(|_| is_the_nodes);
+    let renewal = renewal(&holdings, &disk).filter(|_| is_node_program);
     let pid = running.process.pid;
     let disk = Arc::new(disk);
     let client = Client {

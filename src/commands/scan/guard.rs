@@ -26,7 +26,9 @@ fn watches(sidecar: &Running, client: &Running) -> bool {
             (Some(one), Some(other)) => {
                 one.pod_uid == other.pod_uid && (is_named || target == "none")
             }
-            (None, None) => is_named && (its.user.uid == clients.user.uid || sidecar.is_roots()),
+            (None, None) => {
+                is_named && (its.user.uid == clients.user.uid || sidecar.runs_as_root())
+            }
             _ => false,
         }
 }

@@ -4,14 +4,14 @@ use std::{
     collections::BTreeMap,
     fs, io,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
 use super::{pods::Expected, running::Running, view::View};
 use crate::{
     base::{
-        file::{Content, Unreadable},
+        file::{Content, Links, Unreadable},
         finding::{Finding, Kind, Step},
     },
     kubeconfig::{Credentials, Loader, Source, Surroundings, shown},
@@ -69,11 +69,14 @@ impl Holdings {
             Err(config) => return Some(Self::behind_unread(&config)),
         };
         let path = absolute(&named);
+        // A pod can put a link into its own volume, and on the host that leads out of the volume.
+        // Only a static pod's paths are the node's own choice.
+        let host = view.on_host(if pod.is_some() { Links::Ordinary } else { Links::None });
         let loader_with = |replaced: BTreeMap<PathBuf, PathBuf>| {
-            let view = view.clone();
+            let (view, host) = (view.clone(), host.clone());
             loader(line, &path, private.variables.clone(), move |file, limit| {
                 match replaced.get(file) {
-                    Some(on_host) => view.on_host().read(on_host, limit),
+                    Some(on_host) => host.read(on_host, limit),
                     None => view.read(file, limit),
                 }
             })
@@ -95,12 +98,14 @@ impl Holdings {
             None => Some(path.clone()).filter(|_| running.container().is_none()),
         };
         // The runtime mounts a file as root, so the client's user need not be able to reach it.
-        let is_hidden = |file: &&PathBuf| view.on_host().read(file, 0) == Err(Unreadable::Denied);
+        let is_hidden = |file: &&PathBuf| {
+            matches!(host.read(file, 0), Err(Unreadable::Denied | Unreadable::Other(_)))
+        };
         let disk = match replaced.values().find(is_hidden) {
             None if replaced.is_empty() => seen,
             None => loader_with(replaced).load(),
             Some(file) => {
-                let why = format!("its user may not read {} on the host", shown::path(file));
+                let why = format!("scan may not read {} on the host for it", shown::path(file));
                 let cure =
                     "run kube-authprobe check on that file; if it passes, restart the client";
                 Err(Kind::Unsupported.at(Step::File, why).with_cure(cure))
@@ -202,6 +207,10 @@ fn replaced_files(
     };
     let replacement = |file: &Path| {
         let real = view.enter(|| fs::canonicalize(file).unwrap_or_else(|_| file.into())).ok()?;
+        // A path that does not resolve keeps its `..`, which on the host would lead out of the mount.
+        if real.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
         match pod {
             // The manifest tells the host's path even after a rename. It is root's, so root may look.
             Some(pod) => pod.on_host(&real).filter(|on_host| {

@@ -89,12 +89,13 @@ impl Expected {
         running.name() == self.name()
             && match self {
                 Self::InPod(pod) => running.container().is_some_and(|it| pod.runs(it)),
-                Self::Kubelet => running.is_roots(),
+                Self::Kubelet => running.runs_as_root(),
             }
     }
 
     /// Without root, a process of the right name may be this client.
     pub(super) fn may_be_run_by(&self, running: &Running) -> bool {
-        self.is_run_by(running) || (running.private.is_none() && running.name() == self.name())
+        let is_hidden = running.private.is_none() && !rustix::process::geteuid().is_root();
+        self.is_run_by(running) || (is_hidden && running.name() == self.name())
     }
 }

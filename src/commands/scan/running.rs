@@ -129,7 +129,7 @@ impl Running {
         text::foreign(component.map_or(self.command_line.program(), |component| component.name()))
     }
 
-    pub(super) fn is_roots(&self) -> bool {
+    pub(super) fn runs_as_root(&self) -> bool {
         self.private.as_ref().is_some_and(|private| private.user.uid.is_root())
     }
 

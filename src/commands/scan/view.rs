@@ -11,7 +11,7 @@ use rustix::{
     thread::{self as this_thread, CapabilitySet, UnshareFlags},
 };
 
-use crate::base::file::{self, Content};
+use crate::base::file::{self, Content, Links};
 
 /// What decides which files a process may read.
 #[derive(Clone)]
@@ -27,23 +27,24 @@ pub(super) struct View {
     /// `None` stands for the host's root directory, and for this program's own user.
     root: Option<Arc<OwnedFd>>,
     user: Option<User>,
+    links: Links,
 }
 
 impl View {
     /// For paths that come from the node's own configuration.
-    pub(super) const OWN: Self = Self { root: None, user: None };
+    pub(super) const OWN: Self = Self { root: None, user: None, links: Links::Ordinary };
 
     pub(super) fn new(root: Option<OwnedFd>, user: User) -> Self {
-        Self { root: root.map(Arc::new), user: Some(user) }
+        Self { root: root.map(Arc::new), user: Some(user), links: Links::Ordinary }
     }
 
     /// The host's files, with the same user's rights.
-    pub(super) fn on_host(&self) -> Self {
-        Self { root: None, user: self.user.clone() }
+    pub(super) fn on_host(&self, links: Links) -> Self {
+        Self { root: None, user: self.user.clone(), links }
     }
 
     pub(super) fn read(&self, path: &Path, limit: u64) -> Content {
-        self.enter(|| file::read_foreign(path, limit))?
+        self.enter(|| file::read_foreign(path, limit, self.links))?
     }
 
     /// `look` is not run unless the thread has been confined. It must look up no host name and no

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    lab::{CURRENT, in_empty_lab},
+    lab::{CURRENT, in_empty_lab, run},
     support::{assert_has, config::replace, process::Running, standin::StandIn},
 };
 
@@ -47,6 +47,8 @@ fn nothing_is_read_sent_or_run_for_an_ordinary_user_and_their_text_stays_text() 
         files_that_are_not_theirs(&api);
         root_without_its_rights_and_a_root_of_its_own(&api);
         a_replacement_that_only_root_may_read(&api);
+        a_volume_does_not_lead_to_the_hosts_files(&api);
+        a_process_that_cannot_be_read_hides_no_static_pod();
         text_stays_text(&api);
         a_scan_without_root(&api);
     });
@@ -63,6 +65,7 @@ fn files_that_are_not_theirs(api: &StandIn) {
         (token_in("link"), "permission denied"),
         (token_in("/run/private/open/token"), "permission denied"),
         (token_in("/proc/self/cwd/token"), "may not be followed"),
+        (token_in("/proc/self/stat"), "is in /proc"),
         (with_inline_token, "permission denied"),
         (api.config().plugin("touch /run/ran"), "exec plugin"),
     ] {
@@ -128,6 +131,44 @@ fn a_replacement_that_only_root_may_read(api: &StandIn) {
     assert_rows(0, &["sh ok none"]);
     replace("/run/private/mounted", api.config().yaml());
     assert_has(assert_rows(1, &["sh stale none"]), &["may not read /run/private/mounted"]);
+}
+
+/// A pod's root user may write in its volume, and mounts a folder of that volume on its own.
+fn a_volume_does_not_lead_to_the_hosts_files(api: &StandIn) {
+    let before = api.state().full_handshakes;
+    fs::create_dir_all("/run/deep/inside").unwrap();
+    let script = "mount --bind /run/volume/part /run/deep/inside && mount -t tmpfs tmpfs /run/private \
+                  && exec sh -c 'echo up; read line' - --kubeconfig=/run/home/config";
+    for (token_file, link) in [
+        ("/run/deep/inside/token", "/run/private/open"),
+        ("/run/deep/inside/../../private/open/token", ""),
+    ] {
+        fs::create_dir_all("/run/volume/part").unwrap();
+        api.config().only(json!({"tokenFile": token_file})).write("/run/home/config");
+        let process = Running::start(command("unshare --mount sh -c").arg(script));
+        process.wait_for_log("up");
+        fs::remove_dir("/run/volume/part").unwrap();
+        match link {
+            "" => fs::create_dir("/run/volume/part").unwrap(),
+            link => symlink(link, "/run/volume/part").unwrap(),
+        }
+        let report = scan(&["--output=json"]).json();
+        assert_eq!(rows(&report).len(), 1);
+        assert_eq!(api.state().full_handshakes, before, "{report:#}");
+        fs::remove_dir_all("/run/volume").unwrap();
+    }
+}
+
+fn a_process_that_cannot_be_read_hides_no_static_pod() {
+    let manifest = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+    run("kubeadm init phase control-plane scheduler --config kubeadm.yaml");
+    // The kernel cannot name a working directory as deep as this.
+    let script = "cd /run/home; name=$(printf %0200d 0); for _ in {1..25}; do mkdir $name; cd $name; done; \
+                  exec -a kube-scheduler sh -c 'echo up; read line' - --kubeconfig=x";
+    let process = Running::start(command("bash -ec").arg(script));
+    process.wait_for_log("up");
+    assert_rows(1, &["kube-scheduler broken none", "kube-scheduler unknown none"]);
+    fs::remove_file(manifest).unwrap();
 }
 
 fn text_stays_text(api: &StandIn) {

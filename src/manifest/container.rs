@@ -1,6 +1,6 @@
 //! The sidecar's container.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ impl Sidecar<'_> {
             ("events-for", Some("$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)".into())),
             ("kubeconfig", kubeconfig.map(|path| path.to_string_lossy().into())),
             ("listen", Some(self.ports.listen.clone())),
-            ("require", self.right()),
+            ("require", self.required_right()),
             ("restart-by", (mode == Mode::Signal).then(|| "signal".into())),
             ("restart-on", Some(restart_on.into())),
             ("server", self.server()?),
@@ -87,9 +87,12 @@ impl Sidecar<'_> {
         let mut mounts = self.credentials.mounts.clone();
         let (mut command, mut pull_policy) = (Value::Null, Value::Null);
         if self.options.image.is_none() {
-            command = json!([format!("{BIN_DIR}/kube-authprobe")]);
+            // The runtime cannot make a mount point inside another read-only mount.
+            let covers = |mount: &Value| Path::new(BIN_DIR).starts_with(mount.text("/mountPath"));
+            let folder = if mounts.iter().any(covers) { "/kube-authprobe" } else { BIN_DIR };
+            command = json!([format!("{folder}/kube-authprobe")]);
             pull_policy = self.target.container.at("/imagePullPolicy").clone();
-            mounts.push(json!({"name": BINARY_VOLUME, "mountPath": BIN_DIR, "readOnly": true}));
+            mounts.push(json!({"name": BINARY_VOLUME, "mountPath": folder, "readOnly": true}));
         }
         // On the host's network, `--listen` is on loopback, where Prometheus cannot reach it.
         let scraped =
@@ -120,15 +123,11 @@ impl Sidecar<'_> {
     }
 
     /// One right without which the component cannot work.
-    fn right(&self) -> Option<String> {
+    fn required_right(&self) -> Option<String> {
         let line = &self.target.command_line;
         match line.component()? {
             Component::Scheduler => Some("create pods/binding".into()),
-            Component::ControllerManager
-                if line.words().contains(&"--leader-elect=false".into()) =>
-            {
-                None
-            }
+            Component::ControllerManager if line.is_switched_off("leader-elect") => None,
             Component::ControllerManager => {
                 let namespace =
                     line.flag("leader-elect-resource-namespace").unwrap_or("kube-system");

@@ -56,8 +56,11 @@ impl Credentials {
         };
         let mut credentials = Self::default();
         let mut needed = vec![own_mount];
-        match read(&kubeconfig).and_then(|bytes| named_files(&bytes, &kubeconfig, options)) {
-            Ok(files) => {
+        match read(&kubeconfig).and_then(|bytes| needs(&bytes, &kubeconfig, options)) {
+            Ok(Needs { files, system_roots }) => {
+                if system_roots {
+                    needed.extend(root_places(target).filter_map(|place| mounts.holding(&place)));
+                }
                 for (field, file) in files {
                     match mounts.holding(&file) {
                         Some(mount) => needed.push(mount),
@@ -113,6 +116,13 @@ impl Credentials {
             let through_folder = path.strip_prefix(inside).ok().map(|below| outside.join(below));
             through_folder.is_none() || through_folder != mount.host_path(&path)
         });
+        // The runtime cannot make a mount point in a read-only folder, so the sidecar would not start.
+        if let Some(nested) = needed.iter().find(|mount| mount.path().starts_with(inside)) {
+            return refuse(format!(
+                "--mount-folder would cover the mount at {}: leave the flag out",
+                shown(&nested.path())
+            ));
+        }
         self.mounts.push(json!({"name": FOLDER_VOLUME, "mountPath": inside, "readOnly": true}));
         self.volume = Some(
             json!({"name": FOLDER_VOLUME, "hostPath": {"path": outside, "type": "DirectoryOrCreate"}}),
@@ -173,12 +183,23 @@ fn absolute(target: &Target<'_>, path: &Path) -> Result<PathBuf, Error> {
     Ok(mounts::clean(&path))
 }
 
-/// The files that the kubeconfig's context names, each with its field.
-fn named_files(
-    bytes: &[u8],
-    path: &Path,
-    options: &Options,
-) -> Result<Vec<(&'static str, PathBuf)>, String> {
+/// What a kubeconfig's context needs besides that file.
+struct Needs {
+    /// The files that it names, each with its field.
+    files: Vec<(&'static str, PathBuf)>,
+    system_roots: bool,
+}
+
+/// Where Go looks for the system's roots in this container.
+fn root_places<'a>(target: &'a Target<'_>) -> impl Iterator<Item = PathBuf> + 'a {
+    let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+        .into_iter()
+        .filter_map(|name| target.container.named("/env", name));
+    let named = named.flat_map(|variable| variable.text("/value").split(':'));
+    named.chain(["/etc/ssl/certs", "/etc/pki/tls/certs"]).map(PathBuf::from)
+}
+
+fn needs(bytes: &[u8], path: &Path, options: &Options) -> Result<Needs, String> {
     let config = yaml::parse(bytes).map_err(|finding| format!("it {}", finding.detail))?.to_json();
     let entry = |noun: &str, name: &str| {
         let found = config.named(&format!("/{noun}s"), name);
@@ -203,7 +224,15 @@ fn named_files(
         ("exec plugin", plugin.unwrap_or_default()),
     ];
     let set = fields.into_iter().filter(|(_, file)| !file.is_empty());
-    Ok(set.map(|(field, file)| (field, mounts::clean(&path.with_file_name(file)))).collect())
+    let has_ca = ["/certificate-authority", "/certificate-authority-data"]
+        .iter()
+        .any(|field| !cluster.text(field).is_empty());
+    Ok(Needs {
+        files: set
+            .map(|(field, file)| (field, mounts::clean(&path.with_file_name(file))))
+            .collect(),
+        system_roots: !has_ca && !cluster.is_true("/insecure-skip-tls-verify"),
+    })
 }
 
 fn shown(path: &Path) -> String {

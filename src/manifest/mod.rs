@@ -1,4 +1,4 @@
-//! A pod's manifest, to the same with or without the sidecar. Nothing here does I/O.
+//! Adds the sidecar to a pod's manifest, or takes it out. Nothing here does I/O.
 //!
 //! Injecting first takes out any sidecar that is there. Then `plan` works out a JSON patch from
 //! the pod as it was, and the patch is applied. `record` is the annotation that lets `removal`

@@ -55,7 +55,8 @@ impl Options {
         Self {
             mode: given.mode.or(installed.mode),
             container: given.container.or(installed.container),
-            image: given.image.or(installed.image),
+            // `--bin-dir` is the alternative to an image, so giving it drops the installed one.
+            image: given.image.or(installed.image.filter(|_| given.bin_dir.is_none())),
             target_kubeconfig: given.target_kubeconfig.or(installed.target_kubeconfig),
             mount_folder: given.mount_folder.or(installed.mount_folder),
             bin_dir: given.bin_dir.or(installed.bin_dir),

@@ -44,6 +44,8 @@ pub(crate) struct Plan {
     pub(crate) arguments: Vec<String>,
     /// The change from the Pod or the workload without the sidecar.
     pub(crate) patch: Value,
+    /// The patch then adds to the pod's annotations. Otherwise it sets them all.
+    pub(crate) has_other_annotations: bool,
     pub(crate) warnings: Vec<String>,
     mounts: Mounts,
 }
@@ -111,6 +113,7 @@ impl Plan {
             on_host_network: target.on_host_network(),
             arguments,
             patch: json!(printed),
+            has_other_annotations: !target.pod.at("/metadata/annotations").is_null(),
             warnings: [credentials.warnings, warnings(pod, target, &ports)].concat(),
             options,
             mounts,

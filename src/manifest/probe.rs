@@ -14,6 +14,9 @@ use super::{
 use crate::process::command_line::Component;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// Those of etcd, the apiserver, kubelet and the two components. After a reboot a sidecar could take
+/// one before its owner does.
+const CONTROL_PLANE_PORTS: [u16; 7] = [2379, 2380, 2381, 6443, 10250, 10257, 10259];
 const OFFER_SIGNAL: &str = "use --mode signal, which leaves the probe alone";
 
 pub(super) struct Ports {
@@ -57,7 +60,7 @@ impl Ports {
             let Some(port) = port else { continue };
             if taken.contains(&port) {
                 return refuse(format!(
-                    "port {port} is in use in this pod: give -- {flag} another"
+                    "port {port} is in use: choose another with -- {flag}=ADDRESS"
                 ));
             }
             taken.push(port);
@@ -95,12 +98,16 @@ fn split(flag: &str, address: &str) -> Result<(Option<IpAddr>, u16), Error> {
 }
 
 fn ports_in_use(target: &Target<'_>) -> Vec<u16> {
-    let containers = target.pod.items("/spec/containers").iter();
-    let declared = containers.flat_map(|container| container.items("/ports"));
+    let containers = || target.pod.items("/spec/containers").iter();
+    let declared = containers().flat_map(|container| container.items("/ports"));
     let declared = declared.map(|port| port.at("/containerPort"));
-    let probed = target.container.at("/livenessProbe/httpGet/port");
+    let probed = containers().flat_map(|container| {
+        ["liveness", "readiness", "startup"]
+            .map(|kind| container.at(&format!("/{kind}Probe/httpGet/port")))
+    });
     let secure = target.command_line.secure_address().map(|address| address.port());
-    declared.chain([probed]).filter_map(number).chain(secure).collect()
+    let reserved = CONTROL_PLANE_PORTS.into_iter().filter(|_| target.on_host_network());
+    declared.chain(probed).filter_map(number).chain(secure).chain(reserved).collect()
 }
 
 /// A port that is written as a number. kubelet also takes one in quotes.
@@ -123,7 +130,7 @@ pub(super) fn target_health(
         return Ok(None);
     }
     if get.is_null() {
-        return refuse(format!("the liveness probe is no httpGet: {OFFER_SIGNAL}"));
+        return refuse(format!("the liveness probe is not an httpGet: {OFFER_SIGNAL}"));
     }
     if let Some(given) = options.flag("--target-health") {
         return Ok(Some(given.into()));

@@ -17,6 +17,7 @@ use super::Fatal;
 use crate::{
     base::{file, text},
     manifest::{self, Error, Injected, Manifest, Mode, Options, Plan},
+    net::Url,
 };
 
 const EXAMPLES: &str = "\
@@ -132,14 +133,7 @@ fn injected(manifest: &Manifest, options: &Options, output: Output) -> Result<Pr
     match (output, &plans[..]) {
         (Output::Manifest, _) => Ok(Printed { text, notes }),
         (Output::Patch, [plan]) => {
-            if plan.mode == Mode::Probe {
-                notes.push(format!(
-                    "warning: a node that gets this patch without the sidecar's {} will have {} \
-                     restarted again and again; for a fleet, use --mode signal",
-                    if plan.bin_dir.is_some() { "binary" } else { "image" },
-                    plan.process
-                ));
-            }
+            notes.extend(fleet_warnings(plan).into_iter().map(|it| format!("warning: {it}")));
             Ok(Printed { text: format!("{:#}\n", plan.patch), notes })
         }
         (Output::Patch, _) => Err(Error::new(format!(
@@ -147,6 +141,33 @@ fn injected(manifest: &Manifest, options: &Options, output: Output) -> Result<Pr
             plans.len()
         ))),
     }
+}
+
+/// A patch is made on one node and applied on many.
+fn fleet_warnings(plan: &Plan) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if plan.mode == Mode::Probe {
+        warnings.push(format!(
+            "a node that gets this patch without the sidecar's {} will have {} restarted again \
+             and again; for a fleet, use --mode signal",
+            if plan.bin_dir.is_some() { "binary" } else { "image" },
+            plan.process
+        ));
+    }
+    let health = plan.arguments.iter().find_map(|flag| flag.strip_prefix("--target-health="));
+    let address = health.and_then(|url| Url::parse(url).ok()?.address());
+    if let Some(address) = address.filter(|address| !address.is_loopback()) {
+        warnings.push(format!(
+            "this patch asks {address} for the client's health, so it fits only that node"
+        ));
+    }
+    if plan.has_other_annotations {
+        warnings.push(
+            "this patch fits only a pod that has annotations already, and kubeadm writes none"
+                .into(),
+        );
+    }
+    warnings
 }
 
 fn describe(plan: &Plan) -> Vec<String> {

@@ -128,6 +128,11 @@ impl CommandLine {
         found.filter(|value| !value.is_empty())
     }
 
+    /// Whether `--NAME=false` is given, in any of Go's spellings.
+    pub(crate) fn is_switched_off(&self, name: &str) -> bool {
+        self.flag(name).is_some_and(|value| ["0", "f", "false"].contains(&&*value.to_lowercase()))
+    }
+
     /// `read` gives the content of the `--config` file, as the client sees it.
     pub(crate) fn kubeconfig(&self, read: impl FnOnce(&Path) -> Option<Vec<u8>>) -> Kubeconfig {
         let named = |path: Option<&str>| match path {

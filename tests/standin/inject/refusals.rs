@@ -47,7 +47,7 @@ fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
         (
             json!({"livenessProbe": {"exec": {"command": ["a"]}}}),
             "",
-            &["no httpGet", "--mode signal"],
+            &["not an httpGet", "--mode signal"],
         ),
         (
             probe(json!({"port": 1, "httpHeaders": [{"name": "a"}]})),
@@ -62,6 +62,8 @@ fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
             &["port 10279 is in use", "-- --listen"],
         ),
         (json!({}), "-- --metrics-listen=:10259", &["port 10259 is in use", "-- --metrics-listen"]),
+        (json!({}), "-- --listen=127.0.0.1:6443", &["port 6443 is in use"]),
+        (json!({"readinessProbe": {"httpGet": {"port": 10279}}}), "", &["port 10279 is in use"]),
         (json!({}), "-- --listen=:0", &["a fixed address and port"]),
         (
             json!({"securityContext": {"runAsNonRoot": true}}),

@@ -165,3 +165,44 @@ fn doubts_are_warnings() {
     assert_eq!(ended.code, Some(0));
     assert_has(ended.stderr, &["cannot read the kubeconfig", "envFrom", "port 10279 must be free"]);
 }
+
+#[test]
+fn the_systems_roots_are_mounted_only_for_a_kubeconfig_without_a_ca() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("config");
+    let volumes = json!([
+        {"name": "k", "hostPath": {"path": file}}, {"name": "roots", "hostPath": {"path": "/nowhere"}},
+    ]);
+    let mounts = json!([
+        {"name": "k", "mountPath": "/k/config"}, {"name": "roots", "mountPath": "/etc/ssl/certs"},
+    ]);
+    let pod = pod_with(json!({"volumes": volumes}), json!({"volumeMounts": mounts}));
+    for (ca, expected) in [("aGk=", false), ("", true)] {
+        let config = json!({
+            "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"certificate-authority-data": ca}}],
+        });
+        std::fs::write(&file, config.to_string()).unwrap();
+        let mounted = sidecar(&injected(&pod, ""))["volumeMounts"].to_string();
+        assert_eq!(mounted.contains("/etc/ssl/certs"), expected, "{mounted}");
+    }
+}
+
+#[test]
+fn the_binary_is_never_mounted_inside_another_mount_and_bin_dir_replaces_an_image() {
+    let in_opt = json!({
+        "command": ["kube-scheduler", "--kubeconfig=/opt/config"],
+        "volumeMounts": [{"name": "k", "mountPath": "/opt"}],
+    });
+    let with_image = injected(&pod_with(json!({}), in_opt), "--image a");
+    let without = injected(&with_image, "--bin-dir /srv/bin");
+    assert_eq!(sidecar(&without)["command"], json!(["/kube-authprobe/kube-authprobe"]));
+}
+
+#[test]
+fn a_patch_that_fits_only_one_node_says_so() {
+    let mut pod = pod_with(json!({}), json!({"args": ["--bind-address=192.0.2.7"]}));
+    pod["metadata"]["annotations"] = json!({"a": "b"});
+    let warnings = run(pod.to_string(), "--output patch").stderr;
+    assert_has(warnings, &["asks 192.0.2.7", "has annotations already"]);
+}

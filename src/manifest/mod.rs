@@ -24,6 +24,7 @@ mod variables;
 pub(crate) use documents::LIMIT;
 pub(crate) use error::Error;
 pub(crate) use file::{Injected, Manifest};
+pub(crate) use mounts::Mounts;
 pub(crate) use options::{Mode, Options};
 pub(crate) use plan::Plan;
 pub(crate) use variables::substitute;

@@ -24,7 +24,7 @@ pub(super) struct Sources<'a> {
     pub(super) objects: Vec<&'a Value>,
 }
 
-pub(super) struct Mounts(Vec<Mount>);
+pub(crate) struct Mounts(Vec<Mount>);
 
 #[derive(PartialEq)]
 pub(super) struct Mount {
@@ -56,8 +56,10 @@ impl Mounts {
         holding.max_by_key(|mount| mount.path().components().count())
     }
 
-    pub(super) fn host_path(&self, path: &Path) -> Option<PathBuf> {
-        self.holding(path)?.host_path(path)
+    /// Where the host has a file of the container, if a hostPath holds it.
+    pub(crate) fn host_path(&self, path: &Path) -> Option<PathBuf> {
+        let path = clean(path);
+        self.holding(&path)?.host_path(&path)
     }
 
     /// A file's content as the target sees it, or why that is not known.

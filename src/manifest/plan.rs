@@ -12,7 +12,7 @@ use super::{
     credentials::Credentials,
     error::{Error, refuse},
     json::{self, Fields},
-    mounts::{self, Mounts, Sources},
+    mounts::{Mounts, Sources},
     options::{Mode, Options},
     patch::Operation,
     pod::Pod,
@@ -47,15 +47,9 @@ pub(crate) struct Plan {
     /// The patch then adds to the pod's annotations. Otherwise it sets them all.
     pub(crate) has_other_annotations: bool,
     pub(crate) warnings: Vec<String>,
-    mounts: Mounts,
 }
 
 impl Plan {
-    /// Where the host has a file of the target's container, if a hostPath holds it.
-    pub(crate) fn host_path(&self, path: &Path) -> Option<PathBuf> {
-        self.mounts.host_path(&mounts::clean(path))
-    }
-
     /// The plan, and the operations that carry it out. The target's pod must have no sidecar.
     pub(super) fn make(
         pod: &Pod<'_>,
@@ -116,7 +110,6 @@ impl Plan {
             has_other_annotations: !target.pod.at("/metadata/annotations").is_null(),
             warnings: [credentials.warnings, warnings(pod, target, &ports)].concat(),
             options,
-            mounts,
         };
         Ok((plan, operations))
     }

@@ -1,13 +1,11 @@
 //! The pods in a document: Pods, and the templates of workloads.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::Value;
 
 use super::{
     error::{Error, refuse},
     json::Fields,
-    mounts::{self, Mounts},
+    mounts::Mounts,
     options::Options,
     record::{self, Record, SIDECAR},
     target::{self, Target},
@@ -83,9 +81,9 @@ impl<'a> Pod<'a> {
         Some(self.target()?.command_line)
     }
 
-    /// Where the host has a file of the client's container, if a hostPath holds it.
-    pub(crate) fn host_path(&self, path: &Path) -> Option<PathBuf> {
-        Mounts::of(&self.target()?).host_path(&mounts::clean(path))
+    /// Those of the client's container.
+    pub(crate) fn mounts(&self) -> Option<Mounts> {
+        Some(Mounts::of(&self.target()?))
     }
 
     /// The container that the sidecar guards, or would guard, if there is just one.

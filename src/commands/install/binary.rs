@@ -1,21 +1,23 @@
 //! This program's own file, which becomes the sidecar.
 
 use std::{
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder, Metadata, Permissions},
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
 
 use super::{
-    report::Failure,
+    report::{Failure, say},
     swap::{self, Access, Swap},
 };
 
 /// The name of the file in `--bin-dir`, and of the sidecar's container and process.
 pub(super) const NAME: &str = "kube-authprobe";
+
+const TMPFS: FsWord = 0x0102_1994;
 
 pub(super) struct Binary(Vec<u8>);
 
@@ -52,8 +54,14 @@ impl Binary {
         if nearest_mount.is_some_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
             return refuse("is mounted noexec");
         }
+        if folder.ancestors().find_map(|it| statfs(it).ok()).is_some_and(|it| it.f_type == TMPFS) {
+            say(format_args!(
+                "warning: {} is in memory, so a reboot takes the sidecar's binary away",
+                folder.display()
+            ));
+        }
         match fs::metadata(folder) {
-            Ok(found) if found.uid() != 0 || found.mode() & 0o002 != 0 => {
+            Ok(found) if others_can_write(&found) => {
                 refuse("can be written by other users than root, who could replace the sidecar")
             }
             _ => Ok(()),
@@ -81,6 +89,11 @@ impl Binary {
         }
         Swap::prepare(&path, old, self.0.clone(), Access::Program).map(Some)
     }
+}
+
+fn others_can_write(folder: &Metadata) -> bool {
+    let others = if folder.gid() == 0 { 0o002 } else { 0o022 };
+    folder.uid() != 0 || folder.mode() & others != 0
 }
 
 pub(super) fn path_in(folder: &Path) -> PathBuf {

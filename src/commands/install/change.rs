@@ -2,7 +2,11 @@
 
 use std::{io, ops::RangeInclusive, sync::Arc};
 
-use super::{report::Failure, running};
+use super::{
+    binary::{self, Binary},
+    report::Failure,
+    running,
+};
 use crate::{
     commands::{inject::inject, sidecar, static_pods::StaticPod},
     manifest::{self, Options, Plan},
@@ -40,6 +44,32 @@ pub(super) fn work_out<'a>(
         changes.push(Change::with_free_ports(pod, &options, &reserved)?);
     }
     Ok(changes)
+}
+
+/// The sidecars share one binary. Replacing it for some would give the others a binary that they
+/// have not been proved with, at their next start.
+pub(super) fn check_none_is_left_out(
+    changes: &[Change],
+    all: &[StaticPod],
+    binary: &Binary,
+) -> Result<(), Failure> {
+    let others = all.iter().filter(|pod| !changes.iter().any(|it| it.pod.is_same_pod(pod)));
+    for other in others.filter_map(Change::as_installed) {
+        let is_shared = changes.iter().any(|change| change.plan.bin_dir == other.plan.bin_dir);
+        if let Some(path) = other.plan.bin_dir.as_deref().map(binary::path_in)
+            && is_shared
+            && path.exists()
+            && !binary.is_at(&path)
+        {
+            return Err(Failure(format!(
+                "this would replace {}, which the sidecar of {} runs too: \
+                 first run install with no component, which upgrades both",
+                path.display(),
+                other.pod.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Change<'a> {

@@ -1,12 +1,7 @@
 //! A new manifest restarts its component. These checks refuse that unless the component runs now
 //! and is likely to start again.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use serde_json::Value;
 
@@ -14,12 +9,10 @@ use super::{
     change::{self, Change},
     report::{Failure, say},
     running,
+    view::{View, in_root_of},
 };
 use crate::{
-    apiserver::Prober,
-    base::{file, finding::Kind},
-    commands::{client::ClientFiles, static_pods::StaticPod},
-    kubeconfig::{Source, Surroundings},
+    apiserver::Prober, base::finding::Kind, commands::static_pods::StaticPod,
     process::container::Member,
 };
 
@@ -51,7 +44,7 @@ pub(super) async fn before_install(change: &Change<'_>, wait: Duration) -> Resul
 pub(super) fn can_start_again(pod: &StaticPod, target: &Member) -> Result<(), String> {
     let pods = pod.manifest.pods();
     let missing = input_files(target.command_line.words())
-        .filter_map(|(flag, path)| Some((flag, pods.first()?.host_path(path)?)))
+        .filter_map(|(flag, path)| Some((flag, pods.first()?.mounts()?.host_path(path)?)))
         .find(|(_, on_host)| !on_host.exists());
     if let Some((flag, on_host)) = missing {
         let file = on_host.display();
@@ -96,18 +89,28 @@ fn is_full(path: &Path) -> bool {
     })
 }
 
-/// One round of `check`, on what the target would load: the host's files behind its mounts, with
-/// its proxy variables.
+/// For `uninstall`, which must work without the apiserver, and so only loads the file.
+pub(super) async fn kubeconfig_loads(pod: &StaticPod, target: &Member) -> Result<(), String> {
+    let view = View::of(pod, target);
+    let Some(path) = view.own_kubeconfig() else { return Ok(()) };
+    match view.files(path, Duration::ZERO).load().await {
+        Err(finding) if [Kind::KubeconfigInvalid, Kind::Unreadable].contains(&finding.kind) => {
+            Err(format!("it might not start again, as its kubeconfig does not load: {finding}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// One round of `check`, on what the target would load.
 async fn check_kubeconfig(change: &Change<'_>, target: &Member) -> Result<String, String> {
-    let (plan, pid) = (change.plan.clone(), target.process.pid);
-    let path = plan.kubeconfig.clone().ok_or("it names no kubeconfig")?;
-    let server = target.command_line.flag("master").map(Into::into);
-    let read = move |path: &Path, limit| {
-        file::read(&plan.host_path(path).unwrap_or_else(|| in_root_of(pid, path)), limit)
-    };
-    let surroundings = Surroundings { variables: variables(pid), read: Box::new(read) };
+    let view = View::of(change.pod, target);
+    let path = change.plan.kubeconfig.clone().ok_or("it names no kubeconfig")?;
+    if let Some(own) = view.own_kubeconfig().filter(|own| !view.is_same_file(own, &path)) {
+        let (own, path) = (own.display(), path.display());
+        return Err(format!("it loads {own}, not {path}: give --target-kubeconfig={own}"));
+    }
     let settings = change.sidecar.probe.settings();
-    let files = ClientFiles::of(Source::within(surroundings, path, None, server), settings.timeout);
+    let files = view.files(path, settings.timeout);
     let finding = match files.load().await {
         Ok(credentials) => Prober::new(settings, false).probe(&credentials).await.finding,
         Err(finding) => finding,
@@ -116,17 +119,6 @@ async fn check_kubeconfig(change: &Change<'_>, target: &Member) -> Result<String
         Kind::Ok => Ok(finding.detail.to_string()),
         _ => Err(format!("its kubeconfig does not pass check: {finding}; cure: {}", finding.cure)),
     }
-}
-
-fn in_root_of(pid: u32, path: &Path) -> PathBuf {
-    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
-}
-
-fn variables(pid: u32) -> BTreeMap<String, String> {
-    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes);
-    let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
-    pairs.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 #[cfg(test)]

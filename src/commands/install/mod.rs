@@ -15,6 +15,7 @@ mod running;
 mod steps;
 mod swap;
 mod uninstall;
+mod view;
 
 use std::time::Duration;
 
@@ -85,6 +86,7 @@ async fn install(
     let binary = Binary::own()?;
     let selected = folder.select(&flags.selection)?;
     let changes = change::work_out(&selected, &folder.pods, options, &binary.sha256())?;
+    change::check_none_is_left_out(&changes, &folder.pods, &binary)?;
     for change in &changes {
         interrupts.run(check(change, &folder, flags.wait)).await?;
     }

@@ -19,20 +19,22 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The target and the sidecar, if all is as the change asks. `replaced` is the target that the
+/// The target and the sidecar, if all is as the change asks. `old_target` is the one that the
 /// change has ended.
 pub(super) async fn look(
     change: &Change<'_>,
     binary: &Binary,
-    replaced: Option<Process>,
+    old_target: Option<Process>,
 ) -> Result<(Process, Process), Pending> {
     let Change { pod, plan, .. } = change;
     let target = running::target(pod).ok_or("it does not run")?;
-    if Some(target.process) == replaced {
+    if Some(target.process) == old_target {
         return Err("kubelet has not stopped the old pod".into());
     }
     let sidecar = running::sidecar(pod).ok_or("the sidecar does not run")?;
-    if sidecar.container.pod_uid != target.container.pod_uid || !is_new(&sidecar, change, binary) {
+    if sidecar.container.pod_uid != target.container.pod_uid
+        || !matches_plan(&sidecar, change, binary)
+    {
         return Err("the sidecar that runs has another binary or other flags".into());
     }
     // A sidecar that cannot have its port exits at once. So if this one lasts, it is what answers.
@@ -46,7 +48,7 @@ pub(super) async fn look(
     Ok((target.process, sidecar.process))
 }
 
-fn is_new(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
+fn matches_plan(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
     let program = format!("/proc/{}/exe", sidecar.process.pid);
     let (running, wanted) = (sidecar.command_line.words(), &change.plan.arguments);
     // kubelet has filled in each `$(NAME)`.
@@ -56,7 +58,7 @@ fn is_new(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
         && (change.plan.bin_dir.is_none() || binary.is_at(Path::new(&program)))
 }
 
-/// What `/readyz` lets pass, or does not know of, but protection needs.
+/// Checks what `/readyz` does not: the mode, the target, and a differing or detached kubeconfig.
 fn judge(status: &Value, mode: Mode) -> Result<(), Pending> {
     let field = |pointer| status.pointer(pointer).unwrap_or(&Value::Null);
     let words = |pointer| text::foreign(field(pointer).as_str().unwrap_or_default());

@@ -13,7 +13,10 @@ use super::{binary, report::say};
 use crate::{
     base::text,
     commands::static_pods::StaticPod,
-    process::container::{self, Member, POD_LOGS},
+    process::{
+        command_line::CommandLine,
+        container::{self, Member, POD_LOGS},
+    },
 };
 
 /// A program that cannot start usually exits within a second or two, so one counts as running only
@@ -21,18 +24,27 @@ use crate::{
 pub(super) const SETTLE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
+/// The oldest, as `kubectl exec` may have started the same program beside it.
 pub(super) fn target(pod: &StaticPod) -> Option<Member> {
-    find(pod, pod.manifest.pods().first()?.command_line()?.program())
+    members(pod, client_of(pod)?.program()).min_by_key(|member| member.process)
 }
 
 pub(super) fn sidecar(pod: &StaticPod) -> Option<Member> {
-    find(pod, binary::NAME)
+    let client = client_of(pod)?;
+    // If kubelet keeps its logs elsewhere, only this flag tells the static pods' sidecars apart.
+    let is_its = |member: &Member| {
+        member.container.log_folder().is_some()
+            || member.command_line.flag("target-process") == Some(client.program())
+    };
+    members(pod, binary::NAME).filter(is_its).min_by_key(|member| member.process)
 }
 
-/// The oldest, as `kubectl exec` may have started the same program beside it.
-fn find(pod: &StaticPod, program: &str) -> Option<Member> {
-    let members = container::members(program).filter(|member| pod.runs(&member.container));
-    members.min_by_key(|member| member.process)
+fn client_of(pod: &StaticPod) -> Option<CommandLine> {
+    pod.manifest.pods().first()?.command_line()
+}
+
+fn members(pod: &StaticPod, program: &str) -> impl Iterator<Item = Member> {
+    container::members(program).filter(|member| pod.runs(&member.container))
 }
 
 /// Why a wait is not over.
@@ -77,7 +89,7 @@ pub(super) async fn wait_for<T: PartialEq>(
                 why
             }
         };
-        // What first appeared in time may take the whole of `steady` to prove itself.
+        // A success that was first seen before the deadline still gets all of `steady`.
         if seen.as_ref().map_or_else(Instant::now, |(_, since)| *since) > start + limit {
             return Err(format!("after {}, {reason}", humantime::format_duration(limit)));
         }

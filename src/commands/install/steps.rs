@@ -14,13 +14,16 @@ use super::{
 };
 use crate::{manifest::Mode, process::container::Member};
 
+/// kubelet lists its folder this often, and notices a change behind a link only then.
+const KUBELET_REREADS: Duration = Duration::from_secs(20);
+
 /// The files to replace for one component. Either is `None` if it is as it should be.
 pub(super) struct Step<'a> {
     change: &'a Change<'a>,
     binary: Option<Swap>,
     manifest: Option<Swap>,
     /// The target that ran when the manifest was replaced.
-    replaced: Option<Member>,
+    old_target: Option<Member>,
 }
 
 /// Writes every new file beside the old one, so that a full disk shows before anything restarts.
@@ -37,7 +40,7 @@ pub(super) fn prepare<'a>(
             _ => None,
         };
         let manifest = folder::prepare_manifest(change.pod, &change.text)?;
-        steps.push(Step { change, binary, manifest, replaced: None });
+        steps.push(Step { change, binary, manifest, old_target: None });
     }
     Ok(steps)
 }
@@ -70,7 +73,10 @@ pub(super) async fn carry_out(
 async fn undo(steps: Vec<Step<'_>>, why: &Failure, wait: Duration, interrupts: &mut Interrupts) {
     // Every file goes back before anything that could block, such as printing. Binaries go first,
     // as the old pods will run them.
-    let binaries = steps.iter().filter_map(|step| step.binary.as_ref());
+    let binaries = steps
+        .iter()
+        .filter(|step| step.replaced_a_binary())
+        .filter_map(|step| step.binary.as_ref());
     let manifests = steps.iter().filter_map(|step| step.manifest.as_ref());
     let swaps = binaries.chain(manifests).filter(|swap| swap.can_be_undone());
     let undone: Vec<_> = swaps.map(|swap| swap.undo().map(|()| swap.path())).collect();
@@ -89,14 +95,25 @@ async fn undo(steps: Vec<Step<'_>>, why: &Failure, wait: Duration, interrupts: &
 }
 
 impl Step<'_> {
+    /// A manifest that needs no change has this binary's hash already. The file that was there is
+    /// then a damaged one, and not worth putting back.
     fn replaced_a_binary(&self) -> bool {
-        self.binary.as_ref().is_some_and(Swap::can_be_undone)
+        self.manifest.is_some() && self.binary.as_ref().is_some_and(Swap::can_be_undone)
+    }
+
+    /// A run that was killed may have left a manifest that kubelet has not read yet. The old pod
+    /// must not pass for its proof.
+    fn time_to_settle(&self) -> Duration {
+        let pod = self.change.pod;
+        let is_older = |target: Member| target.process.predates(&pod.path);
+        let may_be_unread = self.manifest.is_none() && running::target(pod).is_some_and(is_older);
+        if may_be_unread { KUBELET_REREADS + SETTLE } else { SETTLE }
     }
 
     async fn apply_and_prove(&mut self, binary: &Binary, wait: Duration) -> Result<(), Failure> {
         let Change { pod, plan, .. } = self.change;
         let (start, started_at) = (Instant::now(), SystemTime::now());
-        self.replaced = self.manifest.as_ref().and_then(|_| running::target(pod));
+        self.old_target = self.manifest.as_ref().and_then(|_| running::target(pod));
         for swap in [&mut self.binary, &mut self.manifest].into_iter().flatten() {
             swap.apply()?;
             say(format_args!("{}: wrote {}", pod.name, swap.path().display()));
@@ -104,9 +121,9 @@ impl Step<'_> {
         if self.manifest.is_none() {
             say(format_args!("{}: nothing to change in {}", pod.name, pod.path.display()));
         }
-        let replaced = self.replaced.as_ref().map(|target| target.process);
-        let look = async || proof::look(self.change, binary, replaced).await;
-        if let Err(why) = running::wait_for(pod, wait, SETTLE, look).await {
+        let old_target = self.old_target.as_ref().map(|target| target.process);
+        let look = async || proof::look(self.change, binary, old_target).await;
+        if let Err(why) = running::wait_for(pod, wait, self.time_to_settle(), look).await {
             for container in [&plan.container, binary::NAME] {
                 if let Some(line) = running::last_log_line(pod, container, started_at) {
                     say(format_args!("{}: {container} last logged: {line}", pod.name));
@@ -132,7 +149,7 @@ impl Step<'_> {
         if self.manifest.is_none() {
             say(format_args!("{}: the sidecar stays installed; uninstall takes it out", pod.name));
         }
-        if let Some(old) = &self.replaced {
+        if let Some(old) = &self.old_target {
             let look = async || match running::target(pod) {
                 Some(it) if it.container.pod_uid == old.container.pod_uid => Ok(it.process),
                 _ => Err("the earlier pod does not run yet".into()),

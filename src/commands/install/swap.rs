@@ -74,7 +74,7 @@ impl Swap {
         Ok(())
     }
 
-    /// A file that replaced none is left in place: a manifest may have been waiting for it.
+    /// A newly created file stays, because an installed manifest may already name it.
     pub(super) fn can_be_undone(&self) -> bool {
         self.applied && self.old.is_some()
     }

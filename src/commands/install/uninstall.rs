@@ -18,14 +18,14 @@ const WAIT: Duration = Duration::from_secs(60);
 struct Removal<'a> {
     pod: &'a StaticPod,
     manifest: Swap,
-    replaced: Option<Process>,
+    old_target: Option<Process>,
 }
 
 pub(super) async fn run(selection: &Selection, interrupts: &mut Interrupts) -> Result<(), Failure> {
     let folder = Folder::open(selection)?;
     let mut removals = Vec::new();
     for pod in folder.select(selection)? {
-        removals.extend(Removal::prepare(pod)?);
+        removals.extend(Removal::prepare(pod).await?);
     }
     // Every manifest changes before any wait, so that neither a signal nor a component that does
     // not start leaves the job half done.
@@ -44,26 +44,32 @@ pub(super) async fn run(selection: &Selection, interrupts: &mut Interrupts) -> R
 
 impl<'a> Removal<'a> {
     /// `None` if the pod has no sidecar.
-    fn prepare(pod: &'a StaticPod) -> Result<Option<Self>, Failure> {
+    async fn prepare(pod: &'a StaticPod) -> Result<Option<Self>, Failure> {
         let removed = pod.manifest.remove().map_err(Failure::in_file(&pod.path))?;
-        let Some(manifest) = folder::prepare_manifest(pod, &removed.text)? else {
+        let manifest = match removed.pods.is_empty() {
+            true => None,
+            false => folder::prepare_manifest(pod, &removed.text)?,
+        };
+        let Some(manifest) = manifest else {
             say(format_args!("{}: has no sidecar", pod.name));
             return Ok(None);
         };
         let target = running::target(pod);
-        if let Some(Err(why)) = target.as_ref().map(|it| checks::can_start_again(pod, it)) {
+        if let Some(target) = &target {
             let advice = "uninstall would restart it, so put that right first";
-            return Err(Failure(format!("{}: {why}; {advice}", pod.name)));
+            let refuse = |why| Failure(format!("{}: {why}; {advice}", pod.name));
+            checks::can_start_again(pod, target).map_err(refuse)?;
+            checks::kubeconfig_loads(pod, target).await.map_err(refuse)?;
         }
-        Ok(Some(Self { pod, manifest, replaced: target.map(|it| it.process) }))
+        Ok(Some(Self { pod, manifest, old_target: target.map(|it| it.process) }))
     }
 
     /// A target that does not come back is only a warning, as the cause may be the apiserver.
     async fn wait_for_new_pod(&self) -> Result<(), Failure> {
-        let Self { pod, replaced, .. } = self;
+        let Self { pod, old_target, .. } = self;
         let stopped = async || match (running::sidecar(pod), running::target(pod)) {
             (None, None) => Ok(()),
-            (None, Some(target)) if Some(target.process) != *replaced => Ok(()),
+            (None, Some(target)) if Some(target.process) != *old_target => Ok(()),
             _ => Err("kubelet has not stopped the old pod".into()),
         };
         let waited = running::wait_for(pod, WAIT, Duration::ZERO, stopped).await;

@@ -80,7 +80,7 @@ impl Expected {
     /// Where the host has a file that the client knows by this path.
     pub(super) fn on_host(&self, path: &Path) -> Option<PathBuf> {
         match self {
-            Self::InPod(pod) => pod.manifest.pods().first()?.host_path(path),
+            Self::InPod(pod) => pod.manifest.pods().first()?.mounts()?.host_path(path),
             Self::Kubelet => Some(path.into()),
         }
     }

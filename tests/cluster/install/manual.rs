@@ -49,6 +49,11 @@ fn both_components_are_observed_protected_verified_and_freed_with_the_apiserver_
         assert!(manifests().values().all(|(mode, _)| mode & 0o777 == 0o600));
         touches_nothing(&mut block("Verify and upgrade"), 0, &["nothing to change", "protected"]);
 
+        // The two pods are told apart even if kubelet keeps its logs elsewhere.
+        let without_logs = "mount -t tmpfs tmpfs /var/log/pods && ./kube-authprobe install";
+        let verified = ["kube-controller-manager: protected"];
+        touches_nothing(command("unshare --mount sh -c").arg(without_logs), 0, &verified);
+
         // The protection works: kubelet restarts the one component whose file was renewed.
         let [scheduler, manager] = BOTH.map(pid_of);
         run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");

@@ -27,6 +27,10 @@ fn no_mistake_that_can_be_foreseen_changes_a_file_or_restarts_a_component() {
         full_disks();
         a_component_that_would_not_come_back(lab);
 
+        let plain = read(manifest_of(SCHEDULER));
+        fs::write(manifest_of(SCHEDULER), format!("\u{feff}{plain}")).unwrap();
+        touches_nothing(&mut authprobe("uninstall"), 0, &["kube-scheduler: has no sidecar"]);
+
         // A copy that sorts last takes the pod over, and a new manifest would have no effect.
         let copy = format!("{MANIFESTS}/kube-scheduler.yaml.bak");
         fs::copy(manifest_of(SCHEDULER), &copy).unwrap();
@@ -57,6 +61,8 @@ fn wrong_program_or_place() {
     refuses(&format!("install --bin-dir={MANIFESTS}"), &["another --bin-dir"]);
     run("mkdir -m 1777 /opt/shared");
     refuses("install --bin-dir=/opt/shared", &["can be written by other users"]);
+    run("install -d -m 775 -g 65534 /opt/team");
+    refuses("install --bin-dir=/opt/team", &["can be written by other users"]);
     run("mount -t tmpfs -o noexec,mode=755 tmpfs /opt");
     refuses("install", &["is mounted noexec"]);
     run("umount /opt");
@@ -70,7 +76,7 @@ fn wrong_ports() {
 
 fn full_disks() {
     run("mount -t tmpfs -o size=1m,mode=755 tmpfs /opt");
-    refuses("install", &[INSTALLED, "No space left"]);
+    refuses("install", &["is in memory", INSTALLED, "No space left"]);
     run("umount /opt");
     for (folder, words) in
         [("/etc/kubernetes", "No space left"), ("/var/lib/kubelet", "the disk of kubelet is full")]

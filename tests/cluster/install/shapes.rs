@@ -80,11 +80,21 @@ fn a_scheduler_with_a_config_file_and_its_own_paths_has_the_right_kubeconfig_tes
         touches_nothing(install, 1, &["credentials-rejected"]);
         fs::write(real, &good).unwrap();
 
+        let decoy = &mut authprobe("install --target-kubeconfig=/decoy.conf");
+        touches_nothing(decoy, 1, &["it loads /own/real.conf, not /decoy.conf"]);
+
         ends(install, 0, &["protected", "these manifests are not kubeadm's"]);
         assert!(link.is_symlink());
         assert_eq!(Port::local(10279).status()["source"], "/own/real.conf");
         fs::write(real, &refused).unwrap();
         Port::local(10279).wait_status("/disk/result", "credentials-rejected");
         touches_nothing(&mut authprobe("install --wait=2s"), 1, &["no proof"]);
+        fs::write(real, &good).unwrap();
+
+        // kubelet notices a change behind a link late, and the old pod is no proof of the new one.
+        let killed = Watched::start(&mut authprobe("install --image=absent")).until("wrote");
+        killed.signal(Signal::KILL);
+        killed.finish();
+        ends(&mut authprobe("install --wait=20s"), 1, &["no proof"]);
     });
 }

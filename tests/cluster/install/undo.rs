@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     lab::{in_lab, node},
-    support::process::Port,
+    support::{config::replace, process::Port},
 };
 
 #[test]
@@ -77,6 +77,9 @@ fn another_binary_upgrades_both_components_or_neither() {
         assert_eq!(manifests(), older_manifests);
         assert_both_run(&binary());
 
+        let left_out = ["the sidecar of kube-controller-manager runs too"];
+        touches_nothing(&mut command_of(&newer, "install scheduler"), 1, &left_out);
+
         let old = BOTH.map(pid_of);
         ends(&mut command_of(&newer, "install"), 0, &[]);
         assert!(BOTH.into_iter().zip(old).all(|(component, old)| pid_of(component) != old));
@@ -86,5 +89,41 @@ fn another_binary_upgrades_both_components_or_neither() {
         ends(&mut authprobe("install"), 0, &[]);
         assert_eq!(manifests(), older_manifests);
         assert_installed(binary());
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_failed_upgrade_goes_back_and_a_dead_sidecar_can_be_repaired_or_taken_out() {
+    in_lab(|lab| {
+        start_node(lab, &[SCHEDULER]);
+        let plain = manifests();
+        ends(&mut authprobe("install --mode=signal"), 0, &["protected"]);
+        let installed = manifests();
+
+        let failing = format!("install --wait=30s -- {NEVER_READY}");
+        let undone = [&*format!("put back {INSTALLED}"), "it runs as it did before"];
+        ends(&mut command_of(another_binary(), &failing), 1, &undone);
+        assert_eq!(manifests(), installed);
+        assert_installed(binary());
+        Port::local(10279).wait_within(SLOW, "/readyz", 200, &[]);
+
+        let damage = || {
+            replace(INSTALLED, "damaged");
+            node::crash("kube-authprobe");
+        };
+        // Even if kubelet's back-off outlasts the wait, the damaged file does not come back.
+        damage();
+        assert_has(finish(&mut authprobe("install --wait=1s")), &[&format!("wrote {INSTALLED}")]);
+        assert_installed(binary());
+        Port::local(10279).wait_within(SLOW, "/readyz", 200, &[]);
+
+        damage();
+        let good = read(KUBECONFIG);
+        fs::write(KUBECONFIG, "clusters: [").unwrap();
+        touches_nothing(&mut authprobe("uninstall"), 1, &["its kubeconfig does not load"]);
+        fs::write(KUBECONFIG, good).unwrap();
+        ends(&mut authprobe("uninstall"), 0, &["it runs without the sidecar"]);
+        assert_eq!(manifests(), plain);
     });
 }

@@ -1,5 +1,5 @@
 //! The real sidecar beside a stand-in apiserver and a pretend scheduler. It ends by itself.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::indexing_slicing, clippy::unwrap_used)]
 
 #[path = "../tests/support/mod.rs"]
 mod support;

@@ -58,6 +58,14 @@ impl Counts {
         }
     }
 
+    /// `curable` and `renewed` say that disk works, so a new disk must pass a round before they count.
+    pub(super) fn disk_changed(&mut self) {
+        for condition in [Condition::Curable, Condition::Renewed] {
+            let almost = self.threshold.saturating_sub(1);
+            self.counts.entry(condition).and_modify(|count| *count = almost.min(*count));
+        }
+    }
+
     pub(super) fn target_health(&mut self, failing: bool) {
         let count = self.counts.entry(Condition::Target).or_default();
         *count = if failing { count.saturating_add(1) } else { 0 };

@@ -54,6 +54,14 @@ pub(crate) struct Plan<C> {
     after_change: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct HowItRan {
+    /// The interval started the round, and not a change.
+    pub(crate) timed: bool,
+    /// The target was asked.
+    pub(crate) asked: bool,
+}
+
 impl<C: Loaded> Decider<C> {
     pub(crate) fn new(policy: &Policy) -> Self {
         Self {
@@ -79,6 +87,9 @@ impl<C: Loaded> Decider<C> {
         if change != Change::default() {
             let pending = if change.held { Pending::HeldChanged } else { Pending::OtherChange };
             self.pending = self.pending.max(Some(pending));
+        }
+        if change.disk {
+            self.counts.disk_changed();
         }
         self.counts.between_rounds(&self.situation(now), change.held);
         self.note_verdict(Request::OnOwnEvidence, now);
@@ -124,14 +135,14 @@ impl<C: Loaded> Decider<C> {
     }
 
     /// Only timed rounds count towards `--failure-threshold`. A round is also left out if a file
-    /// changed while it ran. `asked` says whether the target was asked.
+    /// changed while it ran.
     ///
     /// Returns false if the round was about an earlier target, and is void.
     pub(crate) fn end(
         &mut self,
         plan: &Plan<C>,
         round: Round,
-        (timed, asked): (bool, bool),
+        HowItRan { timed, asked }: HowItRan,
         now: Duration,
     ) -> bool {
         if plan.generation != self.generation {

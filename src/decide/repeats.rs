@@ -56,7 +56,7 @@ impl Repeats {
     ) -> bool {
         self.asking_since = asks.and(self.asking_since.or(Some(now)));
         if situation.target.is_tracked() {
-            // The health of a target that has ended by itself fails too, but nobody restarts that.
+            // A target that has already ended fails its health check too. That is no request.
             self.request = self.request.max(situation.target.process().and(asks));
             return false;
         }

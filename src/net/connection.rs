@@ -187,6 +187,8 @@ impl Connection {
             }
         }
         let body = Full::from(json.map(|json| json.to_string()).unwrap_or_default());
+        // A health URL's query may hold a token, so no message or log line gets it.
+        let path = path.split('?').next().unwrap_or_default();
         let exchanged = async { self.exchange(request.body(body)?).await }.await;
         let mut answer = exchanged.map_err(|error| {
             self.driver = None;

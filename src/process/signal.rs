@@ -31,6 +31,8 @@ pub(crate) enum Obstacle {
     HostNamespace,
     #[error("the target runs as another user")]
     OtherUser,
+    #[error("a security policy, such as AppArmor or SELinux, forbids the signal")]
+    Policy,
     #[error("the kernel has no pidfd, or a security policy forbids it")]
     NoPidfd,
     #[error("the processes cannot be examined: {0}")]
@@ -46,6 +48,7 @@ impl Obstacle {
                 "replace hostPID with shareProcessNamespace, or use --restart-by probe"
             }
             Self::OtherUser => "give the sidecar the target's runAsUser, or use --restart-by probe",
+            Self::Policy => "let the pod's containers signal each other, or use --restart-by probe",
             Self::NoPidfd => "use Linux 5.3 or later, or --restart-by probe",
             Self::Unknown(_) => "raise the sidecar's limits on memory and open files",
         }
@@ -56,6 +59,7 @@ impl From<io::Error> for Obstacle {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
             Some(Errno::SRCH) => Self::NoTarget,
+            Some(Errno::ACCESS) => Self::Policy,
             Some(Errno::NOSYS | Errno::PERM) => Self::NoPidfd,
             _ => Self::Unknown(error.to_string()),
         }
@@ -80,10 +84,11 @@ impl Handle {
         if let count @ 2.. = table::all_named(name)?.len() {
             return Err(Obstacle::Several(count));
         }
-        if test_kill_process(pid(process)?) == Err(Errno::PERM) {
-            return Err(Obstacle::OtherUser);
+        match test_kill_process(pid(process)?) {
+            Ok(()) => Ok(Self::open(process)?),
+            Err(Errno::PERM) => Err(Obstacle::OtherUser),
+            Err(error) => Err(io::Error::from(error).into()),
         }
-        Ok(Self::open(process)?)
     }
 
     pub(crate) fn send(&self, signal: Signal) -> Result<(), Obstacle> {

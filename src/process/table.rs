@@ -90,11 +90,6 @@ pub(crate) fn all() -> io::Result<Vec<Process>> {
     others()?.into_iter().filter_map(|pid| Process::running(pid).transpose()).collect()
 }
 
-/// The oldest process of this name.
-pub(crate) fn find(name: &str) -> io::Result<Option<Process>> {
-    Ok(all_named(name)?.into_iter().min())
-}
-
 /// The processes whose `argv[0]` has this base name. `comm` would not do: it is cut at 15 bytes.
 pub(crate) fn all_named(name: &str) -> io::Result<Vec<Process>> {
     let mut found = Vec::new();

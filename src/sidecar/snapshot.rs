@@ -222,10 +222,13 @@ impl Snapshot {
         self.last_round.elapsed() > self.stalls_after
     }
 
-    /// The restarts that are asked for, unless that is out of date or the process has just ended.
+    /// It is out of date, or about a process that has just ended.
+    fn verdict_is_void(&self) -> bool {
+        self.stalled() || self.target.has_ended()
+    }
+
     pub(super) fn current_restarts(&self) -> &[Restart] {
-        let void = self.restarts.is_empty() || self.stalled() || self.target.has_ended();
-        if void { &[] } else { &self.restarts }
+        if self.restarts.is_empty() || self.verdict_is_void() { &[] } else { &self.restarts }
     }
 
     /// The restart for which `/healthz` fails. A dry run still passes the target's own health on.
@@ -236,8 +239,9 @@ impl Snapshot {
     pub(super) fn action(&self) -> Option<(Action, &Restart)> {
         let withheld = |why: String, restart| Some((Action::Withheld(why), restart));
         let Some(first) = self.current_restarts().first() else {
+            let waiting = self.waiting.as_ref().filter(|_| !self.verdict_is_void())?;
             let until = text::timestamp(self.cooldown_until?);
-            return withheld(format!("cooling down until {until}"), self.waiting.as_ref()?);
+            return withheld(format!("cooling down until {until}"), waiting);
         };
         match (self.restart_by, self.failing_healthz(), &self.signal_obstacle) {
             (RestartBy::Probe, Some(restart), _) => Some((Action::Requested, restart)),

@@ -18,6 +18,7 @@ use crate::{
     process::{
         Process,
         command_line::{CommandLine, Kubeconfig},
+        container,
         mounts::{self, Mounts},
         table,
     },
@@ -119,7 +120,7 @@ impl Watcher {
     async fn find(&self) -> Option<(Process, CommandLine)> {
         let name = self.name.clone()?;
         let search = move || {
-            let process = table::find(&name).ok()??;
+            let process = container::oldest_in_own_pod(&name).ok()??;
             Some((process, process.command_line().ok()?))
         };
         self.processes.run(TIME_LIMIT, search).await.ok()?

@@ -134,24 +134,19 @@ fn no_signal_is_sent_in_a_dry_run_to_one_of_two_to_another_user_or_on_the_host()
             ("host", 1, 0, "--dry-run=false", Some("the host's process namespace")),
         ];
         for (port, (name, targets, user, flag, _)) in (10001..).zip(pods) {
-            // In the host's namespace the other pods' targets are in view, so it gets another name.
-            let (namespace, program, argument) = match name {
-                "host" => ("hostPID", "usleep", "999999999"),
-                _ => ("shareProcessNamespace", "sleep", "999"),
+            // In the host's namespace the other pods' targets are in view, and are there first.
+            let (namespace, delay) = match name {
+                "host" => ("hostPID", 10),
+                _ => ("shareProcessNamespace", 0),
             };
+            let script = format!("/busybox sleep {delay}; exec -a sleep /busybox {port}");
             let target = |number| {
                 json!({"name": format!("{name}-{number}"), "image": PAUSE, "securityContext": {"runAsUser": user},
-                    "command": ["/busybox", "sh", "-c", format!("exec -a {program} /busybox {argument}")]})
+                    "command": ["/busybox", "sh", "-c", script]})
             };
             let listen = format!("--listen=127.0.0.1:{port}");
-            let flags = [
-                &*listen,
-                "--target-process",
-                program,
-                "--restart-on=renewed",
-                "--interval=1s",
-                flag,
-            ];
+            let flags =
+                [&*listen, "--target-process=sleep", "--restart-on=renewed", "--interval=1s", flag];
             let containers: Vec<_> =
                 (0..targets).map(target).chain([sidecar_container(name, &flags)]).collect();
             let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {
@@ -170,6 +165,9 @@ fn no_signal_is_sent_in_a_dry_run_to_one_of_two_to_another_user_or_on_the_host()
             Port::local(port).wait_within(SLOW, "/readyz", 503, &["[+]credentials ok", obstacle]);
             node::wait_for_log(name, obstacle);
         }
+
+        let tracked = Port::local(10005).status()["target"]["pid"].take();
+        assert_has(fs::read_to_string(format!("/proc/{tracked}/cmdline")).unwrap(), &["10005"]);
 
         lab.config().write(FILE);
         wait_for_restarts("plain-0", 1, SLOW);

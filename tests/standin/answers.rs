@@ -18,19 +18,22 @@ use crate::{
     },
 };
 
-const OK: (u16, &str) = (403, "forbidden");
-const REJECTED: (u16, &str) = (500, "Internal Server Error: \"/x\": Unauthorized\n");
-const UNTRUSTED: (u16, &str) = (500, "x509: certificate signed by unknown authority");
-const SILENT: (u16, &str) = (0, "");
+const OK: Reply = (403, "forbidden");
+const REJECTED: Reply = (500, "Internal Server Error: \"/x\": Unauthorized\n");
+const UNTRUSTED: Reply = (500, "x509: certificate signed by unknown authority");
+const SILENT: Reply = (0, "");
+
+/// A status and a body.
+type Reply = (u16, &'static str);
 
 /// A port that gives each request the same reply, and notes its path.
 pub(crate) struct TargetPort {
     listener: Listener,
-    state: Arc<Mutex<((u16, &'static str), Vec<String>)>>,
+    state: Arc<Mutex<(Reply, Vec<String>)>>,
 }
 
 impl TargetPort {
-    pub(crate) fn new(reply: (u16, &'static str)) -> Self {
+    pub(crate) fn new(reply: Reply) -> Self {
         let state = Arc::new(Mutex::new((reply, Vec::new())));
         let shared = state.clone();
         let listener = Listener::new(move |mut stream| {
@@ -49,7 +52,7 @@ impl TargetPort {
         format!("--{name}=http://{}", self.listener.address)
     }
 
-    pub(crate) fn reply(&self, reply: (u16, &'static str)) {
+    pub(crate) fn reply(&self, reply: Reply) {
         self.state.lock().unwrap().0 = reply;
     }
 

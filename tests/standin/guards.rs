@@ -118,6 +118,21 @@ fn a_dry_run_posts_what_it_withholds_and_a_refusal_is_logged_once() {
 }
 
 #[test]
+fn in_signal_mode_a_new_target_is_not_ended_for_a_health_url_that_it_has_not_passed_yet() {
+    let (scene, health) = (Scene::new(), TargetPort::new((200, "ok")));
+    // A dry run sends no signal, and still shows the verdict.
+    let flags = ["--restart-by=signal", "--dry-run", &health.flag("target-health")];
+    let (sidecar, first) = scene.pod(&flags);
+    sidecar.wait_status("/target/health/ok", true);
+    health.reply((404, ""));
+    sidecar.asks_for_restart(&["target: ", "answered 404"]);
+    drop(first);
+    let _second = scene.start_target(&sidecar);
+    sidecar.wait("/status", 200, &["answered 404"]);
+    sidecar.stays(200);
+}
+
+#[test]
 fn a_health_url_that_has_never_passed_restarts_only_on_a_5xx_that_no_4xx_came_before() {
     let (scene, health) = (Scene::new(), TargetPort::new((500, "")));
     let url = health.flag("target-health");

@@ -7,6 +7,7 @@ use crate::{
     support::{
         assert_has,
         config::{base64, credential},
+        http::Listener,
         pki::{Pair, Template},
         proxy::Proxy,
         standin::{Fault, Stage},
@@ -133,4 +134,14 @@ fn text_from_a_file_a_certificate_or_a_server_stays_on_its_line() {
             sidecar.process.log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok())
         );
     }
+}
+
+#[test]
+fn the_query_of_a_health_url_reaches_no_output() {
+    let (scene, closes_at_once) = (Scene::new(), Listener::new(|_| Ok(())));
+    let health = format!("--target-health=http://{}/livez?token={MARKER}", closes_at_once.address);
+    let (sidecar, _target) = scene.pod(&[&health, "--log-level=trace"]);
+    let readiness = sidecar.wait("/readyz", 503, &["GET /livez"]);
+    let said = readiness + &sidecar.get("/status").1 + &sidecar.process.log();
+    assert!(!said.contains(MARKER), "{said}");
 }

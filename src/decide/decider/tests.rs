@@ -8,6 +8,7 @@ use crate::{
 };
 
 const COOLDOWN: u64 = 900;
+const TIMED_AND_ASKED: HowItRan = HowItRan { timed: true, asked: true };
 
 /// What a client reads once, and what it rereads.
 impl Loaded for (u8, u8) {
@@ -37,18 +38,23 @@ impl Node {
         node
     }
 
+    fn look(&mut self) {
+        self.now += 1;
+        let held = self.decider.held().map(|held| (held.0, self.files.1));
+        let target = self.pid.map(|pid| (Process { started: 0, pid }, Provenance::Observed));
+        let look = Look { disk: Ok(self.files), detached: false, held, target };
+        self.decider.look(look, Duration::from_secs(self.now));
+    }
+
     /// A look and a round each second. Gives what asks for a restart at the end.
     fn run(&mut self, seconds: u64, probe: Kind, answer: Option<Kind>) -> Vec<Condition> {
         for _ in 0..seconds {
-            self.now += 1;
+            self.look();
             let now = Duration::from_secs(self.now);
-            let held = self.decider.held().map(|held| (held.0, self.files.1));
-            let target = self.pid.map(|pid| (Process { started: 0, pid }, Provenance::Observed));
-            self.decider.look(Look { disk: Ok(self.files), detached: false, held, target }, now);
             let plan = self.decider.begin(now);
             let answer = answer.filter(|answer| self.decider.admits(*answer, now));
             let round = Round { probe, kept_works: false, sends_token: false, disk: probe, answer };
-            self.decider.end(&plan, round, (true, true), now);
+            self.decider.end(&plan, round, TIMED_AND_ASKED, now);
         }
         self.decider.restarts(Duration::from_secs(self.now)).collect()
     }
@@ -73,6 +79,18 @@ fn a_second_renewal_waits_too() {
     node.run(1, Works, None);
     node.files = (2, 0);
     assert_eq!(node.run(COOLDOWN - 1, Works, None), []);
+    assert_eq!(node.run(1, Works, None), [Renewed]);
+}
+
+#[test]
+fn a_renewal_stops_counting_when_the_file_changes_again_until_that_one_has_passed() {
+    let mut node = Node::new(Some(1));
+    node.run(1, Works, None);
+    node.files = (1, 0);
+    assert_eq!(node.run(4, Works, None), [Renewed]);
+    node.files = (2, 0);
+    (0..2).for_each(|_| node.look());
+    assert_eq!(node.decider.restarts(Duration::from_secs(node.now)).next(), None);
     assert_eq!(node.run(1, Works, None), [Renewed]);
 }
 
@@ -134,7 +152,7 @@ fn a_refusal_of_the_targets_token_is_no_evidence_while_ours_looks_like_an_outage
         for _ in 0..3 {
             let plan = node.decider.begin(now);
             let round = Round { probe, kept_works: false, sends_token, disk, answer };
-            node.decider.end(&plan, round, (true, true), now);
+            node.decider.end(&plan, round, TIMED_AND_ASKED, now);
         }
         assert_eq!(node.decider.restarts(now).next(), expected);
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::finding::{Class, Finding, Kind, Step},
     decide::{
-        decider::{CONFIRMATIONS, Decider, Plan},
+        decider::{CONFIRMATIONS, Decider, HowItRan, Plan},
         round::Round,
         situation::Provenance,
         tracker::{Loaded, Look, Reading},
@@ -198,7 +198,7 @@ impl Sidecar {
             let mut more = (0..CONFIRMATIONS).map(|_| probe(disk, world, rng));
             round.disk = more.find(|result| *result != Kind::Ok).unwrap_or(round.disk);
         }
-        self.decider.end(&plan, round, (timed, asked), elapsed);
+        self.decider.end(&plan, round, HowItRan { timed, asked }, elapsed);
     }
 
     fn ask_health(&mut self, world: &World) {

@@ -32,8 +32,8 @@ pub(crate) async fn run(shared: Rc<Shared>) {
     }
 }
 
-/// Before an exit, leaves the Events that still wait as the container's termination message, which
-/// `kubectl describe` shows too. Outside a pod there is no such file, and none is made.
+/// Before the exit for a remount, leaves the Events that still wait as the container's termination
+/// message, which `kubectl describe` shows too. Outside a pod there is no such file, and none is made.
 pub(crate) fn leave_unsent(shared: &Shared) {
     let queue = shared.unsent_events.borrow();
     let lines = queue.iter().map(|event| format!("{}: {}\n", event.reason, event.message));
@@ -110,13 +110,15 @@ async fn send(shared: &Shared, pod: &Pod) {
     }
 }
 
-/// Disk's if the apiserver accepts them, or else held's.
+/// Disk's or else held's, if they are ok. Failing that, those that only lack a right.
 fn working_credentials(shared: &Shared) -> Option<Credentials> {
     let (now, decider) = (shared.snapshot(), shared.decider.borrow());
-    let accepted = |set: &Set| {
-        let probe = set.outcome.as_ref().map(|outcome| outcome.finding.kind.class());
-        matches!(probe, Some(Class::Ok | Class::Denied))
+    let of_class = |class| {
+        let has_it = |set: &Set| {
+            set.outcome.as_ref().is_some_and(|outcome| outcome.finding.kind.class() == class)
+        };
+        let disk = decider.disk().as_ref().ok().filter(|_| has_it(&now.disk));
+        disk.or(decider.held().filter(|_| has_it(&now.held)))
     };
-    let disk = decider.disk().as_ref().ok().filter(|_| accepted(&now.disk));
-    disk.or(decider.held().filter(|_| accepted(&now.held))).cloned()
+    of_class(Class::Ok).or_else(|| of_class(Class::Denied)).cloned()
 }

@@ -8,7 +8,7 @@ use crate::{
     apiserver::Prober,
     base::finding::Kind,
     decide::{
-        decider::{CONFIRMATIONS, Plan},
+        decider::{CONFIRMATIONS, HowItRan, Plan},
         round::Round,
         situation::Target,
         tracker::Reading,
@@ -44,14 +44,9 @@ pub(crate) async fn run(shared: Rc<Shared>) {
         last_asked: Instant::now(),
     };
     let mut pace = pace(shared.settings.interval);
-    let mut generation = 0;
+    let (mut generation, mut timed) = (0, true);
+    pace.tick().await;
     loop {
-        let timed = tokio::select! {
-            biased;
-            _ = pace.tick() => true,
-            () = shared.until(|| shared.decider.borrow().changed()) => false,
-            () = rounds.question_overdue() => false,
-        };
         let plan = shared.decider.borrow_mut().begin(shared.now());
         if std::mem::replace(&mut generation, plan.generation) != generation {
             rounds.held.reset();
@@ -60,6 +55,12 @@ pub(crate) async fn run(shared: Rc<Shared>) {
             () = rounds.round(&plan, timed) => {}
             () = shared.until(|| shared.generation() != generation) => {}
         }
+        timed = tokio::select! {
+            biased;
+            _ = pace.tick() => true,
+            () = shared.until(|| shared.decider.borrow().changed()) => false,
+            () = rounds.question_overdue() => false,
+        };
     }
 }
 
@@ -87,8 +88,8 @@ impl Rounds {
             round.disk = disk.outcome.finding.kind;
         }
         let paused = held.took > shared.settings.probe.timeout + SLACK;
-        let flags = (timed && !paused, said.is_some());
-        if !shared.decider.borrow_mut().end(plan, round, flags, shared.now()) {
+        let how = HowItRan { timed: timed && !paused, asked: said.is_some() };
+        if !shared.decider.borrow_mut().end(plan, round, how, shared.now()) {
             return;
         }
         let spent = shared.decider.borrow().answer_is_spent();
@@ -153,7 +154,7 @@ impl Rounds {
         }
     }
 
-    /// Ends only where the interval is too long to ask the target in time.
+    /// Completes after 60 s if the interval is longer than that. Otherwise it never completes.
     async fn question_overdue(&self) {
         if self.shared.settings.interval <= ASK_EVERY || self.secure_port().is_none() {
             return pending().await;

@@ -30,7 +30,10 @@ fn scan(flags: &[&str]) -> Ended {
 
 /// Each client's name, state and action.
 fn rows(report: &Value) -> Vec<String> {
+    let released = "pid name kubeconfig state action result answer detail cure expires \
+                    disk_expires guarded";
     let row = |client: &Value| {
+        assert!(released.split(' ').all(|field| client.get(field).is_some()), "{client}");
         ["name", "state", "action"].map(|key| client[key].as_str().unwrap()).join(" ")
     };
     report["clients"].as_array().unwrap().iter().map(row).collect()

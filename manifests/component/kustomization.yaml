@@ -16,7 +16,7 @@ patches:
             shareProcessNamespace: true
             initContainers:
               - name: kube-authprobe
-                image: localhost/kube-authprobe:0.1.0
+                image: localhost/kube-authprobe:0.2.0
                 restartPolicy: Always
                 env:
                   - {name: AUTHPROBE_TARGET_PROCESS, value: kube-scheduler}

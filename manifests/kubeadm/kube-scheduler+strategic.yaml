@@ -5,7 +5,7 @@ spec:
   shareProcessNamespace: true
   initContainers:
     - name: kube-authprobe
-      image: localhost/kube-authprobe:0.1.0
+      image: localhost/kube-authprobe:0.2.0
       imagePullPolicy: IfNotPresent
       # A native sidecar. Give it no startupProbe: with one, early 1.35 left crashed containers down.
       restartPolicy: Always

@@ -7,12 +7,13 @@ spec:
     # Named, so that it stays the first container.
     - name: kube-controller-manager
     - name: kube-authprobe
-      image: localhost/kube-authprobe:0.1.0
+      image: localhost/kube-authprobe:0.2.0
       imagePullPolicy: IfNotPresent
       args:
         - --kubeconfig=/etc/kubernetes/controller-manager.conf
         - --listen=127.0.0.1:10277
         - --restart-on=broken,renewed
+        - --cooldown=15m
         - --dry-run
         - --target-process=kube-controller-manager
         - --target-health=https://127.0.0.1:10257/healthz

@@ -7,12 +7,13 @@ spec:
     # Named, so that it stays the first container.
     - name: kube-scheduler
     - name: kube-authprobe
-      image: localhost/kube-authprobe:0.1.0
+      image: localhost/kube-authprobe:0.2.0
       imagePullPolicy: IfNotPresent
       args:
         - --kubeconfig=/etc/kubernetes/scheduler.conf
         - --listen=127.0.0.1:10279
         - --restart-on=broken,renewed
+        - --cooldown=15m
         - --dry-run
         - --target-process=kube-scheduler
         # Before Kubernetes 1.31, the route is /healthz.

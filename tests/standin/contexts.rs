@@ -2,13 +2,13 @@
 
 use std::net::TcpListener;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Scene,
     support::{
         assert_has,
-        config::{Config, base64, credential},
+        config::{Config, credential, jwt},
         pki::{DAY, SCHEDULER, Template},
         process::Running,
         standin::StandIn,
@@ -109,12 +109,6 @@ fn plugins_run_once_each_and_one_at_a_time() {
     assert_eq!(scene.read("runs"), "start\nend\n".repeat(5));
 }
 
-fn jwt(seconds_left: i64) -> String {
-    let expiry = time::OffsetDateTime::now_utc().unix_timestamp() + seconds_left;
-    let part = |value: Value| base64(value.to_string()).replace('=', "");
-    format!("{}.{}.c2ln", part(json!({"alg": "RS256"})), part(json!({"exp": expiry})))
-}
-
 #[test]
 fn whatever_expires_within_the_time_fails_the_check_unless_the_client_renews_it() {
     let soon = |template: Template| template.dates(-DAY, 10 * DAY + 3600);
@@ -137,7 +131,8 @@ fn whatever_expires_within_the_time_fails_the_check_unless_the_client_renews_it(
     let config = scene.api.config_for(soon(Template::client(SCHEDULER)));
     check(&scene, config, Some("the client certificate expires in 10 days"));
 
-    let token = jwt(10 * DAY + 3600);
+    let expiry = time::OffsetDateTime::now_utc().unix_timestamp() + 10 * DAY + 3600;
+    let token = jwt(json!({"exp": expiry}));
     scene.api.state().token.clone_from(&token);
     scene.put("token", &token);
     check(&scene, scene.api.config().only(json!({"token": token})), Some("the token expires"));

@@ -1,5 +1,6 @@
 //! What each release offered. Other people's manifests, scripts and alerts depend on it, so these
-//! lists only grow: add a release's names when it is made, and never take one out.
+//! lists only grow: add a release's names when it is made, and never take one out. What `scan`
+//! prints is held in `tests/cluster/scan`, and the stored annotation in `inject/stored.rs`.
 
 use std::net::TcpListener;
 
@@ -9,6 +10,7 @@ use crate::{
     Scene, endpoints,
     support::{
         assert_has,
+        config::jwt,
         process::{Running, Sidecar, Signal, finish},
     },
 };
@@ -43,10 +45,23 @@ const SIDECAR: Flags = &[
     ("target-process", "none"),
     ("target-health", "https://127.0.0.1:1/livez?verbose"),
     ("dns", "127.0.0.1:53/a.test"),
+    ("restart-by", "probe"),
+    ("restart-by", "signal"),
+    ("cooldown", "15m"),
+    ("ask-target", "auto"),
+    ("ask-target", "never"),
+    ("ask-target", "https://127.0.0.1:1"),
+    ("events-for", "a/b/c"),
 ];
 
-const CHECK: Flags =
-    &[("require", "create pods/binding"), ("output", "text"), ("output", "json"), ("wait", "30m")];
+const CHECK: Flags = &[
+    ("require", "create pods/binding"),
+    ("output", "text"),
+    ("output", "json"),
+    ("wait", "30m"),
+    ("expires-within", "30d"),
+    ("all-contexts", ""),
+];
 
 const ENDPOINTS: Flags = &[("output", "text"), ("output", "json"), ("delete-dead", "")];
 
@@ -79,6 +94,28 @@ fn every_flag_and_variable_is_still_taken() {
 }
 
 #[test]
+fn every_flag_of_the_commands_for_nodes_and_manifests_is_still_taken() {
+    let scene = Scene::new();
+    let options = "--mode=probe --mode=signal --mode=observe --image=a --container=a --bin-dir=/a \
+                   --target-kubeconfig=/a --target-kubeconfig=in-cluster --mount-folder";
+    for (command, flags) in [
+        ("inject", format!("{options} --output=manifest --output=patch --remove")),
+        ("install", format!("{options} --manifests=/a --dry-run --wait=1m")),
+        ("uninstall", "--manifests=/a".into()),
+        ("scan", "--output=text --output=json --output=prometheus --expires-within=1d".into()),
+        ("scan", "--manifests=/a --timeout=1s".into()),
+    ] {
+        for flag in flags.split_whitespace() {
+            // A wrong word is reported before `--help` ends the run, so the machine is not touched.
+            let name = flag[2..].split('=').next().unwrap().to_uppercase().replace('-', "_");
+            let ended = scene.run(&[command, flag, "--help"]);
+            assert_has(ended, &["exit Some(0)", &format!("[env: AUTHPROBE_{name}")]);
+        }
+    }
+    assert_eq!(scene.run(&["completions", "bash"]).code, Some(0));
+}
+
+#[test]
 fn the_arguments_of_every_shipped_manifest_still_work() {
     let scene = Scene::new();
     assert_eq!(scene.run(&["check", "--kubeconfig=config", "--wait=30m"]).code, Some(0));
@@ -99,6 +136,7 @@ fn the_arguments_of_every_shipped_manifest_still_work() {
             "--target-health=https://127.0.0.1:1/healthz",
             leases,
         ],
+        &["--restart-on=curable", "--restart-by=signal", "--cooldown=15m", "--events-for=a/b/c"],
         &[
             "--dns=127.0.0.1:1/kubernetes.default.svc.cluster.local",
             "--timeout=2s",
@@ -146,48 +184,66 @@ fn every_route_and_json_field_is_still_there() {
 
     let status = busy_sidecar(&scene).status();
     assert_fields(&status, "", "restart reason cure dry_run version source rounds");
+    assert_fields(&status, "", "summary cooldown_until restart_by events_for");
     for set in ["/held", "/disk"] {
-        assert_fields(&status, set, "result class detail cure server user last_success");
+        assert_fields(
+            &status,
+            set,
+            "result class detail cure server user last_success token_expiry",
+        );
         assert_certificates(&status, set);
     }
     assert_fields(&status, "/held", "at_risk unseen late");
     assert_fields(&status, "/disk", "differs detached");
     assert_fields(&status, "/target", "tracked pid restarts health/ok health/detail");
+    assert_fields(&status, "/target", "answer kubeconfig_differs certificate");
     assert_fields(&status, "/dns/0", "query ok detail");
 
     let check = scene.check();
     assert_fields(&check, "", "result class detail cure source server user clock_skew_seconds");
     assert_fields(&check, "/steps/8", "name status detail");
+    assert_fields(&check, "", "token_expiry file_faults");
     assert_certificates(&check, "");
+    let all =
+        scene.run(&["check", "--all-contexts", "--expires-within=1d", "--output=json"]).json();
+    assert_fields(&all, "/contexts/0", "context result steps expiring");
 
     let report = endpoints::with_a_dead_pod().run(&["endpoints", "system/dns", "--output=json"]);
-    assert_fields(&report.json(), "", "result detail service source ready");
-    let dead = "address namespace pod node reason detail since age_seconds deleted";
+    assert_fields(&report.json(), "", "result detail service source ready terminating");
+    let dead = "address namespace pod node reason detail since age_seconds deleted not_deleted";
     assert_fields(&report.json(), "/dead/0", dead);
 }
 
 #[test]
 fn every_metric_and_label_is_still_there() {
     let scene = Scene::new();
-    let page = busy_sidecar(&scene).get("/metrics").1;
+    scene.set(&scene.api.config().user(json!({"token": jwt(json!({"exp": 4_000_000_000_u64}))})));
+    let health = format!("--target-health={}/readyz", scene.api.url());
+    let sidecar = scene.sidecar(&[&health, "--dns=127.0.0.1:1/a"]);
+    let page = sidecar.wait("/metrics", 200, &["authprobe_target_healthy 1"]);
     let mut series: Vec<_> =
         "rounds_total restart held_at_risk held_unseen held_late disk_differs \
          disk_detached target_tracked target_running target_healthy target_restarts_total stalled \
-         dry_run dns_up{query=\"127.0.0.1:1/a\"}"
+         cooldown start_timestamp_seconds target_kubeconfig_differs target_answer{result=\"ok\"} \
+         target_certificate_start_timestamp_seconds target_certificate_expiry_timestamp_seconds \
+         token_expiry_timestamp_seconds{credentials=\"held\"} dry_run dns_up{query=\"127.0.0.1:1/a\"}"
             .split_whitespace()
             .map(|name| format!("{name} "))
             .collect();
     series.push("build_info{version=".into());
     for reason in ["curable", "broken", "renewed", "unavailable", "target"] {
         series.push(format!("restart_reason{{reason=\"{reason}\"}} "));
+        series.push(format!("restarts_requested_total{{reason=\"{reason}\"}} "));
     }
     for set in ["credentials=\"held\"", "credentials=\"disk\""] {
         for name in ["last_success_timestamp_seconds", "probe_duration_seconds_count"] {
             series.push(format!("{name}{{{set}}} "));
         }
         for role in ["client", "ca", "serving"] {
-            let name = "certificate_expiry_timestamp_seconds";
-            series.push(format!("{name}{{{set},certificate=\"{role}\"}} "));
+            for end in ["start", "expiry"] {
+                let name = format!("certificate_{end}_timestamp_seconds");
+                series.push(format!("{name}{{{set},certificate=\"{role}\"}} "));
+            }
         }
         for (class, results) in [
             ("ok", "ok"),

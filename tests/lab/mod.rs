@@ -134,7 +134,9 @@ impl Lab {
 
     pub fn start(&mut self, program: &'static str, flags: &str) {
         self.running.remove(program);
-        self.running.insert(program, Running::start(&mut command(&format!("{program} {flags}"))));
+        // Several labs share few cores, so Go trades memory for less work in its collector.
+        let running = Running::start(command(&format!("{program} {flags}")).env("GOGC", "400"));
+        self.running.insert(program, running);
     }
 
     pub fn stop(&mut self, program: &str) {

@@ -51,8 +51,9 @@ fn a_scheduler_with_a_config_file_and_its_own_paths_has_the_right_kubeconfig_tes
         fs::write("/etc/kubernetes/own/ca.crt", &lab.ca.cert).unwrap();
         let good = lab.config().ca_file("/own/ca.crt").yaml();
         fs::write(real, &good).unwrap();
-        let settings = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, \
-                        clientConnection: {kubeconfig: /own/real.conf}}";
+        let settings = "apiVersion: kubescheduler.config.k8s.io/v1\n\
+                        kind: KubeSchedulerConfiguration\n\
+                        clientConnection: {kubeconfig: /own/real.conf}\n";
         fs::write("/etc/kubernetes/own/settings.yaml", settings).unwrap();
         let mount = |name, path| serde_json::json!({"name": name, "mountPath": path});
         let volume = |name, path| serde_json::json!({"name": name, "hostPath": {"path": path}});

@@ -44,10 +44,16 @@ async fn until_signal(
 ) -> Result<u8, Fatal> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
+    // As a task of its own, the wait is not polled each time that the command wakes.
+    let signalled = tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => 2,
+            _ = terminate.recv() => 15,
+        }
+    });
     let number = tokio::select! {
         ended = Box::pin(command) => return ended,
-        _ = interrupt.recv() => 2,
-        _ = terminate.recv() => 15,
+        Ok(number) = signalled => number,
     };
     info!(signal = number, "stopping");
     Ok(exit_code(number))

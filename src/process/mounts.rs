@@ -4,33 +4,49 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs,
-    os::unix::ffi::{OsStrExt, OsStringExt},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
+
+/// Reading the mount table costs more than all the rest of a look. A file's own change shows in its
+/// times at once, so only the rename of a folder above it goes unnoticed for this long.
+const TRUST_TABLE_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub(crate) struct Mounts {
-    /// The files last asked about.
-    files: Vec<PathBuf>,
+    /// The files last asked about, each with the time of its last change.
+    files: Vec<(PathBuf, Option<(i64, i64)>)>,
     /// For each that is a mount of its own: its mount point, and the root that it first had.
     first: BTreeMap<PathBuf, (PathBuf, Vec<u8>)>,
     detached: Option<PathBuf>,
+    read_at: Option<Instant>,
 }
 
 impl Mounts {
     /// One of `files` that was replaced, moved or removed on the host.
     pub(crate) fn detached<'a>(&mut self, files: impl Iterator<Item = &'a Path>) -> Option<&Path> {
-        let files: Vec<_> = files.map(Path::to_owned).collect();
-        let watched = files.iter().any(|file| self.first.contains_key(file));
+        let changed = |file| fs::metadata(file).ok().map(|it| (it.ctime(), it.ctime_nsec()));
+        let files: Vec<_> = files.map(|file| (file.to_owned(), changed(file))).collect();
         // A container's mounts are made before it starts, so most clients never need a second look.
-        if (watched || files != self.files)
+        let watched = files.iter().any(|(file, _)| self.first.contains_key(file));
+        let is_due = watched && self.read_at.is_none_or(|time| time.elapsed() >= TRUST_TABLE_FOR);
+        if (is_due || files != self.files)
             && let Ok(table) = fs::read("/proc/self/mountinfo")
         {
-            self.detached =
-                files.iter().filter(|file| self.is_detached(file, &table)).last().cloned();
-            self.files = files;
+            let paths = files.iter().map(|(file, _)| file);
+            self.detached = paths.filter(|file| self.is_detached(file, &table)).last().cloned();
+            (self.files, self.read_at) = (files, Some(Instant::now()));
         }
         self.detached.as_deref()
+    }
+
+    /// Makes the next call of [`Self::detached`] read the table, however lately it was read.
+    pub(crate) fn expire(&mut self) {
+        self.read_at = None;
     }
 
     fn is_detached(&mut self, file: &Path, table: &[u8]) -> bool {

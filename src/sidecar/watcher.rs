@@ -1,7 +1,7 @@
 //! Takes one [`Look`] at the files and the processes. Every read that may hang is made on another
 //! thread.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration};
 
 use crate::{
     base::{
@@ -20,6 +20,7 @@ use crate::{
         command_line::{CommandLine, Kubeconfig},
         container,
         mounts::{self, Mounts},
+        signal::Handle,
         table,
     },
 };
@@ -44,13 +45,15 @@ pub(super) struct Watcher {
     mounts: Mounts,
     name: Option<String>,
     target: Option<(Process, Provenance)>,
+    /// The target's. A kernel before 5.3 gives none.
+    handle: Option<Arc<Handle>>,
     files: Blocking,
     processes: Blocking,
 }
 
 /// A target that was found in this look.
 pub(super) struct Newcomer {
-    pub(super) process: Process,
+    pub(super) handle: Option<Arc<Handle>>,
     pub(super) started_after_sidecar: bool,
     pub(super) command_line: CommandLine,
     /// The kubeconfig that it loads, if that is not the sidecar's.
@@ -60,17 +63,28 @@ pub(super) struct Newcomer {
 impl Watcher {
     pub(super) fn new(loader: Loader, name: Option<String>) -> Self {
         let (files, processes) = Default::default();
-        Self { loader, mounts: Mounts::default(), name, target: None, files, processes }
+        Self {
+            loader,
+            mounts: Mounts::default(),
+            name,
+            target: None,
+            handle: None,
+            files,
+            processes,
+        }
     }
 
     pub(super) async fn look(
         &mut self,
         held: Option<Credentials>,
     ) -> (Look<Credentials>, Option<Newcomer>) {
+        self.target = self.target.filter(|(process, _)| self.still_runs(*process));
+        if self.target.is_none() {
+            // What a new target has loaded depends on whether the mount is detached right now.
+            self.mounts.expire();
+        }
         let look = self.read(held).await;
         let mut newcomer = None;
-        // If it cannot be told whether the target lives, it is taken to.
-        self.target = self.target.filter(|(process, _)| process.is_alive().unwrap_or(true));
         if self.target.is_none()
             && let Some((process, command_line)) = self.find().await
         {
@@ -79,11 +93,23 @@ impl Watcher {
                 provenance = Provenance::Assumed;
             }
             self.target = Some((process, provenance));
-            let started_after_sidecar = Process::own().is_some_and(|own| process > own);
-            newcomer =
-                Some(Newcomer { process, started_after_sidecar, command_line, other_kubeconfig });
+            self.handle = Handle::open(process).ok().map(Arc::new);
+            newcomer = Some(Newcomer {
+                handle: self.handle.clone(),
+                started_after_sidecar: Process::own().is_some_and(|own| process > own),
+                command_line,
+                other_kubeconfig,
+            });
         }
         (Look { target: self.target, ..look }, newcomer)
+    }
+
+    /// If that cannot be told, it is taken to.
+    fn still_runs(&self, target: Process) -> bool {
+        match &self.handle {
+            Some(handle) => !handle.has_ended(),
+            None => target.is_alive().unwrap_or(true),
+        }
     }
 
     /// A look at the files alone.

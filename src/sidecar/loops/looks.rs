@@ -1,13 +1,13 @@
 //! Looks at the files and for the target every second, or every interval if that is shorter.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::{
     kubeconfig::Source,
-    process::{Process, answer::SecurePort, command_line::CommandLine, signal::Handle},
+    process::{answer::SecurePort, command_line::CommandLine},
     sidecar::{
         settings::{AskTarget, RestartBy},
         shared::{Shared, pace},
@@ -64,7 +64,7 @@ async fn look(shared: &Shared, watcher: &mut Watcher) -> Option<Remount> {
 }
 
 /// Replaces all that was known about the previous target.
-fn welcome(shared: &Shared, Newcomer { process, command_line, other_kubeconfig, .. }: Newcomer) {
+fn welcome(shared: &Shared, Newcomer { handle, command_line, other_kubeconfig, .. }: Newcomer) {
     let port = secure_port(&shared.settings.ask, &command_line, shared.loader.source());
     shared.secure_port.replace(port);
     if shared.settings.restart_by == RestartBy::Signal {
@@ -74,14 +74,9 @@ fn welcome(shared: &Shared, Newcomer { process, command_line, other_kubeconfig, 
     }
     shared.publish(|snapshot| {
         snapshot.forget_target();
-        snapshot.target.handle = handle(process);
+        snapshot.target.handle = handle;
         snapshot.target.other_kubeconfig = other_kubeconfig;
     });
-}
-
-/// Without one, as on a kernel before 5.3, the target's end is noticed only at the next look.
-fn handle(process: Process) -> Option<Arc<Handle>> {
-    Handle::open(process).ok().map(Arc::new)
 }
 
 fn secure_port(ask: &AskTarget, command_line: &CommandLine, source: &Source) -> Option<SecurePort> {

@@ -19,7 +19,7 @@ use crate::{
 use api::Api;
 use objects::Service;
 use report::{Failure, Report};
-use service::ServiceName;
+pub(crate) use service::ServiceName;
 
 #[derive(Args)]
 pub(crate) struct Flags {

@@ -10,7 +10,7 @@ use super::{
 use crate::base::finding::{Finding, Kind, Step};
 
 #[derive(Clone, Debug)]
-pub(super) struct ServiceName {
+pub(crate) struct ServiceName {
     pub(super) namespace: String,
     pub(super) name: String,
 }

@@ -14,10 +14,11 @@ fn a_taken_port_is_avoided_edits_are_kept_and_a_detached_kubeconfig_is_not_calle
         let plain = read(&path);
 
         // Without kubelet the new manifest has no effect, and must not wait there for its return.
-        lab.stop("kubelet");
+        // It is only frozen: one that has just started can take 2 minutes over a changed pod.
+        lab.running["kubelet"].signal(Signal::STOP);
         let why = ["kubelet has not stopped the old pod", "it runs as it did before"];
         touches_nothing(&mut authprobe("install --wait=1s"), 1, &why);
-        lab.start_kubelet();
+        lab.running["kubelet"].signal(Signal::CONT);
 
         let taken = TcpListener::bind("127.0.0.1:10279").unwrap();
         ends(&mut authprobe("install"), 0, &["sidecar at 127.0.0.1:10281"]);

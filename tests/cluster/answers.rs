@@ -102,7 +102,7 @@ pub(crate) fn stale_controller_manager(lab: &mut Lab) {
     is_well(&sidecar);
 
     lab.trust_clients_of(&lab.ca.cert);
-    sidecar.asks_for_restart(&["curable: credentials-rejected"]);
+    sidecar.wait_within(SLOW, "/healthz", 503, &["curable: credentials-rejected"]);
     start(lab);
     sidecar.wait_status("/target/restarts", 1);
     is_well(&sidecar);
@@ -152,7 +152,6 @@ fn a_scheduler_that_says_that_it_works_is_not_restarted_over_a_bad_file() {
 fn swap_serving_ca(lab: &Lab, sidecar: &Sidecar) -> Pair {
     let ca = Pair::new_ca("next-ca");
     lab.serve_with(&Template::server(&[NODE_IP]).signed_by(&ca));
-    // An apiserver may look at the file only once a minute.
     sidecar.wait_within(SLOW, "/readyz", 503, &["at risk", "server-untrusted"]);
     ca
 }

@@ -143,7 +143,7 @@ impl Lab {
         self.running.remove(program).unwrap();
     }
 
-    /// The apiserver reloads this while it runs.
+    /// The apiserver reloads this while it runs. Up to 1.22 that can take a minute.
     pub fn serve_with(&self, pair: &Pair) {
         replace("serving.pem", format!("{}{}", pair.cert, pair.key));
     }

@@ -67,7 +67,7 @@ impl<C: Loaded> Decider<C> {
         Self {
             tracker: Tracker::new(),
             counts: Counts::new(policy),
-            repeats: Repeats::new(policy.cooldown),
+            repeats: Repeats::new(policy),
             health_url: HealthUrl::default(),
             generation: 0,
             pending: None,

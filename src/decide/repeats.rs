@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{round::Round, situation::Situation};
+use super::{
+    round::Round,
+    situation::Situation,
+    verdict::{Condition, Policy},
+};
 use crate::base::finding::Kind;
 
 /// No restart of an untracked target can be seen. By this time kubelet will have made one.
@@ -10,6 +14,7 @@ const PRESUMED_RESTARTED_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) struct Repeats {
     cooldown: Duration,
+    renewed_is_on: bool,
     cooldown_until: Duration,
     /// A restart of the present target was asked for, and it has not worked since.
     request: Option<Request>,
@@ -26,9 +31,10 @@ pub(super) enum Request {
 }
 
 impl Repeats {
-    pub(super) fn new(cooldown: Duration) -> Self {
+    pub(super) fn new(policy: &Policy) -> Self {
         Self {
-            cooldown,
+            cooldown: policy.cooldown,
+            renewed_is_on: policy.restart_on.contains(&Condition::Renewed),
             cooldown_until: Duration::ZERO,
             request: None,
             asking_since: None,
@@ -78,7 +84,9 @@ impl Repeats {
             Some(Request::OnAnswerAlone) => answered_ok,
             _ => round.held() == Kind::Ok,
         };
-        if works && situation.target.process().is_some() {
+        // `renewed` restarts a target that works, so one that is still stale has not recovered.
+        let awaits_renewal = self.renewed_is_on && situation.target_is_stale();
+        if works && !awaits_renewal && situation.target.process().is_some() {
             self.request = None;
         }
     }

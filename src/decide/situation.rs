@@ -51,6 +51,13 @@ pub(crate) enum Disk {
     Detached(Duration),
 }
 
+impl Situation {
+    /// The kubeconfig has changed since the target loaded it.
+    pub(super) fn target_is_stale(&self) -> bool {
+        self.disk.differs() || self.target.is_late()
+    }
+}
+
 impl Target {
     pub(crate) fn process(self) -> Option<Process> {
         match self {

@@ -83,8 +83,8 @@ fn broken(round: &Round, situation: &Situation) -> bool {
 
 /// The kubeconfig has changed since the target loaded it, and the new one works.
 fn renewed(round: &Round, situation: &Situation) -> bool {
-    let changed = situation.disk.differs() || situation.target.is_late();
-    (changed && round.disk == Kind::Ok) || cure_behind_the_mount(round, situation)
+    (situation.target_is_stale() && round.disk == Kind::Ok)
+        || cure_behind_the_mount(round, situation)
 }
 
 /// The host's file cannot be tested. It is taken for a cure only if held is known to fail.

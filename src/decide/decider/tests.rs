@@ -95,6 +95,19 @@ fn a_renewal_stops_counting_when_the_file_changes_again_until_that_one_has_passe
 }
 
 #[test]
+fn a_renewal_starts_the_cooldown_even_if_its_count_breaks_as_the_target_shuts_down() {
+    let mut node = Node::new(Some(1));
+    node.run(1, Works, None);
+    node.files = (1, 0);
+    assert_eq!(node.run(4, Works, None), [Renewed]);
+    node.run(1, Kind::NotReady, None);
+    assert_eq!(node.run(1, Works, None), []);
+    node.pid = Some(2);
+    assert_eq!(node.run(COOLDOWN, Rejected, None), []);
+    assert_eq!(node.run(1, Rejected, None), [Broken]);
+}
+
+#[test]
 fn a_target_that_recovered_before_it_was_replaced_starts_no_cooldown() {
     let mut node = Node::new(Some(1));
     assert_eq!(node.run(3, Rejected, None), [Broken]);

@@ -9,25 +9,25 @@ const HARMS: [Harm; 3] = [Harm::WrongRestart, Harm::MissedCure, Harm::MissedOptI
 
 /// Of a million histories, how many needed the excuse for each of [`HARMS`]. A run prints these rows.
 const MEASURED: [(Excuse, [u64; 3]); 15] = [
-    (SidecarDown, [55983, 0, 0]),
-    (HealthNeverPassed, [0, 0, 0]),
-    (OtherFile, [26616, 0, 11233]),
-    (NeverSeen, [21550, 14150, 21000]),
-    (FaultyBackend, [4316, 3150, 3716]),
-    (AuthenticatorDown, [1416, 0, 0]),
-    (DetachedMount, [22666, 8533, 14316]),
-    (UnseenRotation, [750, 0, 0]),
-    (WrapperLooksLate, [4450, 0, 0]),
-    (ChangeInFirstSecond, [283, 66, 183]),
-    (OneConnectionEnded, [683, 433, 1850]),
-    (NoAnswer, [1016, 16, 33]),
-    (LuckyDisk, [0, 0, 0]),
-    (AssumedHeld, [4800, 4616, 20400]),
-    (NoTwin, [3033, 0, 0]),
+    (SidecarDown, [55355, 0, 0]),
+    (HealthNeverPassed, [0, 3, 0]),
+    (OtherFile, [26551, 0, 11239]),
+    (NeverSeen, [21276, 13857, 20490]),
+    (FaultyBackend, [4381, 3393, 3986]),
+    (AuthenticatorDown, [1196, 0, 0]),
+    (DetachedMount, [23553, 8785, 15357]),
+    (UnseenRotation, [822, 0, 0]),
+    (WrapperLooksLate, [4190, 0, 0]),
+    (ChangeInFirstSecond, [301, 115, 286]),
+    (OneConnectionEnded, [599, 439, 1953]),
+    (NoAnswer, [1063, 48, 102]),
+    (LuckyDisk, [3, 0, 0]),
+    (AssumedHeld, [4422, 5057, 20734]),
+    (NoTwin, [3378, 0, 0]),
 ];
 
 /// Useless restarts in a million histories.
-const MEASURED_USELESS: u64 = 1_214_583;
+const MEASURED_USELESS: u64 = 1_214_322;
 
 pub(super) fn print(tally: &Tally, histories: u64) {
     println!("{histories} histories, {:?}. For each million:", tally.restarts);

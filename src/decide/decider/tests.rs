@@ -2,7 +2,10 @@
 
 use super::*;
 use crate::{
-    base::finding::Kind::{CredentialsRejected as Rejected, Ok as Works},
+    base::finding::{
+        Kind::{CredentialsRejected as Rejected, Ok as Works},
+        Step,
+    },
     decide::{situation::Provenance, verdict::Condition::*},
     process::Process,
 };
@@ -26,13 +29,22 @@ struct Node {
     now: u64,
     files: (u8, u8),
     pid: Option<u32>,
+    mount: Mount,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mount {
+    ShowsFile,
+    ShowsNothing,
+    Detached,
 }
 
 impl Node {
     fn new(pid: Option<u32>) -> Self {
         let cooldown = Duration::from_secs(COOLDOWN);
         let policy = Policy { restart_on: vec![Broken, Renewed], threshold: 3, cooldown };
-        let mut node = Self { decider: Decider::new(&policy), now: 0, files: (0, 0), pid: None };
+        let decider = Decider::new(&policy);
+        let mut node = Self { decider, now: 0, files: (0, 0), pid: None, mount: Mount::ShowsFile };
         node.run(2, Works, None);
         node.pid = pid;
         node
@@ -42,7 +54,11 @@ impl Node {
         self.now += 1;
         let held = self.decider.held().map(|held| (held.0, self.files.1));
         let target = self.pid.map(|pid| (Process { started: 0, pid }, Provenance::Observed));
-        let look = Look { disk: Ok(self.files), detached: false, held, target };
+        let disk = match self.mount {
+            Mount::ShowsFile => Ok(self.files),
+            _ => Err(Kind::Unreadable.at(Step::File, "")),
+        };
+        let look = Look { disk, detached: self.mount == Mount::Detached, held, target };
         self.decider.look(look, Duration::from_secs(self.now));
     }
 
@@ -132,6 +148,34 @@ fn a_target_that_stops_answering_as_it_shuts_down_has_not_recovered() {
     node.run(3, Works, None);
     node.pid = Some(2);
     assert_eq!(node.run(2 * COOLDOWN, Works, Some(Rejected)), []);
+}
+
+#[test]
+fn a_spent_answer_counts_again_after_an_ok_a_new_file_or_a_detached_mount() {
+    let changes: [fn(&mut Node); 3] = [
+        |node| drop(node.run(1, Works, Some(Works))),
+        |node| node.files = (1, 0),
+        |node| node.mount = Mount::Detached,
+    ];
+    for change in changes {
+        let mut node = Node::new(Some(1));
+        node.run(3, Works, Some(Rejected));
+        node.pid = Some(2);
+        assert_eq!(node.run(10, Works, Some(Rejected)), []);
+        change(&mut node);
+        assert_eq!(node.run(125, Works, Some(Rejected)), [Curable]);
+    }
+}
+
+#[test]
+fn untracked_held_outlasts_a_missing_file_but_not_a_detached_mount() {
+    let mut node = Node::new(None);
+    node.mount = Mount::ShowsNothing;
+    node.run(3, Works, None);
+    assert_eq!(node.decider.held(), Some(&(0, 0)));
+    node.mount = Mount::Detached;
+    node.run(1, Works, None);
+    assert_eq!(node.decider.held(), None);
 }
 
 #[test]

@@ -73,7 +73,7 @@ pub fn system(data: &[u8]) {
 
 /// What a server or a plugin sends.
 pub fn replies(data: &[u8]) {
-    assert_printable(&text::foreign(&connection::message(data)));
+    assert_printable(&text::sanitize(&connection::message(data)));
     let (body, server) = (String::from_utf8_lossy(data), Url::parse("https://a").ok());
     let failed = hyper::StatusCode::INTERNAL_SERVER_ERROR;
     answer::interpret(failed, &body, server.as_ref(), Some("a"))

@@ -10,6 +10,7 @@ pub mod fuzz;
 mod kubeconfig;
 mod manifest;
 mod net;
+mod node;
 mod process;
 mod sidecar;
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::{
 
 /// What a client shows to prove who it is.
 #[derive(Clone)]
-pub(crate) struct Proof {
+pub(crate) struct ClientAuth {
     pub(super) authorization: Option<Authorization>,
     pub(super) key_pair: Option<KeyPair>,
     /// When the plugin that gave these must be run again.
@@ -45,17 +45,17 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    /// What the credentials show by themselves. `proof` is `None` if it could not be had.
-    pub(super) fn before_connecting(route: &Route, proof: Option<&Proof>) -> Self {
+    /// What the credentials show by themselves. `auth` is `None` if it could not be had.
+    pub(super) fn before_connecting(route: &Route, auth: Option<&ClientAuth>) -> Self {
         let time = text::unix(SystemTime::now());
-        let client = proof.and_then(|proof| Some(proof.key_pair.as_ref()?.certificate.clone()));
-        let token = proof.and_then(|proof| proof.authorization.as_ref());
+        let client = auth.and_then(|auth| Some(auth.key_pair.as_ref()?.certificate.clone()));
+        let token = auth.and_then(|auth| auth.authorization.as_ref());
         let claimed = token.and_then(|token| token.claims()?.expiry);
         Self {
             time,
             server: Some(route.server.to_string()),
             file_faults: file_faults::find(&route.trust, client.as_deref(), token, time),
-            token_expiry: claimed.or(token.and(proof).and_then(|proof| proof.expires)),
+            token_expiry: claimed.or(token.and(auth).and_then(|auth| auth.expires)),
             client,
             ..Self::default()
         }

@@ -6,7 +6,7 @@ use super::{
     renewal::{RENEW_ALL, Renewal},
 };
 use crate::{
-    base::finding::{Finding, Kind, Step},
+    base::finding::{Finding, ProbeResult, Step},
     net::Authorization,
     tls::Certificate,
 };
@@ -17,18 +17,18 @@ pub(super) fn explain(
     evidence: &Evidence,
     token: Option<&Authorization>,
 ) -> Finding {
-    if finding.kind == Kind::Ok {
+    if finding.result == ProbeResult::Ok {
         return finding;
     }
     let mut faults: Vec<_> = evidence.file_faults.iter().collect();
-    let own_cause = faults.iter().position(|fault| fault.kind == finding.kind);
+    let own_cause = faults.iter().position(|fault| fault.result == finding.result);
     let own_cause = own_cause.map(|index| faults.remove(index).clone());
-    let mut finding = match finding.kind {
-        Kind::CredentialsRejected | Kind::Anonymous => {
-            let cause = own_cause.unwrap_or_else(|| likely_cause(finding.kind, evidence, token));
+    let mut finding = match finding.result {
+        ProbeResult::CredentialsRejected | ProbeResult::Anonymous => {
+            let cause = own_cause.unwrap_or_else(|| likely_cause(finding.result, evidence, token));
             let skew = evidence.skew_in_words().map(|skew| format!("; {skew}")).unwrap_or_default();
             let detail = format!("{}: {}{skew}", finding.detail, cause.detail);
-            finding.kind.at(cause.step, detail).with_cure(cause.cure)
+            finding.result.at(cause.step, detail).with_cure(cause.cure)
         }
         _ => own_cause.unwrap_or_else(|| with_kubeadms_ca(finding, evidence)),
     };
@@ -36,7 +36,7 @@ pub(super) fn explain(
     for fault in faults {
         let cure = format!("{}; for the {}, {}", finding.cure, noun(fault.step), fault.cure);
         let detail = format!("{}; also, {}", finding.detail, fault.detail);
-        finding = finding.kind.at(finding.step, detail).with_cure(cure);
+        finding = finding.result.at(finding.step, detail).with_cure(cure);
     }
     cure.into_iter().fold(finding, Finding::with_cure)
 }
@@ -47,10 +47,10 @@ pub(super) fn disagreement(
     evidence: &Evidence,
     token: Option<&Authorization>,
 ) -> Finding {
-    let Finding { kind, step, detail, .. } = explain(finding, evidence, token);
+    let Finding { result, step, detail, .. } = explain(finding, evidence, token);
     let detail =
         format!("{detail}; an older connection is accepted, so the apiservers may disagree");
-    kind.at(step, detail).with_cure(
+    result.at(step, detail).with_cure(
         "compare the apiservers behind this address: their --client-ca-file, their \
          service-account keys and their clocks",
     )
@@ -58,7 +58,7 @@ pub(super) fn disagreement(
 
 /// A renewal also writes the node's present CA into the kubeconfig.
 fn with_kubeadms_ca(finding: Finding, evidence: &Evidence) -> Finding {
-    let wrong_ca = *finding.cure == *Kind::ServerUntrusted.cure();
+    let wrong_ca = *finding.cure == *ProbeResult::ServerUntrusted.cure();
     match kubeadms_renewal(evidence) {
         Some(renewal) if wrong_ca => finding.with_cure(format!(
             "put the CA that signed the apiserver's certificate into the CA bundle (with kubeadm, \
@@ -93,9 +93,11 @@ fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
         "renew all of this node's certificates (with kubeadm: {RENEW_ALL}), then restart etcd, \
          the apiserver, the controller-manager and the scheduler"
     );
-    match finding.kind {
-        Kind::ServerCertificateExpired if applies => Some(format!("if this clock is right, {all}")),
-        Kind::Unreachable | Kind::NotReady if applies => Some(format!(
+    match finding.result {
+        ProbeResult::ServerCertificateExpired if applies => {
+            Some(format!("if this clock is right, {all}"))
+        }
+        ProbeResult::Unreachable | ProbeResult::NotReady if applies => Some(format!(
             "the apiserver's certificates may have expired too, so {all}; if it stays down, {}",
             finding.cure
         )),
@@ -104,16 +106,16 @@ fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
 }
 
 /// Why credentials that show no fault of their own were refused, or taken for nobody's.
-fn likely_cause(kind: Kind, evidence: &Evidence, token: Option<&Authorization>) -> Finding {
+fn likely_cause(kind: ProbeResult, evidence: &Evidence, token: Option<&Authorization>) -> Finding {
     match (kind, &evidence.client, token) {
         (_, None, None) => kind.at(Step::Identity, "the kubeconfig gives no credentials"),
-        (Kind::CredentialsRejected, Some(client), _) => {
+        (ProbeResult::CredentialsRejected, Some(client), _) => {
             let (why, cure) = refused_certificate(client, evidence);
             let token = if token.is_some() { "; the token was refused too" } else { "" };
             let detail = format!("the client certificate \"{}\" {why}{token}", client.subject);
             kind.at(Step::ClientCertificate, detail).with_cure(cure)
         }
-        (Kind::CredentialsRejected, None, Some(token)) => kind
+        (ProbeResult::CredentialsRejected, None, Some(token)) => kind
             .at(Step::Identity, "the token or password is wrong, expired or revoked")
             .with_cure(file_faults::replace(token)),
         (_, Some(_), _) if !evidence.tls.asked_for_certificate => kind

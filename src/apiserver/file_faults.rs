@@ -3,7 +3,7 @@
 use super::renewal::{RENEW_ALL, RENEW_CA, Renewal};
 use crate::{
     base::{
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
         text,
     },
     net::Authorization,
@@ -38,7 +38,7 @@ fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
     let cure = format!(
         "renew the CA and this copy of it{how}, then restart the apiserver and its clients"
     );
-    Some(Kind::ServerUntrusted.at(Step::ServerCertificate, detail).with_cure(cure))
+    Some(ProbeResult::ServerUntrusted.at(Step::ServerCertificate, detail).with_cure(cure))
 }
 
 fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
@@ -66,13 +66,13 @@ fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
         renew(client)
     };
     let detail = format!("the client certificate \"{}\" {}", client.subject, flaws.join(" and "));
-    Some(Kind::CredentialsRejected.at(Step::ClientCertificate, detail).with_cure(cure))
+    Some(ProbeResult::CredentialsRejected.at(Step::ClientCertificate, detail).with_cure(cure))
 }
 
 fn expired_token(token: &Authorization, now: i64) -> Option<Finding> {
     let expiry = token.claims()?.expiry.filter(|&expiry| now > expiry)?;
     let detail = format!("the token expired at {}", text::timestamp(expiry));
-    Some(Kind::CredentialsRejected.at(Step::Identity, detail).with_cure(replace(token)))
+    Some(ProbeResult::CredentialsRejected.at(Step::Identity, detail).with_cure(replace(token)))
 }
 
 /// How to get a new client certificate for this subject.

@@ -6,11 +6,11 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::Command, time::Instant};
 
-use super::evidence::Proof;
+use super::evidence::ClientAuth;
 use crate::{
     base::{
         Secret, file,
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
         text, yaml,
     },
     kubeconfig::Plugin,
@@ -20,10 +20,10 @@ use crate::{
 
 const MOST_OUTPUT: u64 = 1 << 20;
 
-pub(super) async fn run(plugin: &Plugin, deadline: Instant) -> Result<Proof, Finding> {
+pub(super) async fn run(plugin: &Plugin, deadline: Instant) -> Result<ClientAuth, Finding> {
     let late = || Err(cannot_tell("it did not finish within --timeout"));
     let output = tokio::time::timeout_at(deadline, output(plugin)).await.unwrap_or_else(|_| late());
-    let name = text::foreign(&plugin.command.to_string_lossy());
+    let name = text::sanitize(&plugin.command.to_string_lossy());
     output
         .and_then(|output| parse(&output, &plugin.api_version))
         .map_err(|finding| finding.within(format_args!("exec plugin {name}")))
@@ -31,12 +31,12 @@ pub(super) async fn run(plugin: &Plugin, deadline: Instant) -> Result<Proof, Fin
 
 fn cannot_tell(why: impl AsRef<str>) -> Finding {
     let cure = "make the plugin work in this container as it does in the client's";
-    Kind::Unsupported.at(Step::Identity, why).with_cure(cure)
+    ProbeResult::Unsupported.at(Step::Identity, why).with_cure(cure)
 }
 
 fn refused(why: impl AsRef<str>) -> Finding {
     let cure = "run the plugin by hand to see its messages, which are not logged here";
-    Kind::KubeconfigInvalid.at(Step::Identity, why).with_cure(cure)
+    ProbeResult::KubeconfigInvalid.at(Step::Identity, why).with_cure(cure)
 }
 
 async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
@@ -94,7 +94,7 @@ impl Drop for Group {
     }
 }
 
-pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<Proof, Finding> {
+pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<ClientAuth, Finding> {
     // Go's decoder takes YAML here too.
     let credential: Value = serde_json::from_slice(output)
         .or_else(|_| yaml::parse(output).map(|tree| tree.to_json()))
@@ -132,5 +132,5 @@ pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<Proof, Finding> 
                 .ok_or_else(|| refused("its expirationTimestamp is not RFC 3339"))?,
         ),
     };
-    Ok(Proof { authorization, key_pair, expires })
+    Ok(ClientAuth { authorization, key_pair, expires })
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Evidence, Right,
-    evidence::Proof,
+    evidence::ClientAuth,
     explain::{self, explain},
     kept::Kept,
     plugin,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::{
-        finding::{Class, Finding, Kind, Step},
+        finding::{Class, Finding, ProbeResult, Step},
         text,
     },
     kubeconfig::Credentials,
@@ -56,7 +56,7 @@ pub(crate) struct Prober {
     /// Only held keeps a connection.
     kept: Option<Kept>,
     last: Option<Credentials>,
-    issued: Option<Proof>,
+    issued: Option<ClientAuth>,
     rounds_until_review: u32,
     user: Option<String>,
 }
@@ -87,7 +87,7 @@ impl Prober {
         self.last = Some(credentials.clone());
         let rounds_until_review = std::mem::take(&mut self.rounds_until_review);
         let mut outcome = Box::pin(self.round(credentials, rounds_until_review == 0)).await;
-        if outcome.finding.kind == Kind::Ok {
+        if outcome.finding.result == ProbeResult::Ok {
             self.rounds_until_review =
                 rounds_until_review.checked_sub(1).unwrap_or(REVIEW_EVERY - 1);
             if outcome.evidence.identified {
@@ -95,7 +95,7 @@ impl Prober {
             }
             outcome.evidence.user.clone_from(&self.user);
             let who = self.user.as_ref().map(|user| format!(" as {user}")).unwrap_or_default();
-            outcome.finding = Kind::Ok.at(Step::Readiness, format!("authenticated{who}"));
+            outcome.finding = ProbeResult::Ok.at(Step::Readiness, format!("authenticated{who}"));
         }
         outcome
     }
@@ -103,47 +103,49 @@ impl Prober {
     async fn round(&mut self, credentials: &Credentials, review: bool) -> Outcome {
         let deadline = Instant::now() + self.settings.timeout;
         let route = &credentials.fixed.route;
-        let proof = self.proof(credentials, deadline).await;
-        let mut evidence = Evidence::before_connecting(route, proof.as_ref().ok());
-        let proof = match proof {
-            Ok(proof) => proof,
+        let auth = self.auth(credentials, deadline).await;
+        let mut evidence = Evidence::before_connecting(route, auth.as_ref().ok());
+        let auth = match auth {
+            Ok(auth) => auth,
             Err(finding) => {
                 let finding = explain(finding, &evidence, None);
                 return Outcome { finding, at_risk: false, evidence };
             }
         };
 
-        let handshake = Handshake::new(route.trust.clone(), proof.key_pair.clone());
-        let attempt = self.attempt(credentials, &proof, &handshake, review, &mut evidence);
+        let handshake = Handshake::new(route.trust.clone(), auth.key_pair.clone());
+        let attempt = self.attempt(credentials, &auth, &handshake, review, &mut evidence);
         let attempt = timeout_at(deadline, attempt).await;
         let (finding, connection) = attempt.unwrap_or_else(|_| (self.timed_out(&evidence), None));
         evidence.add_handshake(&handshake, &route.trust);
 
         let from_plugin = credentials.fixed.plugin.is_some();
-        let token = proof.authorization.as_ref();
+        let token = auth.authorization.as_ref();
         let (mut at_risk, mut disagree) = (false, false);
         if let Some(kept) = &mut self.kept {
-            kept.follow(proof.key_pair.as_ref(), from_plugin);
-            if finding.kind.class() == Class::Broken && finding.kind != Kind::Anonymous {
+            kept.follow(auth.key_pair.as_ref(), from_plugin);
+            if finding.result.class() == Class::Broken && finding.result != ProbeResult::Anonymous {
                 at_risk = kept.works(token, deadline).await;
                 disagree = at_risk
-                    && finding.kind == Kind::CredentialsRejected
+                    && finding.result == ProbeResult::CredentialsRejected
                     && kept.is_current()
                     && evidence.file_faults.is_empty();
             } else {
-                kept.maintain(connection.map(|it| (it, proof.key_pair.clone())), token);
+                kept.maintain(connection.map(|it| (it, auth.key_pair.clone())), token);
             }
         }
-        if evidence.token_refused || finding.kind == Kind::CredentialsRejected {
+        if evidence.token_refused || finding.result == ProbeResult::CredentialsRejected {
             // As in Go, a 401 asks the plugin anew.
             self.issued = None;
         }
-        let finding = match (finding.kind, credentials.token_file_problem()) {
-            (Kind::CredentialsRejected, Some(problem)) => {
+        let finding = match (finding.result, credentials.token_file_problem()) {
+            (ProbeResult::CredentialsRejected, Some(problem)) => {
                 at_risk = false;
                 problem.clone().within("the inline token was refused, and its file cannot be used")
             }
-            (Kind::Unreachable, _) => explain(finding.within(&route.server), &evidence, token),
+            (ProbeResult::Unreachable, _) => {
+                explain(finding.within(&route.server), &evidence, token)
+            }
             _ if disagree => explain::disagreement(finding, &evidence, token),
             _ => explain(finding, &evidence, token),
         };
@@ -154,49 +156,48 @@ impl Prober {
     async fn attempt(
         &self,
         credentials: &Credentials,
-        proof: &Proof,
+        auth: &ClientAuth,
         handshake: &Arc<Handshake>,
         review: bool,
         evidence: &mut Evidence,
     ) -> (Finding, Option<Connection>) {
         let (route, impersonation) = (&credentials.fixed.route, &credentials.fixed.impersonation);
-        let mut connection = match Connection::open(route, proof.key_pair.clone(), handshake).await
-        {
+        let mut connection = match Connection::open(route, auth.key_pair.clone(), handshake).await {
             Ok(connection) => connection,
             Err(finding) => return (finding, None),
         };
-        connection.identify(proof.authorization.clone(), impersonation);
+        connection.identify(auth.authorization.clone(), impersonation);
         evidence.connected = true;
         evidence.tls = handshake.witnessed().clone();
         let questions = Questions { connection: &mut connection, evidence };
         let finding = match questions.ask(&self.settings.rights, review).await {
-            Ok(()) => return (Kind::Ok.at(Step::Readiness, ""), Some(connection)),
-            Err(finding) if finding.kind == Kind::CredentialsRejected => finding,
-            Err(finding) if finding.kind == Kind::Unreachable => return (finding, None),
+            Ok(()) => return (ProbeResult::Ok.at(Step::Readiness, ""), Some(connection)),
+            Err(finding) if finding.result == ProbeResult::CredentialsRejected => finding,
+            Err(finding) if finding.result == ProbeResult::Unreachable => return (finding, None),
             Err(finding) => return (finding, Some(connection)),
         };
         // A TLS alert, which has this step, comes before the token is looked at.
-        if proof.authorization.is_none() || finding.step == Step::ClientCertificate {
+        if auth.authorization.is_none() || finding.step == Step::ClientCertificate {
             return (finding, None);
         }
         evidence.token_refused = true;
         let anonymously = async {
             // The same connection reaches the same apiserver, but it cannot shed a certificate.
             connection.forget_identity(impersonation);
-            if proof.key_pair.is_some() {
+            if auth.key_pair.is_some() {
                 let handshake = Handshake::new(route.trust.clone(), None);
                 connection = Connection::open(route, None, &handshake).await?;
             }
             questions::confirm_ready(&mut connection).await
         };
-        let outage = anonymously.await.err().filter(|it| it.kind.class() == Class::Unavailable);
+        let outage = anonymously.await.err().filter(|it| it.result.class() == Class::Unavailable);
         (outage.unwrap_or(finding), None)
     }
 
     /// Runs the exec plugin, if there is one, so that the next probe finds its credentials ready.
     pub(crate) async fn run_plugin(&mut self, credentials: &Credentials) -> Result<(), Finding> {
         self.last = Some(credentials.clone());
-        self.proof(credentials, Instant::now() + self.settings.timeout).await.map(drop)
+        self.auth(credentials, Instant::now() + self.settings.timeout).await.map(drop)
     }
 
     /// A connection for a command that has its own questions.
@@ -205,7 +206,7 @@ impl Prober {
         credentials: &Credentials,
     ) -> Result<Connection, Finding> {
         let deadline = Instant::now() + self.settings.timeout;
-        let Proof { key_pair, authorization, .. } = self.proof(credentials, deadline).await?;
+        let ClientAuth { key_pair, authorization, .. } = self.auth(credentials, deadline).await?;
         let route = &credentials.fixed.route;
         let handshake = Handshake::new(route.trust.clone(), key_pair.clone());
         let opened = timeout_at(deadline, Connection::open(route, key_pair, &handshake)).await;
@@ -215,14 +216,18 @@ impl Prober {
         Ok(connection)
     }
 
-    async fn proof(
+    async fn auth(
         &mut self,
         credentials: &Credentials,
         deadline: Instant,
-    ) -> Result<Proof, Finding> {
+    ) -> Result<ClientAuth, Finding> {
         let authorization = credentials.authorization();
         let Some(plugin) = &credentials.fixed.plugin else {
-            return Ok(Proof { key_pair: credentials.key_pair()?, authorization, expires: None });
+            return Ok(ClientAuth {
+                key_pair: credentials.key_pair()?,
+                authorization,
+                expires: None,
+            });
         };
         let now = text::unix(SystemTime::now());
         let issued = match self.issued.take() {
@@ -230,7 +235,7 @@ impl Prober {
             _ => plugin::run(plugin, deadline).await?,
         };
         self.issued = Some(issued.clone());
-        Ok(Proof { authorization: authorization.or(issued.authorization), ..issued })
+        Ok(ClientAuth { authorization: authorization.or(issued.authorization), ..issued })
     }
 
     fn timed_out(&self, evidence: &Evidence) -> Finding {
@@ -244,6 +249,6 @@ impl Prober {
             _ => (Step::Connection, "no connection and handshake"),
         };
         let timeout = humantime::format_duration(self.settings.timeout);
-        Kind::Unreachable.at(step, format!("{what} within {timeout}"))
+        ProbeResult::Unreachable.at(step, format!("{what} within {timeout}"))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Evidence, Right};
 use crate::{
     base::{
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
         text,
     },
     net::{Connection, Reply, connection},
@@ -38,14 +38,14 @@ impl Questions<'_> {
             // How Go's TLS server answers plain HTTP.
             StatusCode::BAD_REQUEST if self.evidence.tls.serving.is_none() => {
                 let cure = "start the server's URL with https://";
-                return Err(Kind::Unreachable
+                return Err(ProbeResult::Unreachable
                     .at(Step::Connection, ready.told("/readyz"))
                     .with_cure(cure));
             }
             _ => return Err(ready.failure("/readyz", Step::Readiness)),
         };
         match self.identity(starting).await {
-            Err(nobody) if nobody.kind == Kind::Anonymous => {
+            Err(nobody) if nobody.result == ProbeResult::Anonymous => {
                 return self.anonymous_has(rights).await?.then_some(()).ok_or(nobody);
             }
             identified => identified?,
@@ -78,7 +78,8 @@ impl Questions<'_> {
             403 if !json(&answer).is_object() => Err(self.no_apiserver("/api", &answer)),
             403 if starting => Err(still_starting(&answer.told("/api"))),
             403 if words.any(|word| word == ANONYMOUS) => {
-                Err(Kind::Anonymous.at(Step::Identity, "the apiserver sees system:anonymous"))
+                Err(ProbeResult::Anonymous
+                    .at(Step::Identity, "the apiserver sees system:anonymous"))
             }
             _ => Err(answer.failure("/api", Step::Identity)),
         }
@@ -120,14 +121,16 @@ impl Questions<'_> {
         match decision(&answer) {
             Some(true) => Ok(()),
             Some(false) if starting => Err(still_starting(&denied)),
-            Some(false) => Err(Kind::Forbidden.at(
+            Some(false) => Err(ProbeResult::Forbidden.at(
                 Step::Rights,
                 match self.field(&answer, "/status/reason") {
                     Some(reason) => format!("{denied}: {reason}"),
                     None => denied,
                 },
             )),
-            None => Err(Kind::Unsupported.at(Step::Rights, format!("{call} gave no decision"))),
+            None => {
+                Err(ProbeResult::Unsupported.at(Step::Rights, format!("{call} gave no decision")))
+            }
         }
     }
 
@@ -141,7 +144,7 @@ impl Questions<'_> {
         let status = answer.status.as_u16();
         let body = self.connection.quote(&connection::message(&answer.body));
         let with = if body.is_empty() { "nothing" } else { &body };
-        Kind::Unreachable
+        ProbeResult::Unreachable
             .at(
                 Step::Connection,
                 format!("this is no apiserver: {call} answered {status} with {with}"),
@@ -156,7 +159,7 @@ pub(super) async fn confirm_ready(connection: &mut Connection) -> Result<(), Fin
     const CALL: &str = "the token got 401, which proves nothing while /readyz without it";
     let ready = connection.get("/readyz", Step::Readiness).await?;
     match ready.status.as_u16() {
-        403 | 500.. => Err(Kind::NotReady.at(Step::Readiness, ready.told(CALL))),
+        403 | 500.. => Err(ProbeResult::NotReady.at(Step::Readiness, ready.told(CALL))),
         _ => Ok(()),
     }
 }
@@ -171,7 +174,7 @@ fn decision(answer: &Reply) -> Option<bool> {
 
 fn still_starting(then: &str) -> Finding {
     let detail = format!("/readyz answered 403, as a starting apiserver does, and {then}");
-    let finding = Kind::NotReady.at(Step::Readiness, detail);
+    let finding = ProbeResult::NotReady.at(Step::Readiness, detail);
     if then.contains("cannot impersonate") {
         return finding.with_cure(
             "if it lasts, grant the right to impersonate, or take \"as\" out of the kubeconfig",

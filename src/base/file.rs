@@ -14,7 +14,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::finding::{Finding, Kind, Step};
+use super::finding::{Finding, ProbeResult, Step};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unreadable {
@@ -58,7 +58,7 @@ pub(crate) fn cause(error: &io::Error) -> String {
 
 impl Unreadable {
     pub(crate) fn at(&self, step: Step, name: &str) -> Finding {
-        let finding = Kind::Unreadable.at(step, format!("{name}: {self}"));
+        let finding = ProbeResult::Unreadable.at(step, format!("{name}: {self}"));
         match self {
             Self::EmptyDirectory => finding.with_cure(
                 "on the host, rmdir that path and put the file there; then recreate the pod",

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use crate::base::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ProbeResult {
     Ok,
     ServerUntrusted,
     ServerNameMismatch,
@@ -31,7 +31,7 @@ pub(crate) enum Class {
     Unknown,
 }
 
-impl Kind {
+impl ProbeResult {
     pub(crate) const ALL: [Self; 12] = [
         Self::Ok,
         Self::ServerUntrusted,
@@ -79,6 +79,11 @@ impl Kind {
         }
     }
 
+    /// Whether a client would fail to start with files that give this result.
+    pub(crate) fn prevents_start(self) -> bool {
+        matches!(self, Self::KubeconfigInvalid | Self::Unreadable)
+    }
+
     /// For a finding that knows no better one.
     pub(crate) fn cure(self) -> &'static str {
         match self {
@@ -111,7 +116,7 @@ impl Kind {
 
     pub(crate) fn at(self, step: Step, detail: impl AsRef<str>) -> Finding {
         Finding {
-            kind: self,
+            result: self,
             step,
             detail: text::one_line(detail.as_ref()).into(),
             cure: self.cure().into(),
@@ -148,7 +153,7 @@ pub(crate) enum Step {
 /// A result with its evidence. Both texts are one printable line, and hold no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Finding {
-    pub(crate) kind: Kind,
+    pub(crate) result: ProbeResult,
     pub(crate) step: Step,
     pub(crate) detail: Arc<str>,
     pub(crate) cure: Arc<str>,
@@ -169,7 +174,7 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.kind.name(), self.detail)
+        write!(f, "{}: {}", self.result.name(), self.detail)
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) fn one_line(text: &str) -> String {
 }
 
 /// Text that a file or a server chose: one line, and short.
-pub(crate) fn foreign(text: &str) -> String {
+pub(crate) fn sanitize(text: &str) -> String {
     match text.char_indices().nth(FOREIGN_LIMIT) {
         Some((end, _)) => one_line(text.get(..end).unwrap_or_default()) + "...",
         None => one_line(text),
@@ -73,8 +73,8 @@ mod tests {
 
     #[test]
     fn foreign_text_is_one_short_line() {
-        assert_eq!(foreign("a\nb\x1b[0m\u{202e}"), r"a\nb\u{1b}[0m\u{202e}");
-        assert_eq!(foreign(&"é".repeat(1000)), "é".repeat(300) + "...");
+        assert_eq!(sanitize("a\nb\x1b[0m\u{202e}"), r"a\nb\u{1b}[0m\u{202e}");
+        assert_eq!(sanitize(&"é".repeat(1000)), "é".repeat(300) + "...");
     }
 
     #[test]

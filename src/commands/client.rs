@@ -9,7 +9,7 @@ use super::flags::ClientFlags;
 use crate::{
     base::{
         blocking::Blocking,
-        finding::{Class, Finding, Kind},
+        finding::{Class, Finding, ProbeResult},
     },
     kubeconfig::{Contexts, Credentials, Loader, NoKubeconfig, Source},
 };
@@ -48,11 +48,11 @@ impl ClientFiles {
 }
 
 /// `check`'s exit code.
-pub(crate) fn exit_code(kind: Kind) -> u8 {
+pub(crate) fn exit_code(kind: ProbeResult) -> u8 {
     match kind.class() {
         Class::Ok => 0,
         Class::Broken | Class::Denied => 1,
-        Class::Unknown if kind == Kind::KubeconfigInvalid => 1,
+        Class::Unknown if kind == ProbeResult::KubeconfigInvalid => 1,
         Class::Unavailable => 3,
         Class::Unknown => 4,
     }

@@ -11,6 +11,5 @@ mod output;
 pub(crate) mod scan;
 pub(crate) mod sidecar;
 pub(crate) mod signals;
-mod static_pods;
 
 pub(crate) use fatal::Fatal;

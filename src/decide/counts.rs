@@ -7,7 +7,7 @@ use super::{
     situation::Situation,
     verdict::{self, Condition, Policy},
 };
-use crate::base::finding::{Class, Kind};
+use crate::base::finding::{Class, ProbeResult};
 
 pub(super) struct Counts {
     /// Only the conditions that are on.
@@ -44,7 +44,8 @@ impl Counts {
         if Condition::Broken.shows_in(round, situation) {
             // A token is refused also when the apiserver's authenticator is down. An outage right
             // afterwards makes that the likelier cause.
-            let token_refused = round.held() == Kind::CredentialsRejected && round.sends_token;
+            let token_refused =
+                round.held() == ProbeResult::CredentialsRejected && round.sends_token;
             self.outlasts_outage = !token_refused;
         }
     }

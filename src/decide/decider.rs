@@ -10,14 +10,14 @@ use std::time::Duration;
 use super::{
     counts::Counts,
     health_url::HealthUrl,
-    repeats::{Repeats, Request},
+    limiter::{Request, RestartLimiter},
     round::Round,
     situation::Situation,
     tracker::{Change, Loaded, Look, Reading, Tracker},
     verdict::{Condition, Policy},
 };
 use crate::{
-    base::finding::{Class, Kind},
+    base::finding::{Class, ProbeResult},
     process::health::Health,
 };
 
@@ -28,7 +28,7 @@ pub(crate) const CONFIRMATIONS: usize = 3;
 pub(crate) struct Decider<C> {
     tracker: Tracker<C>,
     counts: Counts,
-    repeats: Repeats,
+    limiter: RestartLimiter,
     health_url: HealthUrl,
     /// How many targets have been seen.
     generation: u64,
@@ -67,7 +67,7 @@ impl<C: Loaded> Decider<C> {
         Self {
             tracker: Tracker::new(),
             counts: Counts::new(policy),
-            repeats: Repeats::new(policy),
+            limiter: RestartLimiter::new(policy),
             health_url: HealthUrl::default(),
             generation: 0,
             pending: None,
@@ -82,7 +82,7 @@ impl<C: Loaded> Decider<C> {
             self.last_answer_ok = false;
             self.counts.clear();
             self.health_url.new_target();
-            self.repeats.new_target(now);
+            self.limiter.new_target(now);
         }
         if change != Change::default() {
             let pending = if change.held { Pending::HeldChanged } else { Pending::OtherChange };
@@ -115,7 +115,7 @@ impl<C: Loaded> Decider<C> {
     /// Whether to ask a target that can be asked. While all is well, that is only done as a
     /// `routine`: along with the reviews, and once a minute.
     pub(crate) fn wants_answer(&self, plan: &Plan<C>, round: &Round, routine: bool) -> bool {
-        let all_well = self.last_answer_ok && round.probe == Kind::Ok && !plan.after_change;
+        let all_well = self.last_answer_ok && round.probe == ProbeResult::Ok && !plan.after_change;
         // Before `unavailable` restarts it, the target may say that it reaches an apiserver.
         let may_ask = !is_outage(round) || self.counts.is_on(Condition::Unavailable);
         may_ask && (routine || !all_well)
@@ -123,7 +123,7 @@ impl<C: Loaded> Decider<C> {
 
     /// Whether an answer stands. A target that has yet to reread a new token or key pair is about
     /// to heal by itself.
-    pub(crate) fn admits(&self, answer: Kind, now: Duration) -> bool {
+    pub(crate) fn admits(&self, answer: ProbeResult, now: Duration) -> bool {
         !(answer.class() == Class::Broken && self.situation(now).about_to_reread)
     }
 
@@ -131,7 +131,7 @@ impl<C: Loaded> Decider<C> {
     /// those that fails is then the round's result for disk.
     pub(crate) fn needs_confirmation(&self, plan: &Plan<C>, round: &Round) -> bool {
         let round = self.as_evidence(*round, &plan.situation);
-        round.disk == Kind::Ok && Condition::Curable.shows_in(&round, &plan.situation)
+        round.disk == ProbeResult::Ok && Condition::Curable.shows_in(&round, &plan.situation)
     }
 
     /// Only timed rounds count towards `--failure-threshold`. A round is also left out if a file
@@ -149,10 +149,10 @@ impl<C: Loaded> Decider<C> {
             return false;
         }
         if asked || is_outage(&round) {
-            self.last_answer_ok = round.answer == Some(Kind::Ok);
+            self.last_answer_ok = round.answer == Some(ProbeResult::Ok);
         }
         let situation = self.situation(now);
-        self.repeats.round(&round, &situation);
+        self.limiter.round(&round, &situation);
         let round = self.as_evidence(round, &plan.situation);
         self.counts.round(&round, &plan.situation, timed && self.pending.is_none());
         self.counts.between_rounds(&situation, self.pending == Some(Pending::HeldChanged));
@@ -164,13 +164,13 @@ impl<C: Loaded> Decider<C> {
     /// Drops an answer that may not cause a restart. Untracked, no successor can be seen, so such
     /// restarts could never be kept from repeating.
     fn as_evidence(&self, mut round: Round, situation: &Situation) -> Round {
-        let spent = self.repeats.answer_is_spent() && round.rests_on_answer();
+        let spent = self.limiter.answer_is_spent() && round.rests_on_answer();
         // Our own probe took the refusal of this token for an outage, so the target's is one too.
         let outage = round.sends_token
             && round.probe.class() == Class::Unavailable
-            && round.answer == Some(Kind::CredentialsRejected);
+            && round.answer == Some(ProbeResult::CredentialsRejected);
         if spent || outage || !situation.target.is_tracked() {
-            round.answer = round.answer.filter(|answer| *answer == Kind::Ok);
+            round.answer = round.answer.filter(|answer| *answer == ProbeResult::Ok);
         }
         round
     }
@@ -197,7 +197,7 @@ impl<C: Loaded> Decider<C> {
 
     fn note_verdict(&mut self, basis: Request, now: Duration) {
         let asks = self.restarts(now).next().map(|_| basis);
-        if self.repeats.verdict(asks, &self.situation(now), now) {
+        if self.limiter.verdict(asks, &self.situation(now), now) {
             self.health_url.new_target();
         }
     }
@@ -214,12 +214,12 @@ impl<C: Loaded> Decider<C> {
     }
 
     pub(crate) fn cooldown_left(&self, now: Duration) -> Option<Duration> {
-        self.repeats.cooldown_left(now)
+        self.limiter.cooldown_left(now)
     }
 
     /// A restart on the target's answer alone has been tried, and will not be again.
     pub(crate) fn answer_is_spent(&self) -> bool {
-        self.repeats.answer_is_spent()
+        self.limiter.answer_is_spent()
     }
 
     pub(crate) fn generation(&self) -> u64 {

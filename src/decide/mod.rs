@@ -4,7 +4,7 @@
 mod counts;
 pub(crate) mod decider;
 mod health_url;
-mod repeats;
+mod limiter;
 pub(crate) mod round;
 #[cfg(test)]
 mod simulation;

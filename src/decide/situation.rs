@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{base::finding::Kind, process::Process};
+use crate::{base::finding::ProbeResult, process::Process};
 
 /// After this long, a detached file has most likely been replaced, not just removed.
 const DETACHED_GRACE: Duration = Duration::from_secs(120);
@@ -46,7 +46,7 @@ pub(crate) enum Disk {
     OtherCredentials,
     /// Another server or proxy, and perhaps other credentials too.
     OtherRoute,
-    Unloadable(Kind),
+    Unloadable(ProbeResult),
     /// For this long, a single-file mount has hidden what became of the host's file.
     Detached(Duration),
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::situation::{Disk, Provenance, Situation, Target};
 use crate::{
-    base::finding::{Finding, Kind, Step},
+    base::finding::{Finding, ProbeResult, Step},
     process::Process,
 };
 
@@ -57,7 +57,9 @@ pub(super) struct Tracker<C> {
 impl<C: Loaded> Tracker<C> {
     pub(super) fn new() -> Self {
         Self {
-            disk: Err(Kind::Unreadable.at(Step::File, "no two reads of the files have agreed yet")),
+            disk: Err(
+                ProbeResult::Unreadable.at(Step::File, "no two reads of the files have agreed yet")
+            ),
             held: None,
             target: Target::Untracked,
             last_disk: None,
@@ -119,7 +121,9 @@ impl<C: Loaded> Tracker<C> {
         match &self.disk {
             Ok(disk) => self.held = Some(disk.clone()),
             // The target may have restarted unnoticed, with a file that we cannot see or use.
-            Err(problem) if self.detached_since.is_some() || problem.kind == Kind::Unsupported => {
+            Err(problem)
+                if self.detached_since.is_some() || problem.result == ProbeResult::Unsupported =>
+            {
                 self.held = None;
             }
             Err(_) => {}
@@ -138,7 +142,7 @@ impl<C: Loaded> Tracker<C> {
     pub(super) fn situation(&self, now: Duration) -> Situation {
         let disk = match (self.detached_since, &self.disk, &self.held) {
             (Some(since), ..) => Disk::Detached(now.saturating_sub(since)),
-            (_, Err(problem), _) => Disk::Unloadable(problem.kind),
+            (_, Err(problem), _) => Disk::Unloadable(problem.result),
             (_, Ok(disk), Some(held)) if held.routes_differ(disk) => Disk::OtherRoute,
             (_, Ok(disk), Some(held)) if held.differs(disk) => Disk::OtherCredentials,
             _ => Disk::AsHeld,

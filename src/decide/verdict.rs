@@ -6,7 +6,7 @@ use super::{
     round::Round,
     situation::{Disk, Provenance, Situation, Target},
 };
-use crate::base::finding::{Class, Kind};
+use crate::base::finding::{Class, ProbeResult};
 
 /// A reason to restart the target. If several count, the first is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,11 +59,11 @@ impl Condition {
 
 /// Held fails, and a restart would load credentials that work.
 fn curable(round: &Round, situation: &Situation) -> bool {
-    let (held, disk_ok) = (round.held().class(), round.disk == Kind::Ok);
+    let (held, disk_ok) = (round.held().class(), round.disk == ProbeResult::Ok);
     let fails = matches!(held, Class::Broken | Class::Denied);
     let disk_cures = match round.answer {
         // The target works for now. If held is only assumed, it may not be at risk at all.
-        Some(Kind::Ok) => {
+        Some(ProbeResult::Ok) => {
             let observed = situation.target.provenance() == Some(Provenance::Observed);
             observed && fails && situation.disk.differs()
         }
@@ -83,7 +83,7 @@ fn broken(round: &Round, situation: &Situation) -> bool {
 
 /// The kubeconfig has changed since the target loaded it, and the new one works.
 fn renewed(round: &Round, situation: &Situation) -> bool {
-    (situation.target_is_stale() && round.disk == Kind::Ok)
+    (situation.target_is_stale() && round.disk == ProbeResult::Ok)
         || cure_behind_the_mount(round, situation)
 }
 
@@ -95,12 +95,11 @@ fn cure_behind_the_mount(round: &Round, situation: &Situation) -> bool {
 
 /// The target is not there to be restarted, or would not start again. `probed` is disk's result,
 /// where a round has one: a file can load and its plugin still fail.
-pub(super) fn suspended(probed: Option<Kind>, situation: &Situation) -> bool {
-    let fatal = |kind| matches!(kind, Kind::KubeconfigInvalid | Kind::Unreadable);
+pub(super) fn suspended(probed: Option<ProbeResult>, situation: &Situation) -> bool {
     let would_not_start = match situation.disk {
         Disk::Detached(_) => !situation.disk.was_probably_replaced(),
-        Disk::Unloadable(kind) => fatal(kind),
-        _ => probed.is_some_and(fatal),
+        Disk::Unloadable(kind) => kind.prevents_start(),
+        _ => probed.is_some_and(ProbeResult::prevents_start),
     };
     matches!(situation.target, Target::Gone(_)) || would_not_start
 }

@@ -8,7 +8,7 @@ use super::files::{Files, Role};
 use crate::{
     base::{
         Secret,
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
     },
     net::{Authorization, Route},
     tls::KeyPair,
@@ -111,7 +111,8 @@ impl Fixed {
             KeyPair::parse((&certificate_pem, &certificate.label), (&key_pem, &key.label))
         });
         let token = self.token_file.as_ref().map(|file| {
-            let invalid = |why| Kind::KubeconfigInvalid.at(Step::Identity, why).within(&file.label);
+            let invalid =
+                |why| ProbeResult::KubeconfigInvalid.at(Step::Identity, why).within(&file.label);
             match String::from_utf8_lossy(&read(file, Step::Identity)?).trim() {
                 "" => Err(invalid("is empty")),
                 token => Authorization::bearer(token).ok_or_else(|| invalid(NOT_A_HEADER)),

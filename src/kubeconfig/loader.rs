@@ -8,7 +8,7 @@ use super::{
 };
 use crate::base::{
     blocking::Lost,
-    finding::{Finding, Kind, Step},
+    finding::{Finding, ProbeResult, Step},
 };
 
 /// Loads a [`Source`] again and again, parsing only when a file's bytes have changed.
@@ -65,6 +65,6 @@ impl Loader {
     /// The result of a load that never came back.
     pub(crate) fn lost(&self, why: &Lost) -> Finding {
         let detail = format!("{}: reading it or a file that it names failed: {why}", self.source);
-        Kind::Unreadable.at(Step::File, detail)
+        ProbeResult::Unreadable.at(Step::File, detail)
     }
 }

@@ -146,7 +146,7 @@ fn named<'a, T>(
     parent.get(&format!("{noun}s"))?.items(|item| {
         let name = item.text("name")?;
         if found.contains_key(&name) {
-            let name = text::foreign(&name);
+            let name = text::sanitize(&name);
             return Err(item.invalid(&format!("the name \"{name}\" is used twice")));
         }
         found.insert(name, read(item.get(noun)?)?);

@@ -19,7 +19,7 @@ use super::{
     system_roots,
 };
 use crate::{
-    base::finding::{Finding, Kind, Step},
+    base::finding::{Finding, ProbeResult, Step},
     net::{Authorization, Route, Scheme, Url, proxy},
     tls::{Bundle, KeyPair, Trust},
 };
@@ -95,17 +95,18 @@ fn route(
         (_, false, true) => Trust::Anyone,
         // Up to 1.35 Go takes an empty file as "use the system's roots", and later as no roots.
         _ if authority.is_empty() => Trust::Bundle(system_roots::load(files)),
-        _ => Trust::Bundle(
-            Bundle::parse(authority)
-                .map_err(|why| Kind::KubeconfigInvalid.at(Step::Server, why).within(label))?,
-        ),
+        _ => {
+            Trust::Bundle(Bundle::parse(authority).map_err(|why| {
+                ProbeResult::KubeconfigInvalid.at(Step::Server, why).within(label)
+            })?)
+        }
     };
     let named = server.scheme == Scheme::Https && !raw.server_name.is_empty();
     let name =
         named.then(|| ServerName::try_from(raw.server_name.trim_matches(['[', ']']).to_owned()));
     let name = name.transpose().map_err(|_| {
         let why = "tls-server-name: rustls takes it for no DNS name or address";
-        Kind::Unsupported.at(Step::Server, why).within(&cluster.place)
+        ProbeResult::Unsupported.at(Step::Server, why).within(&cluster.place)
     })?;
     Ok(Route { server, proxy, name, trust })
 }
@@ -157,7 +158,7 @@ fn add_token(fixed: &mut Fixed, user: &Selected<'_, User>, files: &Files) -> Res
     let raw = user.value;
     if raw.has_auth_provider {
         let why = "auth-provider: is not supported (the scheduler has none either)";
-        return Err(Kind::Unsupported.at(Step::Identity, why).within(&user.place));
+        return Err(ProbeResult::Unsupported.at(Step::Identity, why).within(&user.place));
     }
     if !raw.token_file.is_empty() {
         if !raw.username.is_empty() {

@@ -8,7 +8,7 @@ use super::{
     raw::{self, Material},
     shown,
 };
-use crate::base::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, ProbeResult, Step};
 
 /// An entry, with what an error needs to point at one of its fields.
 pub(super) struct Selected<'a, T> {
@@ -19,7 +19,7 @@ pub(super) struct Selected<'a, T> {
 
 impl<T> Selected<'_, T> {
     pub(super) fn invalid(&self, step: Step, field: &str, why: &str) -> Finding {
-        Kind::KubeconfigInvalid.at(step, format!("{}: {field}: {why}", self.place))
+        ProbeResult::KubeconfigInvalid.at(step, format!("{}: {field}: {why}", self.place))
     }
 
     pub(super) fn named_file(&self, field: &str, value: &str, files: &Files) -> NamedFile {

@@ -15,7 +15,7 @@ pub(crate) fn path(path: &Path) -> String {
     if is_json || name.contains('\n') || name.split('/').any(|part| part.len() > 255) {
         return NOT_A_PATH.into();
     }
-    text::foreign(&name)
+    text::sanitize(&name)
 }
 
 /// Whether the value of a field such as `client-key` or `tokenFile` may be the secret itself.

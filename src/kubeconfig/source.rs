@@ -18,7 +18,7 @@ use super::{
 };
 use crate::base::{
     file::{self, Content, Unreadable},
-    finding::{Finding, Kind, Step},
+    finding::{Finding, ProbeResult, Step},
     text,
 };
 
@@ -128,7 +128,7 @@ impl Source {
         let files = &mut self.files();
         let config = self.config(files)?;
         if config.contexts.is_empty() {
-            return Err(Kind::KubeconfigInvalid
+            return Err(ProbeResult::KubeconfigInvalid
                 .at(Step::Context, "defines no context")
                 .within(self));
         }
@@ -174,13 +174,14 @@ impl Source {
         name: &str,
         files: &mut Files,
     ) -> Result<Credentials, Finding> {
-        let invalid = |why: String| Kind::KubeconfigInvalid.at(Step::Context, why).within(self);
-        let shown = text::foreign(name);
+        let invalid =
+            |why: String| ProbeResult::KubeconfigInvalid.at(Step::Context, why).within(self);
+        let shown = text::sanitize(name);
         let context = match config.contexts.get(name) {
             Some(entry) => &entry.value,
             None if name.is_empty() => &Context::default(),
             None => {
-                let known = config.contexts.keys().map(|name| text::foreign(name));
+                let known = config.contexts.keys().map(|name| text::sanitize(name));
                 let known = text::list(known, 5);
                 return Err(invalid(format!(
                     "there is no context \"{shown}\"; it defines {known}"
@@ -206,15 +207,15 @@ impl Source {
                 "" if config.clusters.is_empty() => "is empty: it defines no cluster".into(),
                 "" => "current-context: is not set".into(),
                 _ => {
-                    let cluster = text::foreign(&context.cluster);
+                    let cluster = text::sanitize(&context.cluster);
                     format!("context \"{shown}\": there is no cluster \"{cluster}\"")
                 }
             }));
         }
         let origin = format!(
             "\"{shown}\": cluster \"{}\", user \"{}\"{}",
-            text::foreign(&context.cluster),
-            text::foreign(&context.user),
+            text::sanitize(&context.cluster),
+            text::sanitize(&context.user),
             if config.users.contains_key(&context.user) { "" } else { ", which is not defined" },
         );
         resolve(&cluster, &user, origin, files)
@@ -223,8 +224,8 @@ impl Source {
     fn in_cluster(&self, server: &str, files: &mut Files) -> Result<Credentials, Finding> {
         let (file, place) = (Path::new("/"), String::from("the service account"));
         if let Some(context) = &self.context {
-            let why = format!("there is no context \"{}\"", text::foreign(context));
-            return Err(Kind::KubeconfigInvalid.at(Step::Context, why).within(place));
+            let why = format!("there is no context \"{}\"", text::sanitize(context));
+            return Err(ProbeResult::KubeconfigInvalid.at(Step::Context, why).within(place));
         }
         let cluster = Cluster {
             server: self.server.as_deref().unwrap_or(server).into(),
@@ -254,7 +255,7 @@ fn pick<'a, T>(
     name: &str,
     absent: &'a T,
 ) -> Selected<'a, T> {
-    let place = format!("{noun} \"{}\"", text::foreign(name));
+    let place = format!("{noun} \"{}\"", text::sanitize(name));
     match entries.get(name) {
         Some(Entry { file, value }) => {
             Selected { value, file, place: format!("{}: {place}", shown::path(file)) }

@@ -168,7 +168,7 @@ impl Sidecar<'_> {
             return refuse(format!(
                 "the sidecar's flags would refer to $({}), which is not in the container's env: \
                  define it there, or give the flag's value after --",
-                text::foreign(name)
+                text::sanitize(name)
             ));
         }
         names.extend(CLIENT_VARIABLES.map(String::from));

@@ -73,7 +73,7 @@ impl Credentials {
             Err(why) if mounts.all().len() > 1 => credentials.warnings.push(format!(
                 "cannot read the kubeconfig ({}), so the sidecar gets only the mount that holds it, \
                  and will miss any file that it names in another",
-                text::foreign(&why)
+                text::sanitize(&why)
             )),
             Err(_) => {}
         }
@@ -150,13 +150,13 @@ fn kubeconfig(
     let config = line.flag("config").map(|path| {
         let content = absolute(target, Path::new(path))
             .or(Err("its path is relative, or holds a variable".into()));
-        (text::foreign(path), content.and_then(|path| read(&path)))
+        (text::sanitize(path), content.and_then(|path| read(&path)))
     });
     let content = config.as_ref().and_then(|(_, content)| content.clone().ok());
     match (line.kubeconfig(|_| content), config) {
         (Kubeconfig::File(path), _) => absolute(target, &path).map(Some),
         (_, Some((path, Err(why)))) => {
-            refuse(format!("cannot read its --config {path} ({}): {NAME_IT}", text::foreign(&why)))
+            refuse(format!("cannot read its --config {path} ({}): {NAME_IT}", text::sanitize(&why)))
         }
         (Kubeconfig::InUnreadConfig(path), _) => {
             refuse(format!("its --config {} is not a valid configuration: {NAME_IT}", shown(&path)))
@@ -236,5 +236,5 @@ fn needs(bytes: &[u8], path: &Path, options: &Options) -> Result<Needs, String> 
 }
 
 fn shown(path: &Path) -> String {
-    text::foreign(&path.to_string_lossy())
+    text::sanitize(&path.to_string_lossy())
 }

@@ -107,7 +107,7 @@ impl Manifest {
         let pods = self.pods();
         let containers = pods.iter().flat_map(|pod| pod.value().items("/spec/containers"));
         let names =
-            text::list(containers.map(|container| text::foreign(container.text("/name"))), 5);
+            text::list(containers.map(|container| text::sanitize(container.text("/name"))), 5);
         match &given.container {
             _ if pods.is_empty() => format!(
                 "holds no Pod (v1), and no Deployment, DaemonSet or StatefulSet (apps/v1); it has {}",
@@ -124,7 +124,7 @@ impl Manifest {
 
 /// The quotes show a stray space, and the other spellings that look right and are not.
 fn kind(object: &Value) -> String {
-    text::foreign(&format!("kind {:?} in {:?}", object.text("/kind"), object.text("/apiVersion")))
+    text::sanitize(&format!("kind {:?} in {:?}", object.text("/kind"), object.text("/apiVersion")))
 }
 
 /// `None` if the pod has no container to guard.

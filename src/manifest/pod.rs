@@ -137,7 +137,7 @@ impl<'a> Pod<'a> {
 impl std::fmt::Display for Pod<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let slash = if self.namespace().is_empty() { "" } else { "/" };
-        let name = text::foreign(&format!("{}{slash}{}", self.namespace(), self.name()));
+        let name = text::sanitize(&format!("{}{slash}{}", self.namespace(), self.name()));
         write!(f, "{} {name}", self.object.text("/kind"))
     }
 }

@@ -64,7 +64,7 @@ fn restore_probe(pod: &mut Value, ports: &[u16], record: &Record) -> Result<(), 
             if kind != "livenessProbe" || !std::mem::take(&mut may_restore) {
                 return refuse(format!(
                     "the {kind} of container {} was pointed at the sidecar by hand: change that back first",
-                    text::foreign(pod.at(&container).text("/name"))
+                    text::sanitize(pod.at(&container).text("/name"))
                 ));
             }
             let had_probe = record.replaced.contains_key("httpGet");

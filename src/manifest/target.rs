@@ -38,7 +38,7 @@ impl<'a> Target<'a> {
             }
             _ => {
                 let names =
-                    found.iter().map(|(_, container)| text::foreign(container.text("/name")));
+                    found.iter().map(|(_, container)| text::sanitize(container.text("/name")));
                 refuse(format!(
                     "has several containers to guard ({}): choose one with --container",
                     text::list(names, 5)

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     base::{
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
         text,
     },
     tls::{Handshake, KeyPair},
@@ -155,7 +155,7 @@ impl Connection {
     /// Server text made fit to print: a server may say our own secrets back.
     pub(crate) fn quote(&self, text: &str) -> String {
         let logins = self.authorization.iter().chain(&self.proxy_login);
-        text::foreign(&logins.fold(text.to_owned(), |text, login| login.scrub(text)))
+        text::sanitize(&logins.fold(text.to_owned(), |text, login| login.scrub(text)))
     }
 
     pub(crate) async fn get(&mut self, path: &str, step: Step) -> Result<Reply, Finding> {
@@ -267,10 +267,10 @@ impl Reply {
     /// What a status means when the caller has no use for it.
     pub(crate) fn failure(&self, call: &str, step: Step) -> Finding {
         let kind = match self.status.as_u16() {
-            401 => Kind::CredentialsRejected,
-            429 | 500.. => Kind::NotReady,
-            407 => Kind::Unreachable,
-            _ => Kind::Unsupported,
+            401 => ProbeResult::CredentialsRejected,
+            429 | 500.. => ProbeResult::NotReady,
+            407 => ProbeResult::Unreachable,
+            _ => ProbeResult::Unsupported,
         };
         kind.at(step, self.told(call))
     }

@@ -7,7 +7,7 @@ use rustls::AlertDescription as Alert;
 
 use crate::base::{
     file,
-    finding::{Finding, Kind, Step},
+    finding::{Finding, ProbeResult, Step},
     text,
 };
 
@@ -27,7 +27,7 @@ pub(super) fn classify(error: &(dyn Error + 'static), step: Step) -> Finding {
     let known = causes(error).filter_map(|cause| recognise(cause, step)).last();
     known.unwrap_or_else(|| {
         let innermost = causes(error).last().map(ToString::to_string).unwrap_or_default();
-        Kind::Unreachable.at(step, text::foreign(&innermost))
+        ProbeResult::Unreachable.at(step, text::sanitize(&innermost))
     })
 }
 
@@ -38,13 +38,13 @@ fn recognise(cause: &(dyn Error + 'static), step: Step) -> Option<Finding> {
         of_system(error, step)
     } else if let Some(error) = cause.downcast_ref::<hyper::Error>() {
         let detail = if error.is_parse() { "its answer is not HTTP/1.1" } else { CLOSED };
-        Some(Kind::Unreachable.at(step, detail))
+        Some(ProbeResult::Unreachable.at(step, detail))
     } else if cause.is::<http_body_util::LengthLimitError>() {
-        Some(Kind::Unsupported.at(step, "the answer is over the limit on its size"))
+        Some(ProbeResult::Unsupported.at(step, "the answer is over the limit on its size"))
     } else if cause.is::<rustls::pki_types::InvalidDnsNameError>() {
-        Some(Kind::Unsupported.at(step, "the host is neither a DNS name nor an address"))
+        Some(ProbeResult::Unsupported.at(step, "the host is neither a DNS name nor an address"))
     } else if cause.is::<hyper::http::Error>() {
-        Some(Kind::Unsupported.at(step, "the server's URL cannot stand in a request"))
+        Some(ProbeResult::Unsupported.at(step, "the server's URL cannot stand in a request"))
     } else {
         None
     }
@@ -53,7 +53,7 @@ fn recognise(cause: &(dyn Error + 'static), step: Step) -> Option<Finding> {
 fn of_tls(error: &rustls::Error, step: Step) -> Finding {
     match error {
         rustls::Error::AlertReceived(alert) => match about_our_certificate(*alert) {
-            Some(what) => Kind::CredentialsRejected.at(
+            Some(what) => ProbeResult::CredentialsRejected.at(
                 Step::ClientCertificate,
                 format!("the server ended the handshake with the alert \"{what}\""),
             ),
@@ -63,18 +63,19 @@ fn of_tls(error: &rustls::Error, step: Step) -> Finding {
                     "the server ended the handshake with TLS alert {number}; it may share no \
                      version or cipher with this program, or not know the name that it was asked for"
                 );
-                Kind::Unsupported.at(step, detail)
+                ProbeResult::Unsupported.at(step, detail)
             }
         },
-        rustls::Error::InvalidMessage(_) => Kind::Unreachable
+        rustls::Error::InvalidMessage(_) => ProbeResult::Unreachable
             .at(step, "it does not speak TLS")
             .with_cure("correct the port or the scheme in the server's URL"),
         rustls::Error::InvalidCertificate(_) => {
-            Kind::Unsupported.at(step, "its certificate is not trusted")
+            ProbeResult::Unsupported.at(step, "its certificate is not trusted")
         }
-        rustls::Error::PeerIncompatible(_) => Kind::Unsupported
+        rustls::Error::PeerIncompatible(_) => ProbeResult::Unsupported
             .at(step, "it shares no TLS version or cipher with this program, which needs TLS 1.2"),
-        _ => Kind::Unsupported.at(step, "what it sent breaks the rules of TLS, or came damaged"),
+        _ => ProbeResult::Unsupported
+            .at(step, "what it sent breaks the rules of TLS, or came damaged"),
     }
 }
 
@@ -95,14 +96,14 @@ fn of_system(error: &io::Error, step: Step) -> Option<Finding> {
     match Errno::from_io_error(error) {
         // This process's own shortage says nothing about the other side.
         Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => Some(
-            Kind::Unsupported
+            ProbeResult::Unsupported
                 .at(step, file::cause(error))
                 .with_cure("raise the sidecar's limits on memory, threads and open files"),
         ),
-        Some(Errno::PIPE | Errno::CONNRESET) => Some(Kind::Unreachable.at(step, RESET)),
-        Some(_) => Some(Kind::Unreachable.at(step, file::cause(error))),
+        Some(Errno::PIPE | Errno::CONNRESET) => Some(ProbeResult::Unreachable.at(step, RESET)),
+        Some(_) => Some(ProbeResult::Unreachable.at(step, file::cause(error))),
         None if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Some(Kind::Unreachable.at(step, CLOSED))
+            Some(ProbeResult::Unreachable.at(step, CLOSED))
         }
         None => None,
     }

@@ -99,7 +99,7 @@ impl fmt::Display for Url {
         if self.prefix.contains('@') {
             return write!(f, "{scheme}://(not shown: it may hold a password)");
         }
-        let rest = text::foreign(&(self.authority() + &self.prefix));
+        let rest = text::sanitize(&(self.authority() + &self.prefix));
         write!(f, "{scheme}://{rest}")
     }
 }

@@ -19,7 +19,7 @@ use super::command_line::CommandLine;
 use crate::{
     apiserver::Evidence,
     base::{
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
         text,
     },
     kubeconfig::Credentials,
@@ -33,7 +33,7 @@ pub(crate) struct SecurePort(Url);
 
 /// What came back from a secure port.
 #[derive(Default)]
-pub(crate) struct Said {
+pub(crate) struct TargetReply {
     reply: Option<(StatusCode, String)>,
     /// The certificate on that port. It is not verified.
     pub(crate) certificate: Option<Arc<Certificate>>,
@@ -50,7 +50,7 @@ impl SecurePort {
         format!("https://{address}").parse().ok()
     }
 
-    pub(crate) async fn ask(&self, timeout: Duration) -> Said {
+    pub(crate) async fn ask(&self, timeout: Duration) -> TargetReply {
         let route = Route { server: self.0.clone(), proxy: None, name: None, trust: Trust::Anyone };
         let handshake = Handshake::new(Trust::Anyone, None);
         // A component caches its decision for each path, so every question needs a new one.
@@ -59,14 +59,14 @@ impl SecurePort {
             Connection::open(&route, None, &handshake).await?.get(&path, Step::Connection).await
         };
         let reply = tokio::time::timeout(timeout, exchange).await.ok().and_then(Result::ok);
-        Said {
+        TargetReply {
             reply: reply.map(|reply| (reply.status, String::from_utf8_lossy(&reply.body).into())),
             certificate: handshake.witnessed().serving.clone(),
         }
     }
 }
 
-impl Said {
+impl TargetReply {
     /// The component's answer about its credentials, or `None` if the reply says nothing certain.
     ///
     /// `disk` is the file as it is now, with what its probe found. A failure to connect or a missing
@@ -94,20 +94,20 @@ pub(crate) fn interpret(
 ) -> Option<Finding> {
     // The body is not quoted, as the URL in it may hold a login.
     let (kind, step, what) = match status {
-        StatusCode::FORBIDDEN => (Kind::Ok, Step::Identity, "its credentials work".into()),
+        StatusCode::FORBIDDEN => (ProbeResult::Ok, Step::Identity, "its credentials work".into()),
         _ if status != StatusCode::INTERNAL_SERVER_ERROR => return None,
         _ if body.ends_with("Unauthorized") => (
-            Kind::CredentialsRejected,
+            ProbeResult::CredentialsRejected,
             Step::Identity,
             "the apiserver refuses its credentials".into(),
         ),
         _ if body.contains("x509: certificate signed by unknown authority") => (
-            Kind::ServerUntrusted,
+            ProbeResult::ServerUntrusted,
             Step::ServerCertificate,
             "its CA bundle does not vouch for the apiserver".into(),
         ),
         _ if body.contains("x509: certificate is valid for") => (
-            Kind::ServerNameMismatch,
+            ProbeResult::ServerNameMismatch,
             Step::ServerCertificate,
             "the apiserver's certificate lacks the name that it asks for".into(),
         ),
@@ -117,16 +117,16 @@ pub(crate) fn interpret(
                 return None;
             }
             let what = format!("it cannot reach {server}, which is not the file's server");
-            (Kind::Unreachable, Step::Connection, what)
+            (ProbeResult::Unreachable, Step::Connection, what)
         }
         _ => {
             let (user, _) = body.split_once("is forbidden: User \"")?.1.split_once("\" cannot")?;
-            let user = text::foreign(&unescape(user));
+            let user = text::sanitize(&unescape(user));
             if user == disk_user? {
                 return None;
             }
             let what = format!("it is refused as {user}, who is not the file's user");
-            (Kind::Forbidden, Step::Rights, what)
+            (ProbeResult::Forbidden, Step::Rights, what)
         }
     };
     Some(kind.at(step, format!("the target says that {what}")))
@@ -176,7 +176,7 @@ mod tests {
         let body = format!("Internal Server Error: \"/kube-authprobe/1\": {error}");
         let server = Url::parse("HTTPS://[2001:DB8:0::1]:443/k8s/").unwrap();
         interpret(status.try_into().unwrap(), &body, Some(&server), Some("a&b"))
-            .map(|finding| finding.kind.name())
+            .map(|finding| finding.result.name())
     }
 
     #[test]

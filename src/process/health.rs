@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use crate::{
-    base::finding::{Kind, Step},
+    base::finding::{ProbeResult, Step},
     net::{Connection, Route, Scheme, Url},
     tls::{Certificate, Handshake, Trust},
 };
@@ -80,7 +80,7 @@ impl Endpoint {
             _ if start.elapsed() > TIMEOUT + Duration::from_secs(1) => {
                 Health::Unknown("the sidecar was paused".into())
             }
-            Ok(Err(finding)) if finding.kind == Kind::Unsupported => {
+            Ok(Err(finding)) if finding.result == ProbeResult::Unsupported => {
                 Health::Unknown(format!("{url}: {}", finding.detail))
             }
             Ok(Err(finding)) => Health::Closed(format!("{url}: {}", finding.detail)),

@@ -108,7 +108,7 @@ pub(crate) fn visible() -> String {
     let name = |pid| {
         let first_word = |line: &[u8]| {
             let word = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
-            text::foreign(&String::from_utf8_lossy(base_name(word)))
+            text::sanitize(&String::from_utf8_lossy(base_name(word)))
         };
         read(pid, "cmdline", &mut [0; 4096], first_word).ok()?.filter(|name| !name.is_empty())
     };

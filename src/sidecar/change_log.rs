@@ -6,10 +6,10 @@ use tracing::{debug, error, info, warn};
 
 use super::{
     settings::RestartBy,
-    snapshot::{Action, Set, Snapshot},
+    snapshot::{Action, CredentialStatus, Snapshot},
 };
 use crate::{
-    base::{finding::Kind, text},
+    base::{finding::ProbeResult, text},
     decide::{
         situation::{Provenance, Target},
         verdict::Condition,
@@ -40,7 +40,7 @@ impl ChangeLog {
         // While one probe serves both, one line does too.
         let apart = |it: &Snapshot| state(&it.held) != state(&it.disk);
         if apart(new) || apart(old) {
-            let unlogged = Set::default();
+            let unlogged = CredentialStatus::default();
             set("disk", if apart(old) { &old.disk } else { &unlogged }, &new.disk, remind);
         }
         for ((query, now), (_, before)) in new.dns.iter().zip(&old.dns) {
@@ -52,7 +52,8 @@ impl ChangeLog {
         }
         verdict(old, new, remind);
         if new.rounds != old.rounds {
-            let name = |set: &Set| set.finding.as_ref().map(|finding| finding.kind.name());
+            let name =
+                |set: &CredentialStatus| set.finding.as_ref().map(|finding| finding.result.name());
             debug!(
                 round = new.rounds,
                 held = name(&new.held),
@@ -115,17 +116,17 @@ fn signal(old: &Snapshot, new: &Snapshot, remind: bool) {
 
 /// What must change for a new line to be logged. A detail such as a port or a clock's skew may
 /// differ in every round, so details count only where they are about the files.
-fn state(set: &Set) -> Option<impl PartialEq + '_> {
+fn state(set: &CredentialStatus) -> Option<impl PartialEq + '_> {
     let (outcome, finding) = set.outcome.as_ref().zip(set.finding.as_ref())?;
     let about_files = outcome.evidence.server.is_none().then_some(&finding.detail);
-    Some((finding.kind, finding.step, set.at_risk, &outcome.evidence.client, about_files))
+    Some((finding.result, finding.step, set.at_risk, &outcome.evidence.client, about_files))
 }
 
-fn set(credentials: &str, old: &Set, new: &Set, remind: bool) {
+fn set(credentials: &str, old: &CredentialStatus, new: &CredentialStatus, remind: bool) {
     let (Some(outcome), Some(finding)) = (&new.outcome, &new.finding) else {
         return;
     };
-    let ok = finding.kind == Kind::Ok;
+    let ok = finding.result == ProbeResult::Ok;
     if state(old) == state(new) && (ok || !remind) {
         return;
     }
@@ -133,7 +134,7 @@ fn set(credentials: &str, old: &Set, new: &Set, remind: bool) {
     let subject = client.map(|client| client.subject.as_str());
     let issuer = client.map(|client| client.issuer.as_str());
     let expiry = client.map(|client| text::timestamp(client.not_after));
-    let (result, detail, cure) = (finding.kind.name(), &*finding.detail, &*finding.cure);
+    let (result, detail, cure) = (finding.result.name(), &*finding.detail, &*finding.cure);
     if ok {
         info!(credentials, result, detail, subject, issuer, expiry, "the credentials work");
     } else if new.at_risk {

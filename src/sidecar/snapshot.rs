@@ -12,7 +12,7 @@ use super::settings::{RestartBy, Settings, TargetProcess};
 use crate::{
     apiserver::Outcome,
     base::{
-        finding::{Class, Finding, Kind},
+        finding::{Class, Finding, ProbeResult},
         text,
     },
     decide::{round::Round, situation::Situation, verdict::Condition},
@@ -40,8 +40,8 @@ pub(crate) struct Snapshot {
     /// When the last round ended, or else the sidecar started.
     pub(super) last_round: Instant,
     pub(super) rounds: u64,
-    pub(super) held: Set,
-    pub(super) disk: Set,
+    pub(super) held: CredentialStatus,
+    pub(super) disk: CredentialStatus,
     pub(super) durations: Durations,
     pub(super) situation: Situation,
     pub(super) target: TargetFacts,
@@ -61,7 +61,7 @@ pub(crate) struct Snapshot {
 
 /// Held or disk.
 #[derive(Clone, Default)]
-pub(super) struct Set {
+pub(super) struct CredentialStatus {
     /// Its result. For held, the target's answer may have replaced that of the probe. `None` until
     /// a round has ended for this target.
     pub(super) finding: Option<Finding>,
@@ -77,7 +77,7 @@ pub(super) struct TargetFacts {
     pub(super) handle: Option<Arc<Handle>>,
     /// `None` without `--target-health`.
     pub(super) health: Option<Health>,
-    pub(super) answer: Option<Kind>,
+    pub(super) answer: Option<ProbeResult>,
     /// The certificate on its own port.
     pub(super) certificate: Option<Arc<Certificate>>,
     /// The kubeconfig that it loads, if that is not the sidecar's.
@@ -145,8 +145,8 @@ impl Snapshot {
             stalls_after: 3 * (settings.interval + 2 * settings.probe.timeout),
             last_round: Instant::now(),
             rounds: 0,
-            held: Set::default(),
-            disk: Set::default(),
+            held: CredentialStatus::default(),
+            disk: CredentialStatus::default(),
             durations: durations(),
             situation: Situation::default(),
             target: TargetFacts { health, ..TargetFacts::default() },
@@ -165,7 +165,8 @@ impl Snapshot {
     /// Nothing that was found about one target may be served for its successor.
     pub(super) fn forget_target(&mut self) {
         for set in [&mut self.held, &mut self.disk] {
-            *set = Set { last_success: set.last_success, ..Set::default() };
+            *set =
+                CredentialStatus { last_success: set.last_success, ..CredentialStatus::default() };
         }
         let health = self.target.health.as_ref().map(|_| Health::Unknown(NOT_YET.into()));
         self.target = TargetFacts { health, ..TargetFacts::default() };
@@ -182,7 +183,7 @@ impl Snapshot {
         for (name, set, probed) in [("held", &mut self.held, held), ("disk", &mut self.disk, disk)]
         {
             let Outcome { finding, evidence, .. } = &*probed.outcome;
-            if finding.kind == Kind::Ok {
+            if finding.result == ProbeResult::Ok {
                 set.last_success = Some(evidence.time);
             }
             if evidence.server.is_some() {
@@ -194,12 +195,12 @@ impl Snapshot {
         self.held.at_risk = round.at_risk();
         // Where both found the same, the probe's words are kept, as they say more.
         if let Some(Answer { finding, spent }) = answer.filter(|_| round.held() != round.probe) {
-            self.held.finding = Some(match finding.kind {
-                Kind::Ok => finding,
+            self.held.finding = Some(match finding.result {
+                ProbeResult::Ok => finding,
                 _ if spent => finding.with_cure(
                     "a restart did not help: check that the target loads the same files as the sidecar",
                 ),
-                _ if round.disk == Kind::Ok => finding.with_cure(RESTART),
+                _ if round.disk == ProbeResult::Ok => finding.with_cure(RESTART),
                 _ => finding,
             });
         }
@@ -254,7 +255,9 @@ impl Snapshot {
     /// Puts a condition into words.
     fn explain(&self, condition: Condition) -> Restart {
         let held = match &self.held.finding {
-            Some(held) if condition == Condition::Broken && held.kind.class() != Class::Broken => {
+            Some(held)
+                if condition == Condition::Broken && held.result.class() != Class::Broken =>
+            {
                 self.last_broken.as_ref()
             }
             held => held.as_ref(),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Settings, Sidecar};
 use crate::{
-    base::finding::Kind,
+    base::finding::ProbeResult,
     kubeconfig::{Loader, Source},
     support::{
         config::replace,
@@ -45,7 +45,12 @@ async fn a_hundred_thousand_rounds_leave_memory_and_descriptors_flat() {
         let mut samples = Vec::new();
         for turn in 1..=1000 {
             let now = snapshots.wait_for(|now| now.rounds >= turn * 100).await.unwrap().clone();
-            assert_eq!(now.held.finding.as_ref().unwrap().kind, Kind::Ok, "{:?}", now.held.finding);
+            assert_eq!(
+                now.held.finding.as_ref().unwrap().result,
+                ProbeResult::Ok,
+                "{:?}",
+                now.held.finding
+            );
             assert!(now.restarts.is_empty());
             rotate(turn);
             if turn % 100 == 0 {

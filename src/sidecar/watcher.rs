@@ -7,7 +7,7 @@ use crate::{
     base::{
         blocking::Blocking,
         file,
-        finding::{Kind, Step},
+        finding::{ProbeResult, Step},
         text,
     },
     decide::{
@@ -52,7 +52,7 @@ pub(super) struct Watcher {
 }
 
 /// A target that was found in this look.
-pub(super) struct Newcomer {
+pub(super) struct NewTarget {
     pub(super) handle: Option<Arc<Handle>>,
     pub(super) started_after_sidecar: bool,
     pub(super) command_line: CommandLine,
@@ -77,14 +77,14 @@ impl Watcher {
     pub(super) async fn look(
         &mut self,
         held: Option<Credentials>,
-    ) -> (Look<Credentials>, Option<Newcomer>) {
+    ) -> (Look<Credentials>, Option<NewTarget>) {
         self.target = self.target.filter(|(process, _)| self.still_runs(*process));
         if self.target.is_none() {
             // What a new target has loaded depends on whether the mount is detached right now.
             self.mounts.expire();
         }
         let look = self.read(held).await;
-        let mut newcomer = None;
+        let mut new_target = None;
         if self.target.is_none()
             && let Some((process, command_line)) = self.find().await
         {
@@ -94,14 +94,14 @@ impl Watcher {
             }
             self.target = Some((process, provenance));
             self.handle = Handle::open(process).ok().map(Arc::new);
-            newcomer = Some(Newcomer {
+            new_target = Some(NewTarget {
                 handle: self.handle.clone(),
                 started_after_sidecar: Process::own().is_some_and(|own| process > own),
                 command_line,
                 other_kubeconfig,
             });
         }
-        (Look { target: self.target, ..look }, newcomer)
+        (Look { target: self.target, ..look }, new_target)
     }
 
     /// If that cannot be told, it is taken to.
@@ -121,10 +121,11 @@ impl Watcher {
             let held = held.map(|held| loader.reread(&held));
             let detached = mounts.detached(loader.files().map(|(path, _)| path));
             if let Some(path) = detached {
-                let path = text::foreign(&path.to_string_lossy());
+                let path = text::sanitize(&path.to_string_lossy());
                 let why = "was replaced or removed on the host, and this detached mount still shows the old file";
                 let cure = "none is needed if it was replaced: the mount is renewed when the target restarts";
-                disk = Err(Kind::Unreadable.at(Step::File, why).within(path).with_cure(cure));
+                disk =
+                    Err(ProbeResult::Unreadable.at(Step::File, why).within(path).with_cure(cure));
             }
             let look = Look { disk, held, detached: detached.is_some(), target: None };
             (loader, mounts, look)
@@ -198,7 +199,7 @@ fn other_kubeconfig(command_line: &CommandLine, own: Option<&Path>) -> Option<St
         {
             None
         }
-        (Kubeconfig::File(theirs), _) => Some(text::foreign(&theirs.to_string_lossy())),
+        (Kubeconfig::File(theirs), _) => Some(text::sanitize(&theirs.to_string_lossy())),
         (Kubeconfig::Unnamed, Some(_)) if command_line.flag("config").is_some() => {
             Some("its pod's service account".into())
         }

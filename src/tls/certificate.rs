@@ -57,9 +57,9 @@ impl Certificate {
         }
         let common_name = cert.subject().iter_common_name().next();
         Some(Self {
-            subject: text::foreign(&cert.subject().to_string()),
-            issuer: text::foreign(&cert.issuer().to_string()),
-            common_name: common_name.and_then(|name| name.as_str().ok().map(text::foreign)),
+            subject: text::sanitize(&cert.subject().to_string()),
+            issuer: text::sanitize(&cert.issuer().to_string()),
+            common_name: common_name.and_then(|name| name.as_str().ok().map(text::sanitize)),
             not_before: cert.validity().not_before.timestamp(),
             not_after: cert.validity().not_after.timestamp(),
             for_clients: usage.is_none_or(|usage| usage.any || usage.client_auth),
@@ -113,7 +113,7 @@ impl Certificate {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = String> {
-        let dns = self.dns_names.iter().map(|name| text::foreign(name));
+        let dns = self.dns_names.iter().map(|name| text::sanitize(name));
         dns.chain(self.addresses.iter().map(IpAddr::to_string))
     }
 

@@ -14,7 +14,7 @@ use rustls::{
 };
 
 use super::{Certificate, KeyPair, Trust, provider::PROVIDER};
-use crate::base::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, ProbeResult, Step};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Witnessed {
@@ -55,7 +55,8 @@ impl Handshake {
     /// A signature that rustls refuses may be one that it cannot check, such as RSA 1024.
     fn refuse_signature(&self, error: Error) -> Error {
         let detail = "the server's handshake signature is wrong, or made with a key that only Go can check, such as RSA 1024";
-        self.witnessed().refusal = Some(Kind::Unsupported.at(Step::ServerCertificate, detail));
+        self.witnessed().refusal =
+            Some(ProbeResult::Unsupported.at(Step::ServerCertificate, detail));
         error
     }
 }
@@ -75,7 +76,7 @@ impl ServerCertVerifier for Handshake {
         let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
         let verified = match (&witnessed.serving, sent) {
             (Some(leaf), Some(sent)) => self.trust.verify(leaf, &sent, name, now),
-            _ => Err(Kind::Unsupported
+            _ => Err(ProbeResult::Unsupported
                 .at(Step::ServerCertificate, "a certificate that the server sent does not parse")),
         };
         match verified {
@@ -125,7 +126,7 @@ impl ResolvesClientCert for Handshake {
             // rustls would go on without the certificate, and look anonymous.
             let detail =
                 "the server takes no signature scheme that rustls has for the client's key";
-            witnessed.refusal = Some(Kind::Unsupported.at(Step::ClientCertificate, detail));
+            witnessed.refusal = Some(ProbeResult::Unsupported.at(Step::ClientCertificate, detail));
         }
         Some(signer)
     }

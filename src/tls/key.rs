@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
 
 use super::{Certificate, pem, provider::PROVIDER};
-use crate::base::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, ProbeResult, Step};
 
 #[derive(Clone)]
 pub(crate) struct KeyPair {
@@ -20,7 +20,7 @@ impl KeyPair {
         (key, key_name): (&[u8], &str),
     ) -> Result<Self, Finding> {
         let invalid = |name: &str, why: &str| {
-            Kind::KubeconfigInvalid.at(Step::ClientCertificate, format!("{name}: {why}"))
+            ProbeResult::KubeconfigInvalid.at(Step::ClientCertificate, format!("{name}: {why}"))
         };
         let chain: Vec<rustls::pki_types::CertificateDer<'_>> = pem::blocks(certificates)
             .filter(|block| block.label == b"CERTIFICATE")
@@ -48,11 +48,15 @@ impl KeyPair {
             if many_primes {
                 let why =
                     "the RSA key has more than two primes, which Go loads and rustls does not";
-                return Err(Kind::Unsupported.at(Step::ClientCertificate, why).within(key_name));
+                return Err(ProbeResult::Unsupported
+                    .at(Step::ClientCertificate, why)
+                    .within(key_name));
             }
             if certificate.unusual_key {
                 let why = "only RSA of 2048 to 8192 bits, P-256, P-384, P-521 and Ed25519 load";
-                return Err(Kind::Unsupported.at(Step::ClientCertificate, why).within(key_name));
+                return Err(ProbeResult::Unsupported
+                    .at(Step::ClientCertificate, why)
+                    .within(key_name));
             }
             return Err(invalid(key_name, "the key is damaged or encrypted"));
         };

@@ -15,7 +15,7 @@ use rustls::{
 
 use super::{Certificate, pem, provider::PROVIDER};
 use crate::base::{
-    finding::{Class, Finding, Kind, Step},
+    finding::{Class, Finding, ProbeResult, Step},
     text,
 };
 
@@ -55,7 +55,7 @@ impl Bundle {
     }
 }
 
-fn refuse(kind: Kind, detail: String) -> Finding {
+fn refuse(kind: ProbeResult, detail: String) -> Finding {
     kind.at(Step::ServerCertificate, detail)
 }
 
@@ -76,7 +76,7 @@ fn unsupported(error: &Error) -> Finding {
         _ => "a version, an extension or a constraint in its chain",
     };
     let detail = format!("Go may accept the server's certificate, but rustls refuses {over}");
-    refuse(Kind::Unsupported, detail)
+    refuse(ProbeResult::Unsupported, detail)
 }
 
 /// For a root that has the name of the server's issuer, but did not sign.
@@ -86,7 +86,7 @@ fn namesake(leaf: &Certificate, root: &Certificate) -> Finding {
          but with another key than the one that signed",
         leaf.issuer, root.subject
     );
-    refuse(Kind::ServerUntrusted, detail)
+    refuse(ProbeResult::ServerUntrusted, detail)
 }
 
 impl Trust {
@@ -107,10 +107,10 @@ impl Trust {
         self.verify_against(roots, leaf, intermediates, name, now).map(Some).map_err(|refusal| {
             let roots = roots.iter().filter(involved).map(|root| &**root);
             match sent().chain(roots).find(|it| it.misread) {
-                Some(odd) if refusal.kind.class() == Class::Broken => {
+                Some(odd) if refusal.result.class() == Class::Broken => {
                     let detail =
                         format!("\"{}\" has an extension that only Go may read", odd.subject);
-                    refuse(Kind::Unsupported, detail)
+                    refuse(ProbeResult::Unsupported, detail)
                 }
                 _ => refusal,
             }
@@ -127,17 +127,17 @@ impl Trust {
     ) -> Result<Arc<Certificate>, Finding> {
         if let Some(why) = leaf.outside_dates(now) {
             let detail = format!("the server's certificate {why}");
-            return Err(refuse(Kind::ServerCertificateExpired, detail));
+            return Err(refuse(ProbeResult::ServerCertificateExpired, detail));
         }
         if roots.is_empty() && matches!(self, Self::System(_)) {
             let detail = "the kubeconfig names no CA, and this container has no system roots";
             let cure = "name the CA in the kubeconfig, or mount the roots and set SSL_CERT_FILE";
-            return Err(refuse(Kind::Unsupported, detail.into()).with_cure(cure));
+            return Err(refuse(ProbeResult::Unsupported, detail.into()).with_cure(cure));
         }
         let parsed = verify_name(leaf, name)?;
         if !leaf.for_servers {
             let detail = "the server's certificate is not meant for servers (extended key usage)";
-            return Err(refuse(Kind::ServerUntrusted, detail.into())
+            return Err(refuse(ProbeResult::ServerUntrusted, detail.into())
                 .with_cure("reissue the apiserver's certificate with the serverAuth usage"));
         }
         if let Some(pinned) = roots.iter().find(|root| root.der == leaf.der) {
@@ -154,8 +154,9 @@ impl Trust {
             }
         }
         // One root that Go might accept outweighs any number that it refuses.
-        let mildest =
-            refusals.into_iter().min_by_key(|refusal| refusal.kind == Kind::ServerUntrusted);
+        let mildest = refusals
+            .into_iter()
+            .min_by_key(|refusal| refusal.result == ProbeResult::ServerUntrusted);
         Err(mildest.unwrap_or_else(|| self.no_root_for(leaf, roots)))
     }
 
@@ -174,7 +175,7 @@ impl Trust {
             }
         };
         let detail = format!("the server's certificate is issued by \"{issuer}\", but {holds}");
-        refuse(Kind::ServerUntrusted, detail)
+        refuse(ProbeResult::ServerUntrusted, detail)
     }
 }
 
@@ -192,11 +193,11 @@ fn verify_name<'a>(
             if leaf.names().next().is_none() {
                 let detail = "the server's certificate has no subject alternative name, and Go \
                               ignores its common name";
-                return refuse(Kind::ServerNameMismatch, detail.into())
+                return refuse(ProbeResult::ServerNameMismatch, detail.into())
                     .with_cure(format!("reissue the apiserver's certificate with {asked} as one"));
             }
             let detail = format!("the server's certificate is valid for {names}, not for {asked}");
-            refuse(Kind::ServerNameMismatch, detail)
+            refuse(ProbeResult::ServerNameMismatch, detail)
         })
 }
 
@@ -243,7 +244,7 @@ impl<'a> Chain<'a> {
     fn verify_signatures(&self, root: &Certificate) -> Result<(), Finding> {
         if self.leaf.weakly_signed {
             let detail = "the server's certificate is signed with SHA-1 or MD5, which Go refuses";
-            return Err(refuse(Kind::ServerUntrusted, detail.into())
+            return Err(refuse(ProbeResult::ServerUntrusted, detail.into())
                 .with_cure("reissue the apiserver's certificate with SHA-256"));
         }
         let mut store = RootCertStore::empty();
@@ -268,7 +269,7 @@ impl<'a> Chain<'a> {
             Error::InvalidCertificate(E::ExpiredContext { .. } | E::NotValidYetContext { .. }) => {
                 let detail =
                     "an intermediate certificate that the server sent is outside its dates";
-                refuse(Kind::ServerCertificateExpired, detail.into())
+                refuse(ProbeResult::ServerCertificateExpired, detail.into())
             }
             _ => unsupported(&error),
         })
@@ -290,22 +291,26 @@ impl<'a> Chain<'a> {
     /// rustls takes any root on faith; Go holds it to the same rules as an intermediate.
     fn verify_root(&self, root: &Certificate, depth: u32) -> Result<(), Finding> {
         let (kind, why) = if !root.is_ca {
-            (Kind::ServerUntrusted, "is not a CA".into())
+            (ProbeResult::ServerUntrusted, "is not a CA".into())
         } else if !root.signs_certificates || !root.for_servers {
-            (Kind::ServerUntrusted, "may not sign it (key usage)".into())
+            (ProbeResult::ServerUntrusted, "may not sign it (key usage)".into())
         } else if root.max_intermediates.is_some_and(|most| depth > most) {
-            (Kind::ServerUntrusted, "allows fewer intermediates".into())
+            (ProbeResult::ServerUntrusted, "allows fewer intermediates".into())
         } else {
             match root.outside_dates(self.now) {
                 None => return Ok(()),
-                Some(why) if self.now < root.not_before => (Kind::ServerCertificateExpired, why),
-                Some(why) => (Kind::ServerUntrusted, why),
+                Some(why) if self.now < root.not_before => {
+                    (ProbeResult::ServerCertificateExpired, why)
+                }
+                Some(why) => (ProbeResult::ServerUntrusted, why),
             }
         };
         let subject = &root.subject;
         let detail = format!("\"{subject}\" vouches for the server's certificate, but it {why}");
         let cure = match kind {
-            Kind::ServerCertificateExpired => "check the clocks here and where the CA was made",
+            ProbeResult::ServerCertificateExpired => {
+                "check the clocks here and where the CA was made"
+            }
             _ if self.now > root.not_after => {
                 "renew the CA and this copy of it, then restart the client"
             }

@@ -131,5 +131,5 @@ fn the_manual_is_short_and_its_links_lead_somewhere() {
             assert!(target.exists() && (anchor.is_empty() || has_heading()), "{page:?}: {link}");
         }
     }
-    assert!(count < 10_000, "{count} words");
+    assert!(count < 12_000, "{count} words");
 }

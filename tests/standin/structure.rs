@@ -9,7 +9,7 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// Each may import only those before it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 13] = [
     "base",
     "tls",
     "net",
@@ -19,6 +19,8 @@ const LAYERS: [&str; 11] = [
     "decide",
     "manifest",
     "sidecar",
+    "node",
+    "services",
     "commands",
     "cli",
 ];

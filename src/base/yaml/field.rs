@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::tree::Node;
 use crate::base::{
-    finding::{Finding, Kind, Step},
+    finding::{Finding, ProbeResult, Step},
     text,
 };
 
@@ -21,7 +21,7 @@ impl<'a> Field<'a> {
 
     pub(crate) fn invalid(&self, why: &str) -> Finding {
         let path = self.path.strip_prefix('.').unwrap_or("the top level");
-        Kind::KubeconfigInvalid.at(Step::File, format!("{path}: {why}"))
+        ProbeResult::KubeconfigInvalid.at(Step::File, format!("{path}: {why}"))
     }
 
     fn wrong_type(&self, expected: &str) -> Finding {
@@ -60,7 +60,7 @@ impl<'a> Field<'a> {
         let last: BTreeMap<_, _> = self.pairs()?.iter().map(|(k, v)| (k, v)).collect();
         let mut entries = BTreeMap::new();
         for (key, node) in last {
-            let path = format!("{}.{}", self.path, text::foreign(key));
+            let path = format!("{}.{}", self.path, text::sanitize(key));
             entries.insert(key.clone(), read(Self { node, path })?);
         }
         Ok(entries)

@@ -10,7 +10,7 @@ use serde_saphyr::{
     granit_parser::ErrorKind,
 };
 
-use crate::base::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, ProbeResult, Step};
 
 const MOST_LEVELS: usize = 64;
 /// These two are counted with every alias expanded.
@@ -38,7 +38,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
     let tree = first_document(&text)?;
     if let Some(line) = text.contains('\t').then(|| super::tabs::refused_by_go(&text)).flatten() {
         let why = format!("is not YAML to client-go: a tab stands where a key could (line {line})");
-        return Err(Kind::KubeconfigInvalid.at(Step::File, why));
+        return Err(ProbeResult::KubeconfigInvalid.at(Step::File, why));
     }
     Ok(tree)
 }
@@ -90,20 +90,25 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
     .filter(|text| !text.contains(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)))
     .ok_or_else(|| {
         let why = "is not text in UTF-8, or in UTF-16 with a byte-order mark";
-        Kind::KubeconfigInvalid.at(Step::File, why)
+        ProbeResult::KubeconfigInvalid.at(Step::File, why)
     })
 }
 
 fn explain(error: &Error) -> Finding {
-    let too_deep = || (Kind::Unreadable, format!("is nested deeper than {MOST_LEVELS} levels"));
-    let invalid = |why: &dyn fmt::Display| (Kind::KubeconfigInvalid, format!("is not YAML: {why}"));
+    let too_deep =
+        || (ProbeResult::Unreadable, format!("is nested deeper than {MOST_LEVELS} levels"));
+    let invalid =
+        |why: &dyn fmt::Display| (ProbeResult::KubeconfigInvalid, format!("is not YAML: {why}"));
     let (kind, why) = match error.original_error() {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
         Error::Budget { .. }
         | Error::AliasReplayLimitExceeded { .. }
         | Error::AliasReplayStackDepthExceeded { .. } => {
             let limits = format!("{MOST_NODES} values or {} MiB of text", MOST_TEXT >> 20);
-            (Kind::Unreadable, format!("is over the limit of {limits}, with aliases expanded"))
+            (
+                ProbeResult::Unreadable,
+                format!("is over the limit of {limits}, with aliases expanded"),
+            )
         }
         Error::ExternalMessage { source, .. } => match &**source {
             ExternalMessageSource::Parser(scan) => match scan.kind() {
@@ -116,7 +121,9 @@ fn explain(error: &Error) -> Finding {
         Error::UnknownAnchor { .. } | Error::RecursiveReferencesRequireWeakTypes { .. } => {
             invalid(&"an alias names no finished anchor")
         }
-        Error::NonFiniteFloat { .. } => (Kind::Unsupported, "holds an infinite number".into()),
+        Error::NonFiniteFloat { .. } => {
+            (ProbeResult::Unsupported, "holds an infinite number".into())
+        }
         _ => invalid(&"a key or a value has a form that is not allowed there"),
     };
     let place = error.location().filter(|at| at.line() > 0);

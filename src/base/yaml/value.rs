@@ -4,12 +4,12 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{ScalarStyle, Scanner, StrInput, TokenType};
 
 use super::tree::parse;
-use crate::base::finding::{Finding, Kind};
+use crate::base::finding::{Finding, ProbeResult};
 
 pub(crate) fn to_json(text: &str) -> Result<Value, Finding> {
     // The first reading holds the text to the limits on size and nesting, before it is scanned.
     let mut tree = parse(text.as_bytes());
-    if !tree.as_ref().is_err_and(|finding| finding.kind == Kind::Unreadable) {
+    if !tree.as_ref().is_err_and(|finding| finding.result == ProbeResult::Unreadable) {
         let respelled = respell(text);
         if respelled != text {
             tree = parse(respelled.as_bytes());

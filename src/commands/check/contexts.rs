@@ -9,7 +9,7 @@ use super::tried::Tried;
 use crate::{
     apiserver::{Prober, Right, Settings},
     base::{
-        finding::{Class, Kind},
+        finding::{Class, ProbeResult},
         text,
     },
     commands::{
@@ -69,8 +69,8 @@ impl Survey {
         let failed: Vec<_> = self.0.iter().filter(|(_, tried)| tried.exit_code() != 0).collect();
         for (name, tried) in &failed {
             let finding = &tried.outcome.finding;
-            page += &format!("\n{}\n", text::foreign(name));
-            if finding.kind != Kind::Ok {
+            page += &format!("\n{}\n", text::sanitize(name));
+            if finding.result != ProbeResult::Ok {
                 page += &output::paragraph("  ", &finding.detail);
                 page += &output::paragraph("  cure: ", &finding.cure);
             }
@@ -81,14 +81,14 @@ impl Survey {
 }
 
 fn row(name: &str, tried: &Tried) -> [Cell; 3] {
-    let kind = tried.outcome.finding.kind;
+    let kind = tried.outcome.finding.result;
     let colour = match kind.class() {
         Class::Ok => Colour::Green,
         Class::Broken | Class::Denied => Colour::Red,
         Class::Unavailable | Class::Unknown => Colour::Yellow,
     };
     [
-        Cell::plain(text::foreign(name)),
+        Cell::plain(text::sanitize(name)),
         Cell(kind.name().into(), Some(colour)),
         output::time_left(tried.expiry.map(|expiry| expiry.left), tried.expiring().is_some()),
     ]

@@ -84,7 +84,7 @@ async fn until_it_passes(flags: &Flags, files: &ClientFiles, mut settings: Setti
     while tried.exit_code() != 0 && Instant::now() < end {
         let finding = &tried.outcome.finding;
         if awaited.replace(finding.clone()).as_ref() != Some(finding) {
-            let (result, detail, cure) = (finding.kind.name(), &*finding.detail, &*finding.cure);
+            let (result, detail, cure) = (finding.result.name(), &*finding.detail, &*finding.cure);
             let expiring = tried.expiring().map(|expiry| expiry.to_string());
             tracing::info!(result, detail, cure, expiring, "waiting");
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     apiserver::{Outcome, Right},
     base::{
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
         text,
     },
     kubeconfig::{Credentials, Source},
@@ -53,8 +53,8 @@ impl Report<'_> {
             };
         }
         let Outcome { finding, evidence, .. } = self.outcome;
-        let ok = finding.kind == Kind::Ok;
-        page += &format!("\nresult: {}\n", paint(if ok { 32 } else { 31 }, finding.kind.name()));
+        let ok = finding.result == ProbeResult::Ok;
+        page += &format!("\nresult: {}\n", paint(if ok { 32 } else { 31 }, finding.result.name()));
         if let Some(skew) = evidence.skew_in_words() {
             page += &format!("clock:  {skew}\n");
         }
@@ -87,10 +87,10 @@ impl Report<'_> {
             json!({"name": name, "status": status, "detail": detail})
         });
         json!({
-            "result": finding.kind.name(),
-            "class": finding.kind.class().name(),
+            "result": finding.result.name(),
+            "class": finding.result.class().name(),
             "detail": &*finding.detail,
-            "cure": (finding.kind != Kind::Ok).then_some(&*finding.cure),
+            "cure": (finding.result != ProbeResult::Ok).then_some(&*finding.cure),
             "source": self.source.to_string(),
             "server": evidence.server,
             "user": evidence.user,
@@ -106,7 +106,7 @@ impl Report<'_> {
 
     fn state(&self, step: Step) -> State {
         let finding = &self.outcome.finding;
-        if finding.kind != Kind::Ok && step == finding.step {
+        if finding.result != ProbeResult::Ok && step == finding.step {
             State::Failed(finding.detail.to_string())
         } else if let Some(fault) = self.fault_at(step) {
             State::Failed(fault.detail.to_string())
@@ -120,7 +120,10 @@ impl Report<'_> {
     /// A step that the files alone show to fail does so even if the probe never got that far.
     fn fault_at(&self, step: Step) -> Option<&Finding> {
         let Outcome { finding, evidence, .. } = self.outcome;
-        evidence.file_faults.iter().find(|fault| fault.step == step && finding.kind != Kind::Ok)
+        evidence
+            .file_faults
+            .iter()
+            .find(|fault| fault.step == step && finding.result != ProbeResult::Ok)
     }
 
     /// What an earlier step than the failed one found; `None` if it was never tried.
@@ -168,7 +171,7 @@ impl Report<'_> {
             Step::Rights if self.rights.is_empty() => {
                 evidence.identified.then(|| "none required".into())
             }
-            Step::Rights => (self.outcome.finding.kind == Kind::Ok).then(|| {
+            Step::Rights => (self.outcome.finding.result == ProbeResult::Ok).then(|| {
                 format!(
                     "may {}",
                     text::list(self.rights.iter().map(|right| format!("'{right}'")), 20)

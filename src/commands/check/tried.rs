@@ -46,7 +46,7 @@ impl Tried {
     }
 
     pub(super) fn exit_code(&self) -> u8 {
-        if self.expiring().is_some() { 1 } else { client::exit_code(self.outcome.finding.kind) }
+        if self.expiring().is_some() { 1 } else { client::exit_code(self.outcome.finding.result) }
     }
 
     pub(super) fn text(&self, source: &Source, rights: &[Right], colour: bool) -> String {

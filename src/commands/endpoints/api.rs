@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::objects::{List, Metadata, Object};
 use crate::{
     apiserver::Prober,
-    base::finding::{Finding, Kind, Step},
+    base::finding::{Finding, ProbeResult, Step},
     kubeconfig::Credentials,
     net::{Connection, Reply},
 };
@@ -61,7 +61,7 @@ impl Api {
         match answer.status {
             StatusCode::OK => serde_json::from_slice(&answer.body).map(Some).map_err(|_| {
                 let why = format!("the answer to '{right}' is not the object that was asked for");
-                Kind::Unsupported.at(Step::Rights, why)
+                ProbeResult::Unsupported.at(Step::Rights, why)
             }),
             StatusCode::NOT_FOUND => Ok(None),
             _ => Err(self.refusal(&answer, right).await),
@@ -92,7 +92,7 @@ impl Api {
             }
         }
         let why = format!("the answer to '{right}' has over {MOST_PAGES} pages");
-        Err(Kind::Unsupported.at(Step::Rights, why))
+        Err(ProbeResult::Unsupported.at(Step::Rights, why))
     }
 
     /// The UID in the preconditions protects a namesake, and the version protects a mirror pod that
@@ -158,7 +158,7 @@ impl Api {
                     answer.retry_after.or(Some(PAUSE))
                 }
                 Ok(answer) if answer.status.is_server_error() => answer.retry_after,
-                Err(failure) if failure.kind == Kind::Unreachable => {
+                Err(failure) if failure.result == ProbeResult::Unreachable => {
                     (started.elapsed() < self.timeout).then_some(PAUSE)
                 }
                 _ => None,
@@ -186,7 +186,8 @@ impl Api {
             tokio::time::timeout(self.timeout, connection.send(method, path, body, Step::Rights));
         let late =
             || format!("no whole answer within {}", humantime::format_duration(self.timeout));
-        let answer = sent.await.map_err(|_| Kind::Unreachable.at(Step::Rights, late()))??;
+        let answer =
+            sent.await.map_err(|_| ProbeResult::Unreachable.at(Step::Rights, late()))??;
         self.connection = Some(connection);
         Ok(answer)
     }
@@ -198,9 +199,11 @@ impl Api {
             return answer.failure(&call, Step::Rights);
         }
         match self.prober.probe(&self.credentials).await.finding {
-            finding if !matches!(finding.kind, Kind::Ok | Kind::Unsupported) => finding,
+            finding if !matches!(finding.result, ProbeResult::Ok | ProbeResult::Unsupported) => {
+                finding
+            }
             _ if answer.status == StatusCode::UNAUTHORIZED => answer.failure(&call, Step::Rights),
-            _ => Kind::Forbidden
+            _ => ProbeResult::Forbidden
                 .at(Step::Rights, answer.told(&call))
                 .with_cure("grant the right with RBAC"),
         }

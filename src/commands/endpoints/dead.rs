@@ -91,7 +91,7 @@ impl Cluster {
             Some(pod) if pod.is_finished() => {
                 let detail = match (&pod.status.phase, pod.status.reason.as_str()) {
                     (phase, "") => format!("its phase is {phase}"),
-                    (phase, why) => format!("its phase is {phase} ({})", text::foreign(why)),
+                    (phase, why) => format!("its phase is {phase} ({})", text::sanitize(why)),
                 };
                 (Reason::PodFinished, detail, finished_at(pod))
             }
@@ -112,7 +112,7 @@ impl Cluster {
         let status = ready.map_or("Unknown", |ready| &ready.status);
         let since =
             ready.and_then(|ready| text::parse_timestamp(ready.last_transition_time.as_ref()?));
-        let detail = format!("its node has Ready={}", text::foreign(status));
+        let detail = format!("its node has Ready={}", text::sanitize(status));
         (status != "True").then_some((Reason::NodeNotReady, detail, since))
     }
 }

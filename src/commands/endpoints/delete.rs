@@ -100,7 +100,7 @@ fn fate(deletion: &Deletion) -> Fate {
     match deletion {
         Deletion::Gone => Fate::Deleted,
         Deletion::Held(finalizers) => {
-            let names = text::list(finalizers.iter().map(|name| text::foreign(name)), 3);
+            let names = text::list(finalizers.iter().map(|name| text::sanitize(name)), 3);
             left(format!("a finalizer holds it ({names})"))
         }
         Deletion::Changed => left("the pod changed after it was read"),

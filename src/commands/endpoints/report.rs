@@ -26,7 +26,7 @@ impl Failure {
     fn name(&self) -> &'static str {
         match self {
             Self::NoService(..) => "no-service",
-            Self::Found(finding) => finding.kind.name(),
+            Self::Found(finding) => finding.result.name(),
         }
     }
 
@@ -34,8 +34,8 @@ impl Failure {
     pub(super) fn exit_code(&self) -> u8 {
         match self {
             Self::NoService(..) => 5,
-            Self::Found(finding) if finding.kind.class() == Class::Denied => 6,
-            Self::Found(finding) => match client::exit_code(finding.kind) {
+            Self::Found(finding) if finding.result.class() == Class::Denied => 6,
+            Self::Found(finding) => match client::exit_code(finding.result) {
                 1 => 7,
                 code => code,
             },
@@ -85,9 +85,9 @@ impl Report<'_> {
         rows.extend(self.dead.iter().map(|dead| {
             let address = &dead.address;
             [
-                text::foreign(&address.ip),
-                text::foreign(address.pod.as_ref().map_or("-", |pod| &pod.name)),
-                text::foreign(address.node.as_deref().unwrap_or("-")),
+                text::sanitize(&address.ip),
+                text::sanitize(address.pod.as_ref().map_or("-", |pod| &pod.name)),
+                text::sanitize(address.node.as_deref().unwrap_or("-")),
                 dead.reason.name().into(),
                 self.age(dead).map_or("unknown".into(), text::span),
                 match &dead.fate {

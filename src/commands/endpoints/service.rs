@@ -7,7 +7,7 @@ use super::{
     dead::Cluster,
     objects::{Address, Endpoints, Object, ServiceSpec, Slice},
 };
-use crate::base::finding::{Finding, Kind, Step};
+use crate::base::finding::{Finding, ProbeResult, Step};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ServiceName {
@@ -46,7 +46,8 @@ pub(super) async fn pods_and_nodes(
     service: &ServiceSpec,
     addresses: &[Address],
 ) -> Result<Cluster, Finding> {
-    let no_such = |what| Kind::Unsupported.at(Step::Rights, format!("'list {what}' answered 404"));
+    let no_such =
+        |what| ProbeResult::Unsupported.at(Step::Rights, format!("'list {what}' answered 404"));
     let mut cluster = Cluster::default();
     let labels = service.selector.iter().flatten().map(|(key, value)| format!("{key}={value}"));
     let mut selectors = vec![labels.collect::<Vec<_>>().join(","), String::new()];

@@ -8,8 +8,9 @@ use super::{
     running,
 };
 use crate::{
-    commands::{inject::inject, sidecar, static_pods::StaticPod},
+    commands::{inject::inject, sidecar},
     manifest::{self, Options, Plan},
+    node::static_pods::StaticPod,
     sidecar::server::{self, Address},
 };
 

@@ -12,7 +12,7 @@ use super::{
     view::{View, in_root_of},
 };
 use crate::{
-    apiserver::Prober, base::finding::Kind, commands::static_pods::StaticPod,
+    apiserver::Prober, base::finding::ProbeResult, node::static_pods::StaticPod,
     process::container::Member,
 };
 
@@ -94,7 +94,10 @@ pub(super) async fn kubeconfig_loads(pod: &StaticPod, target: &Member) -> Result
     let view = View::of(pod, target);
     let Some(path) = view.own_kubeconfig() else { return Ok(()) };
     match view.files(path, Duration::ZERO).load().await {
-        Err(finding) if [Kind::KubeconfigInvalid, Kind::Unreadable].contains(&finding.kind) => {
+        Err(finding)
+            if [ProbeResult::KubeconfigInvalid, ProbeResult::Unreadable]
+                .contains(&finding.result) =>
+        {
             Err(format!("it might not start again, as its kubeconfig does not load: {finding}"))
         }
         _ => Ok(()),
@@ -115,8 +118,8 @@ async fn check_kubeconfig(change: &Change<'_>, target: &Member) -> Result<String
         Ok(credentials) => Prober::new(settings, false).probe(&credentials).await.finding,
         Err(finding) => finding,
     };
-    match finding.kind {
-        Kind::Ok => Ok(finding.detail.to_string()),
+    match finding.result {
+        ProbeResult::Ok => Ok(finding.detail.to_string()),
         _ => Err(format!("its kubeconfig does not pass check: {finding}; cure: {}", finding.cure)),
     }
 }

@@ -13,7 +13,7 @@ use super::{
     swap::{self, Access, Swap},
 };
 use crate::{
-    commands::static_pods::{self, ManifestsFlag, StaticPod},
+    node::static_pods::{self, ManifestsFlag, StaticPod},
     process::command_line::Component,
 };
 

@@ -61,7 +61,7 @@ fn matches_plan(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
 /// Checks what `/readyz` does not: the mode, the target, and a differing or detached kubeconfig.
 fn judge(status: &Value, mode: Mode) -> Result<(), Pending> {
     let field = |pointer| status.pointer(pointer).unwrap_or(&Value::Null);
-    let words = |pointer| text::foreign(field(pointer).as_str().unwrap_or_default());
+    let words = |pointer| text::sanitize(field(pointer).as_str().unwrap_or_default());
     let running_mode = match (field("/dry_run").as_bool(), field("/restart_by").as_str()) {
         (Some(true), _) => Mode::Observe,
         (_, Some("signal")) => Mode::Signal,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::{binary, report::say};
 use crate::{
     base::text,
-    commands::static_pods::StaticPod,
+    node::static_pods::StaticPod,
     process::{
         command_line::CommandLine,
         container::{self, Member, POD_LOGS},
@@ -120,5 +120,5 @@ pub(super) fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime)
     // The runtime puts a time, a stream and a flag before each line.
     let tail = String::from_utf8_lossy(&tail);
     let mut lines = tail.lines().rev().filter_map(|line| line.splitn(4, ' ').nth(3));
-    lines.find(|line| !line.is_empty()).map(text::foreign)
+    lines.find(|line| !line.is_empty()).map(text::sanitize)
 }

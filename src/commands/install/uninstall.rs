@@ -10,7 +10,7 @@ use super::{
     running::{self, SETTLE},
     swap::Swap,
 };
-use crate::{commands::static_pods::StaticPod, process::Process};
+use crate::{node::static_pods::StaticPod, process::Process};
 
 /// Longer than kubelet takes to list its folder again and stop a pod that ignores SIGTERM.
 const WAIT: Duration = Duration::from_secs(60);

@@ -10,9 +10,10 @@ use std::{
 
 use crate::{
     base::file,
-    commands::{client::ClientFiles, static_pods::StaticPod},
+    commands::client::ClientFiles,
     kubeconfig::{Source, Surroundings},
     manifest::{self, Mounts},
+    node::static_pods::StaticPod,
     process::{command_line::Kubeconfig, container::Member},
 };
 

@@ -14,7 +14,7 @@ use crate::{
     apiserver::{Prober, Settings, renewal::Renewal},
     base::{
         blocking::Blocking,
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
     },
     commands::client::Expiry,
     kubeconfig::Credentials,
@@ -38,7 +38,7 @@ pub(super) async fn running(
 
     let usable = usable(&holdings.disk);
     let port = holdings.port.as_ref().filter(|_| is_node_program || usable.is_ok());
-    let (disk, older, said) = tokio::join!(
+    let (disk, older, reply) = tokio::join!(
         probe(&holdings.disk, timeout),
         async {
             let Held::Older(old) = &holdings.held else { return None };
@@ -47,7 +47,7 @@ pub(super) async fn running(
         async { Some(port?.ask(timeout).await) },
     );
     let answer =
-        said.and_then(|said| said.answer(usable.ok().map(|it| (it, &disk.outcome.evidence))));
+        reply.and_then(|reply| reply.answer(usable.ok().map(|it| (it, &disk.outcome.evidence))));
     let renewal = renewal(&holdings, &disk).filter(|_| is_node_program);
     let pid = running.process.pid;
     let disk = Arc::new(disk);
@@ -113,7 +113,7 @@ fn usable(loaded: &Result<Credentials, Finding>) -> Result<&Credentials, Finding
     if credentials.fixed.plugin.is_some() {
         let why = "its credentials come from an exec plugin, which scan never runs";
         let cure = "run kube-authprobe check on that file, as the client's user";
-        return Err(Kind::Unsupported.at(Step::Identity, why).with_cure(cure));
+        return Err(ProbeResult::Unsupported.at(Step::Identity, why).with_cure(cure));
     }
     credentials.token_file_problem().map_or(Ok(credentials), |problem| Err(problem.clone()))
 }

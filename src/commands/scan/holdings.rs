@@ -12,7 +12,7 @@ use super::{pods::Expected, running::Running, view::View};
 use crate::{
     base::{
         file::{Content, Links, Unreadable},
-        finding::{Finding, Kind, Step},
+        finding::{Finding, ProbeResult, Step},
     },
     kubeconfig::{Credentials, Loader, Source, Surroundings, shown},
     process::{
@@ -46,7 +46,7 @@ pub(super) enum Held {
 
 impl Holdings {
     pub(super) fn unseen(kubeconfig: Option<String>, why: &str, cure: &str) -> Self {
-        let disk = Err(Kind::Unsupported.at(Step::File, why).with_cure(cure));
+        let disk = Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure));
         Self { kubeconfig, on_host: None, disk, held: Held::Unknown, change: None, port: None }
     }
 
@@ -108,7 +108,7 @@ impl Holdings {
                 let why = format!("scan may not read {} on the host for it", shown::path(file));
                 let cure =
                     "run kube-authprobe check on that file; if it passes, restart the client";
-                Err(Kind::Unsupported.at(Step::File, why).with_cure(cure))
+                Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure))
             }
         };
         Some(Self {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     apiserver::{Outcome, renewal::Renewal},
-    base::finding::{Class, Finding, Kind},
+    base::finding::{Class, Finding, ProbeResult},
     commands::client::Expiry,
     manifest::Mode,
 };
@@ -96,7 +96,7 @@ impl Facts {
             State::Broken
         } else if self.change.is_some() {
             State::Stale
-        } else if self.disk().kind != Kind::Ok {
+        } else if self.disk().result != ProbeResult::Ok {
             State::Unknown
         } else {
             State::Ok
@@ -105,7 +105,7 @@ impl Facts {
 
     pub(super) fn action(&self) -> Action {
         match self.state() {
-            State::Broken | State::Stale if self.runs && self.disk().kind == Kind::Ok => {
+            State::Broken | State::Stale if self.runs && self.disk().result == ProbeResult::Ok => {
                 Action::Restart
             }
             _ if self.disk_is_at_fault() => Action::FixFile,
@@ -119,18 +119,18 @@ impl Facts {
 
     /// The evidence that the running client's credentials do not work.
     fn failure(&self) -> Option<&Finding> {
-        let answer = self.answer.as_ref().filter(|answer| answer.kind != Kind::Ok);
+        let answer = self.answer.as_ref().filter(|answer| answer.result != ProbeResult::Ok);
         let held = self.held.as_ref().map(|held| &held.outcome.finding);
         // The probe comes first, as it can say why.
-        held.filter(|held| matches!(held.kind.class(), Class::Broken | Class::Denied)).or(answer)
+        held.filter(|held| matches!(held.result.class(), Class::Broken | Class::Denied)).or(answer)
     }
 
     fn disk_is_at_fault(&self) -> bool {
-        match self.disk().kind.class() {
+        match self.disk().result.class() {
             Class::Ok => false,
             Class::Broken | Class::Denied => true,
             Class::Unavailable => !self.disk.outcome.evidence.file_faults.is_empty(),
-            Class::Unknown => self.disk().kind != Kind::Unsupported,
+            Class::Unknown => self.disk().result != ProbeResult::Unsupported,
         }
     }
 
@@ -148,7 +148,7 @@ impl Facts {
         if parts.is_empty() {
             return disk.detail.to_string();
         }
-        if disk.kind == Kind::Ok {
+        if disk.result == ProbeResult::Ok {
             parts.push("the file on disk works".into());
         } else if self.failure().is_none() || result != disk {
             parts.push(format!("with the file on disk: {}", disk.detail));
@@ -160,7 +160,9 @@ impl Facts {
         match (self.state(), self.action()) {
             (State::Ok, _) => None,
             (_, Action::Restart) => Some("restart it, so that it loads the file on disk"),
-            _ if self.disk().kind == Kind::Ok => Some("read its last log, under /var/log/pods"),
+            _ if self.disk().result == ProbeResult::Ok => {
+                Some("read its last log, under /var/log/pods")
+            }
             _ => Some(&self.disk().cure),
         }
     }
@@ -186,8 +188,8 @@ mod tests {
 
     #[test]
     fn the_first_row_that_fits_gives_the_state_and_the_action() {
-        use Kind::{CredentialsRejected as Refused, Ok, Unreachable as Down, Unsupported};
-        let finding = |kind: Kind| kind.at(Step::File, "");
+        use ProbeResult::{CredentialsRejected as Refused, Ok, Unreachable as Down, Unsupported};
+        let finding = |kind: ProbeResult| kind.at(Step::File, "");
         let probed = |kind| Probed { outcome: finding(kind).into(), expiry: None };
         // It runs, its answer, held, disk, its files changed, disk shows a fault.
         for (case, expected) in [
@@ -202,7 +204,7 @@ mod tests {
             ((false, None, None, Down, false, true), "broken fix-file"),
             ((true, Some(Ok), None, Ok, true, false), "stale restart"),
             ((true, Some(Ok), None, Refused, true, false), "stale fix-file"),
-            ((true, None, None, Kind::KubeconfigInvalid, true, false), "stale fix-file"),
+            ((true, None, None, ProbeResult::KubeconfigInvalid, true, false), "stale fix-file"),
             ((true, None, None, Down, true, false), "stale none"),
             ((true, None, Some(Down), Down, false, false), "unknown none"),
             ((true, None, Some(Down), Down, false, true), "unknown fix-file"),

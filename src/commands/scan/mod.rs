@@ -13,8 +13,9 @@ mod view;
 
 use std::{io, sync::Arc, time::Duration};
 
-use super::{Fatal, client::side_by_side, flags::at_least, output, static_pods::ManifestsFlag};
+use super::{Fatal, client::side_by_side, flags::at_least, output};
 use crate::base::{blocking::Blocking, file};
+use crate::node::static_pods::ManifestsFlag;
 use judge::Client;
 use pods::Expected;
 use report::Report;

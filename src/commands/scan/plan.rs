@@ -9,7 +9,7 @@ use super::judge::{Action, Client, Restart};
 use crate::{
     apiserver::renewal::{RENEW_ALL, RENEW_CA, Renewal},
     base::{
-        finding::{Class, Kind},
+        finding::{Class, ProbeResult},
         text,
     },
     commands::client::Expiring,
@@ -40,8 +40,8 @@ pub(super) fn steps(clients: &[Client], servers: &[u32], limit: Option<Duration>
     });
     // kubeadm makes a node's certificates on one day, so a dead apiserver has likely met that day too.
     let renews_all = renews_ca
-        || kubeadms().any(|client| match client.facts.disk().kind {
-            Kind::ServerCertificateExpired => true,
+        || kubeadms().any(|client| match client.facts.disk().result {
+            ProbeResult::ServerCertificateExpired => true,
             kind => kind.class() == Class::Unavailable && has_expired(client),
         });
     let mut planner = Planner { clients, limit, renews_ca, renews_all, steps: Vec::new() };
@@ -77,7 +77,8 @@ impl<'a> Planner<'a> {
 
     fn needs_restart(&self, client: &Client) -> bool {
         client.facts.action() == Action::Restart
-            || (client.facts.disk().kind == Kind::Ok && client.facts.expiring(self.limit).is_some())
+            || (client.facts.disk().result == ProbeResult::Ok
+                && client.facts.expiring(self.limit).is_some())
             || self.needs_new_file(client)
             || self.is_renewed_with_all(client)
     }
@@ -85,10 +86,10 @@ impl<'a> Planner<'a> {
     /// The renewal of this client's file, unless its fault is one that a new certificate leaves.
     fn helpful_renewal(&self, client: &'a Client) -> Option<&'a Renewal> {
         let disk = client.facts.disk();
-        client.renewal.as_ref().filter(|renewal| match disk.kind {
+        client.renewal.as_ref().filter(|renewal| match disk.result {
             // kubeadm also writes the node's CA into the file. kubelet's command does not.
-            Kind::ServerUntrusted => matches!(renewal, Renewal::Kubeadm(_)),
-            Kind::Ok | Kind::CredentialsRejected => true,
+            ProbeResult::ServerUntrusted => matches!(renewal, Renewal::Kubeadm(_)),
+            ProbeResult::Ok | ProbeResult::CredentialsRejected => true,
             kind => kind.class() == Class::Unavailable,
         })
     }
@@ -165,7 +166,7 @@ impl<'a> Planner<'a> {
     /// What is left to do for the clients that neither a new file nor a restart would help.
     fn look_further(&mut self) {
         let is_left = |client: &&Client| {
-            let waits_for_apiserver = client.facts.disk().kind.class() == Class::Unavailable;
+            let waits_for_apiserver = client.facts.disk().result.class() == Class::Unavailable;
             !(self.needs_restart(client) || (self.renews_all && waits_for_apiserver))
         };
         let left: Vec<_> = self.clients.iter().filter(is_left).collect();

@@ -9,7 +9,7 @@ use std::{
 use super::running::Running;
 use crate::{
     base::{file, text},
-    commands::static_pods::{self, Listing, StaticPod},
+    node::static_pods::{self, Listing, StaticPod},
     process::command_line::CommandLine,
 };
 
@@ -26,7 +26,7 @@ pub(super) enum Expected {
 /// The clients, and a sentence for each thing that could not be read.
 pub(super) fn list(folder: &Path) -> (Vec<Expected>, Vec<String>) {
     let unseen = |path: &Path, why: &str| {
-        let path = text::foreign(&path.to_string_lossy());
+        let path = text::sanitize(&path.to_string_lossy());
         format!("A static pod may have been missed: {path}: {why}.")
     };
     let Listing { pods, skipped } = match static_pods::list(folder) {

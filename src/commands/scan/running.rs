@@ -126,7 +126,7 @@ impl Running {
 
     pub(super) fn name(&self) -> String {
         let component = self.command_line.component();
-        text::foreign(component.map_or(self.command_line.program(), |component| component.name()))
+        text::sanitize(component.map_or(self.command_line.program(), |component| component.name()))
     }
 
     pub(super) fn runs_as_root(&self) -> bool {

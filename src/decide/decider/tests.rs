@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     base::finding::{
-        Kind::{CredentialsRejected as Rejected, Ok as Works},
+        ProbeResult::{CredentialsRejected as Rejected, Ok as Works},
         Step,
     },
     decide::{situation::Provenance, verdict::Condition::*},
@@ -56,14 +56,19 @@ impl Node {
         let target = self.pid.map(|pid| (Process { started: 0, pid }, Provenance::Observed));
         let disk = match self.mount {
             Mount::ShowsFile => Ok(self.files),
-            _ => Err(Kind::Unreadable.at(Step::File, "")),
+            _ => Err(ProbeResult::Unreadable.at(Step::File, "")),
         };
         let look = Look { disk, detached: self.mount == Mount::Detached, held, target };
         self.decider.look(look, Duration::from_secs(self.now));
     }
 
     /// A look and a round each second. Gives what asks for a restart at the end.
-    fn run(&mut self, seconds: u64, probe: Kind, answer: Option<Kind>) -> Vec<Condition> {
+    fn run(
+        &mut self,
+        seconds: u64,
+        probe: ProbeResult,
+        answer: Option<ProbeResult>,
+    ) -> Vec<Condition> {
         for _ in 0..seconds {
             self.look();
             let now = Duration::from_secs(self.now);
@@ -116,7 +121,7 @@ fn a_renewal_starts_the_cooldown_even_if_its_count_breaks_as_the_target_shuts_do
     node.run(1, Works, None);
     node.files = (1, 0);
     assert_eq!(node.run(4, Works, None), [Renewed]);
-    node.run(1, Kind::NotReady, None);
+    node.run(1, ProbeResult::NotReady, None);
     assert_eq!(node.run(1, Works, None), []);
     node.pid = Some(2);
     assert_eq!(node.run(COOLDOWN, Rejected, None), []);
@@ -204,7 +209,7 @@ fn a_refusal_of_the_targets_token_is_no_evidence_while_ours_looks_like_an_outage
     for (sends_token, expected) in [(true, None), (false, Some(Broken))] {
         let mut node = Node::new(Some(1));
         node.run(1, Works, None);
-        let (probe, disk, answer) = (Kind::NotReady, Kind::Anonymous, Some(Rejected));
+        let (probe, disk, answer) = (ProbeResult::NotReady, ProbeResult::Anonymous, Some(Rejected));
         let now = Duration::from_secs(node.now);
         for _ in 0..3 {
             let plan = node.decider.begin(now);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::{base::finding::Kind, decide::tracker::Loaded};
+use crate::{base::finding::ProbeResult, decide::tracker::Loaded};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Config {
@@ -38,7 +38,7 @@ pub(super) struct Cluster {
     pub(super) authenticator_down: Range<u32>,
     /// Until then, half of the sidecar's new connections meet an apiserver that gives this result.
     /// The target stays with a sound one.
-    pub(super) faulty_backend: Option<(u32, Kind)>,
+    pub(super) faulty_backend: Option<(u32, ProbeResult)>,
     pub(super) serving_ca: u32,
     pub(super) address: u32,
     pub(super) clients_refused: bool,
@@ -81,20 +81,22 @@ impl Cluster {
     }
 
     /// What a request gets from a sound apiserver, on a connection that is open or on a new one.
-    pub(super) fn result(&self, config: &Config, open: bool) -> Kind {
+    pub(super) fn result(&self, config: &Config, open: bool) -> ProbeResult {
         let refused = self.now > config.expires || self.clients_refused;
         let revoked = config.token != self.token && self.now >= self.revoked;
         match () {
-            () if !self.is_reached(config) => Kind::Unreachable,
-            () if !open && config.ca != self.serving_ca => Kind::ServerUntrusted,
-            () if refused || revoked || self.refuses_all_tokens() => Kind::CredentialsRejected,
-            () if !config.has_rights => Kind::Forbidden,
-            () => Kind::Ok,
+            () if !self.is_reached(config) => ProbeResult::Unreachable,
+            () if !open && config.ca != self.serving_ca => ProbeResult::ServerUntrusted,
+            () if refused || revoked || self.refuses_all_tokens() => {
+                ProbeResult::CredentialsRejected
+            }
+            () if !config.has_rights => ProbeResult::Forbidden,
+            () => ProbeResult::Ok,
         }
     }
 
     /// What one of the sidecar's new connections gets.
-    pub(super) fn probe(&self, config: &Config, rng: &mut Rng) -> Kind {
+    pub(super) fn probe(&self, config: &Config, rng: &mut Rng) -> ProbeResult {
         match self.faulty_backend {
             Some((until, fault))
                 if self.now < until && self.connects(config, false) && rng.bool() =>

@@ -2,7 +2,7 @@
 //! decider believes.
 
 use super::world::{Event, Target, World};
-use crate::{base::finding::Kind, decide::verdict::Condition};
+use crate::{base::finding::ProbeResult, decide::verdict::Condition};
 
 /// Time for a change to reach `/healthz`: a slow round, the interval, and another slow round.
 pub(super) const NEWS_TAKES: u32 = 15;
@@ -128,7 +128,7 @@ impl Case<'_> {
     }
 
     fn works(&self) -> bool {
-        self.world.cluster.result(&self.target.config, self.target.connected) == Kind::Ok
+        self.world.cluster.result(&self.target.config, self.target.connected) == ProbeResult::Ok
     }
 
     fn has_been_working(&self) -> bool {
@@ -145,7 +145,7 @@ impl Case<'_> {
         self.world.cluster.faulty_backend.is_some_and(|(end, fault)| {
             // A backend that is down must not undo the count of a certificate's refusals.
             let count_must_hold = !self.is_restart()
-                && (fault, self.condition) == (Kind::NotReady, Condition::Broken)
+                && (fault, self.condition) == (ProbeResult::NotReady, Condition::Broken)
                 && !self.world.setup.token_file;
             self.lately(end + 60) && !count_must_hold
         })

@@ -10,7 +10,7 @@ use super::{
     world::{Target, World},
 };
 use crate::{
-    base::finding::Kind,
+    base::finding::ProbeResult,
     decide::{tracker::Loaded, verdict::Condition},
 };
 
@@ -96,7 +96,7 @@ impl Oracle {
             let harm = match condition {
                 // Being at risk allows a restart, but only a failure calls for one.
                 Condition::Curable => {
-                    (result(world, target) != Kind::Ok).then_some(Harm::MissedCure)
+                    (result(world, target) != ProbeResult::Ok).then_some(Harm::MissedCure)
                 }
                 Condition::Target => {
                     (setup.health_url == HealthUrl::Right).then_some(Harm::MissedCure)
@@ -121,14 +121,15 @@ impl Oracle {
     fn truths(&self, world: &World, target: &Target) -> [bool; 5] {
         let cluster = &world.cluster;
         let (result, renewal) = (result(world, target), working_renewal(world, target));
-        let unavailable = matches!(result, Kind::Unreachable | Kind::NotReady);
+        let unavailable = matches!(result, ProbeResult::Unreachable | ProbeResult::NotReady);
         // Credentials that were refused just before an outage stay broken through it.
         let was_refused = self.spells[Condition::Broken as usize]
             .last
             .is_some_and(|last| cluster.now <= last + NEWS_TAKES);
-        let refused = matches!(result, Kind::CredentialsRejected | Kind::ServerUntrusted)
-            || (was_refused && unavailable);
-        let at_risk = cluster.result(&cluster.with_token(target.config), false) != Kind::Ok;
+        let refused =
+            matches!(result, ProbeResult::CredentialsRejected | ProbeResult::ServerUntrusted)
+                || (was_refused && unavailable);
+        let at_risk = cluster.result(&cluster.with_token(target.config), false) != ProbeResult::Ok;
         let frozen = cluster.now < target.frozen_until;
         [at_risk && renewal, refused, renewal, unavailable, frozen]
     }
@@ -180,10 +181,10 @@ impl Oracle {
 
 /// What the target's work gets. A token that it is about to reread is no fault of its own, and
 /// neither is an authenticator that is down.
-fn result(world: &World, target: &Target) -> Kind {
+fn result(world: &World, target: &Target) -> ProbeResult {
     let cluster = &world.cluster;
     match cluster.result(&cluster.with_token(target.config), target.connected) {
-        Kind::CredentialsRejected if cluster.refuses_all_tokens() => Kind::NotReady,
+        ProbeResult::CredentialsRejected if cluster.refuses_all_tokens() => ProbeResult::NotReady,
         result => result,
     }
 }
@@ -191,6 +192,6 @@ fn result(world: &World, target: &Target) -> Kind {
 /// Whether a restart would load other credentials, and those work.
 fn working_renewal(world: &World, target: &Target) -> bool {
     world.would_load().is_some_and(|config| {
-        config.differs(&target.config) && world.cluster.result(&config, false) == Kind::Ok
+        config.differs(&target.config) && world.cluster.result(&config, false) == ProbeResult::Ok
     })
 }

@@ -10,7 +10,7 @@ use super::{
     world::{Content, File, World},
 };
 use crate::{
-    base::finding::{Class, Finding, Kind, Step},
+    base::finding::{Class, Finding, ProbeResult, Step},
     decide::{
         decider::{CONFIRMATIONS, Decider, HowItRan, Plan},
         round::Round,
@@ -27,8 +27,9 @@ const HEALTH_TIMEOUT: u32 = 15;
 const ASK_EVERY: u32 = 60;
 const REVIEW_EVERY: u32 = 12;
 
-static UNREADABLE: LazyLock<Finding> = LazyLock::new(|| Kind::Unreadable.at(Step::File, ""));
-static INVALID: LazyLock<Finding> = LazyLock::new(|| Kind::KubeconfigInvalid.at(Step::File, ""));
+static UNREADABLE: LazyLock<Finding> = LazyLock::new(|| ProbeResult::Unreadable.at(Step::File, ""));
+static INVALID: LazyLock<Finding> =
+    LazyLock::new(|| ProbeResult::KubeconfigInvalid.at(Step::File, ""));
 
 pub(super) struct Sidecar {
     decider: Decider<Config>,
@@ -196,7 +197,7 @@ impl Sidecar {
         }
         if self.decider.needs_confirmation(&plan, &round) {
             let mut more = (0..CONFIRMATIONS).map(|_| probe(disk, world, rng));
-            round.disk = more.find(|result| *result != Kind::Ok).unwrap_or(round.disk);
+            round.disk = more.find(|result| *result != ProbeResult::Ok).unwrap_or(round.disk);
         }
         self.decider.end(&plan, round, HowItRan { timed, asked }, elapsed);
     }
@@ -228,40 +229,42 @@ impl Prober {
 
     /// Takes a probe's result. Says whether the kept connection works though that is broken, and
     /// whether the probe made the reviews.
-    fn note(&mut self, held: Option<&Config>, result: Kind, world: &World) -> (bool, bool) {
+    fn note(&mut self, held: Option<&Config>, result: ProbeResult, world: &World) -> (bool, bool) {
         match (&self.last, held) {
             (Some(last), Some(held)) if last == held => {}
             (Some(last), Some(held)) if !last.differs(held) => self.rounds_until_review = 0,
             _ => *self = Self::default(),
         }
         self.last = held.copied();
-        let authenticated = matches!(result, Kind::Ok | Kind::Forbidden);
+        let authenticated = matches!(result, ProbeResult::Ok | ProbeResult::Forbidden);
         let reviewed = authenticated && self.rounds_until_review == 0;
         self.rounds_until_review = match result {
-            Kind::Ok => self.rounds_until_review.checked_sub(1).unwrap_or(REVIEW_EVERY - 1),
+            ProbeResult::Ok => self.rounds_until_review.checked_sub(1).unwrap_or(REVIEW_EVERY - 1),
             _ => 0,
         };
-        let refused = |held| world.cluster.result(held, true) == Kind::CredentialsRejected;
+        let refused = |held| world.cluster.result(held, true) == ProbeResult::CredentialsRejected;
         self.keeps_connection =
             authenticated || (self.keeps_connection && !held.is_some_and(refused));
         (self.keeps_connection && result.class() == Class::Broken, reviewed)
     }
 }
 
-fn probe(reading: &Reading<Config>, world: &World, rng: &mut Rng) -> Kind {
+fn probe(reading: &Reading<Config>, world: &World, rng: &mut Rng) -> ProbeResult {
     match reading {
         Ok(config) => world.cluster.probe(config, rng),
-        Err(problem) => problem.kind,
+        Err(problem) => problem.result,
     }
 }
 
 /// The target's answer, as `process/answer.rs` reads it.
-fn answer(world: &World, disk: &Reading<Config>) -> Option<Kind> {
+fn answer(world: &World, disk: &Reading<Config>) -> Option<ProbeResult> {
     let target = world.listening().filter(|it| world.cluster.now >= it.frozen_until)?;
     let result = world.cluster.result(&target.config, target.review_connected);
     let is_telling = match result {
-        Kind::Unreachable => disk.as_ref().is_ok_and(|disk| disk.routes_differ(&target.config)),
-        Kind::Forbidden => disk.as_ref().is_ok_and(|disk| disk.has_rights),
+        ProbeResult::Unreachable => {
+            disk.as_ref().is_ok_and(|disk| disk.routes_differ(&target.config))
+        }
+        ProbeResult::Forbidden => disk.as_ref().is_ok_and(|disk| disk.has_rights),
         _ => true,
     };
     is_telling.then_some(result)
@@ -280,7 +283,7 @@ fn health(world: &World) -> Option<(Health, u32)> {
         // On a target that can be asked, any other route costs a review.
         (HealthUrl::WrongRoute, Some(target)) => {
             let review = world.cluster.result(&target.config, target.review_connected);
-            match world.setup.can_be_asked && review != Kind::Ok {
+            match world.setup.can_be_asked && review != ProbeResult::Ok {
                 true => Health::Unknown(String::new()),
                 false => Health::Status(403, String::new()),
             }

@@ -7,7 +7,7 @@ use super::{
     cluster::{Cluster, Config},
     setup::Setup,
 };
-use crate::base::finding::Kind;
+use crate::base::finding::ProbeResult;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct File {
@@ -133,7 +133,8 @@ impl<'a> World<'a> {
                 self.cluster.outage = start..start + lasts;
             }
             (FaultyBackend, _) => {
-                let fault = if heads { Kind::NotReady } else { Kind::CredentialsRejected };
+                let fault =
+                    if heads { ProbeResult::NotReady } else { ProbeResult::CredentialsRejected };
                 self.cluster.faulty_backend = Some((now + lasts, fault));
             }
             (SwapServingCa, _) => self.cluster.serving_ca += 1,

@@ -2,7 +2,7 @@
 
 use super::{Condition::*, *};
 use crate::{
-    base::finding::Kind::{
+    base::finding::ProbeResult::{
         Anonymous, CredentialsRejected, Forbidden, KubeconfigInvalid, NotReady, Ok,
         ServerCertificateExpired, ServerNameMismatch, ServerUntrusted, Unreachable, Unreadable,
         Unsupported,
@@ -11,18 +11,19 @@ use crate::{
     process::Process,
 };
 
-const BROKEN: [Kind; 4] = [ServerUntrusted, ServerNameMismatch, CredentialsRejected, Anonymous];
-const UNAVAILABLE: [Kind; 3] = [Unreachable, NotReady, ServerCertificateExpired];
+const BROKEN: [ProbeResult; 4] =
+    [ServerUntrusted, ServerNameMismatch, CredentialsRejected, Anonymous];
+const UNAVAILABLE: [ProbeResult; 3] = [Unreachable, NotReady, ServerCertificateExpired];
 
 fn verdict(restart_on: &[Condition]) -> Counts {
     Counts::new(&Policy { restart_on: restart_on.into(), threshold: 3, cooldown: Duration::ZERO })
 }
 
-fn round(probe: Kind, disk: Kind) -> Round {
+fn round(probe: ProbeResult, disk: ProbeResult) -> Round {
     Round { probe, kept_works: false, sends_token: false, disk, answer: None }
 }
 
-fn answered(answer: Kind, probe: Kind, disk: Kind) -> Round {
+fn answered(answer: ProbeResult, probe: ProbeResult, disk: ProbeResult) -> Round {
     Round { answer: Some(answer), ..round(probe, disk) }
 }
 
@@ -57,9 +58,12 @@ fn after(round: Round, situation: Situation) -> Vec<Condition> {
     feed(&mut verdict(&Condition::ALL), 3, round, situation)
 }
 
-fn kinds_that_show(condition: Condition, case: impl Fn(Kind) -> (Round, Situation)) -> Vec<Kind> {
-    let shown = |kind: &Kind| after(case(*kind).0, case(*kind).1).contains(&condition);
-    Kind::ALL.into_iter().filter(shown).collect()
+fn kinds_that_show(
+    condition: Condition,
+    case: impl Fn(ProbeResult) -> (Round, Situation),
+) -> Vec<ProbeResult> {
+    let shown = |kind: &ProbeResult| after(case(*kind).0, case(*kind).1).contains(&condition);
+    ProbeResult::ALL.into_iter().filter(shown).collect()
 }
 
 fn counting_broken() -> Counts {
@@ -128,7 +132,7 @@ fn only_timed_rounds_add_to_a_count_but_any_round_clears_it() {
 
 #[test]
 fn an_outage_leaves_broken_as_it_is_and_nothing_else_does() {
-    for kind in Kind::ALL {
+    for kind in ProbeResult::ALL {
         let kept = !feed(&mut counting_broken(), 5, round(kind, kind), same()).is_empty();
         assert_eq!(kept, BROKEN.contains(&kind) || UNAVAILABLE.contains(&kind), "{kind:?}");
     }

@@ -17,7 +17,7 @@ use crate::{
     kubeconfig::Credentials,
     sidecar::{
         shared::Shared,
-        snapshot::{Action, Restart, Set},
+        snapshot::{Action, CredentialStatus, Restart},
     },
 };
 
@@ -48,10 +48,10 @@ async fn collect(shared: &Shared) {
     // The target and the reasons for which it has had an Event.
     let (mut generation, mut told) = (0, Vec::new());
     while snapshots.changed().await.is_ok() {
-        let now = shared.snapshot();
-        let action = now.action();
+        let snapshot = shared.snapshot();
+        let action = snapshot.action();
         // An untracked target has no successor that could be seen, so each incident stands for one.
-        let incident_is_over = action.is_none() && !now.situation.target.is_tracked();
+        let incident_is_over = action.is_none() && !snapshot.situation.target.is_tracked();
         if std::mem::replace(&mut generation, shared.generation()) != generation || incident_is_over
         {
             told.clear();
@@ -112,13 +112,13 @@ async fn send(shared: &Shared, pod: &Pod) {
 
 /// Disk's or else held's, if they are ok. Failing that, those that only lack a right.
 fn working_credentials(shared: &Shared) -> Option<Credentials> {
-    let (now, decider) = (shared.snapshot(), shared.decider.borrow());
+    let (snapshot, decider) = (shared.snapshot(), shared.decider.borrow());
     let of_class = |class| {
-        let has_it = |set: &Set| {
-            set.outcome.as_ref().is_some_and(|outcome| outcome.finding.kind.class() == class)
+        let has_it = |set: &CredentialStatus| {
+            set.outcome.as_ref().is_some_and(|outcome| outcome.finding.result.class() == class)
         };
-        let disk = decider.disk().as_ref().ok().filter(|_| has_it(&now.disk));
-        disk.or(decider.held().filter(|_| has_it(&now.held)))
+        let disk = decider.disk().as_ref().ok().filter(|_| has_it(&snapshot.disk));
+        disk.or(decider.held().filter(|_| has_it(&snapshot.held)))
     };
     of_class(Class::Ok).or_else(|| of_class(Class::Denied)).cloned()
 }

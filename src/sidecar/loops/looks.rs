@@ -11,7 +11,7 @@ use crate::{
     sidecar::{
         settings::{AskTarget, RestartBy},
         shared::{Shared, pace},
-        watcher::{Newcomer, Watcher},
+        watcher::{NewTarget, Watcher},
     },
 };
 
@@ -49,14 +49,14 @@ pub(crate) async fn run(shared: Rc<Shared>) -> Remount {
 
 async fn look(shared: &Shared, watcher: &mut Watcher) -> Option<Remount> {
     let held = shared.decider.borrow().held().cloned();
-    let (look, newcomer) = watcher.look(held).await;
+    let (look, new_target) = watcher.look(held).await;
     let detached = look.detached;
     let change = shared.decider.borrow_mut().look(look, shared.now());
     let is_first = !shared.has_looked.replace(true);
-    match newcomer.filter(|_| change.new_target) {
+    match new_target.filter(|_| change.new_target) {
         // It started with the host's file, so that file exists and a new container will get it.
-        Some(newcomer) if detached && newcomer.started_after_sidecar => return Some(Remount),
-        Some(newcomer) => welcome(shared, newcomer),
+        Some(new_target) if detached && new_target.started_after_sidecar => return Some(Remount),
+        Some(new_target) => welcome(shared, new_target),
         None if is_first || shared.decider.borrow().changed() => shared.publish(|_| ()),
         None => {}
     }
@@ -64,7 +64,7 @@ async fn look(shared: &Shared, watcher: &mut Watcher) -> Option<Remount> {
 }
 
 /// Replaces all that was known about the previous target.
-fn welcome(shared: &Shared, Newcomer { handle, command_line, other_kubeconfig, .. }: Newcomer) {
+fn welcome(shared: &Shared, NewTarget { handle, command_line, other_kubeconfig, .. }: NewTarget) {
     let port = secure_port(&shared.settings.ask, &command_line, shared.loader.source());
     shared.secure_port.replace(port);
     if shared.settings.restart_by == RestartBy::Signal {

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     apiserver::Prober,
-    base::finding::Kind,
+    base::finding::ProbeResult,
     decide::{
         decider::{CONFIRMATIONS, HowItRan, Plan},
         round::Round,
@@ -14,7 +14,7 @@ use crate::{
         tracker::Reading,
     },
     kubeconfig::Credentials,
-    process::answer::{Said, SecurePort},
+    process::answer::{SecurePort, TargetReply},
     sidecar::{
         settings::AskTarget,
         shared::{Shared, pace},
@@ -68,27 +68,27 @@ impl Rounds {
     async fn round(&mut self, plan: &Plan<Credentials>, timed: bool) {
         let (held, mut disk) = self.probe_both(plan).await;
         let mut round = Round {
-            probe: held.outcome.finding.kind,
+            probe: held.outcome.finding.result,
             kept_works: held.outcome.at_risk,
             sends_token: plan.held.as_ref().is_ok_and(sends_token),
-            disk: disk.outcome.finding.kind,
+            disk: disk.outcome.finding.result,
             answer: None,
         };
         let disk_reading = plan.disk.as_ref().unwrap_or(&plan.held);
-        let said = self.ask(plan, &round, held.outcome.evidence.identified).await;
+        let reply = self.ask(plan, &round, held.outcome.evidence.identified).await;
         let shared = self.shared.clone();
-        let answer = said.as_ref().and_then(|said| {
-            let answer = said.answer(disk_reading.as_ref().ok().zip(Some(&disk.outcome.evidence)));
-            answer.filter(|answer| shared.decider.borrow().admits(answer.kind, shared.now()))
+        let answer = reply.as_ref().and_then(|reply| {
+            let answer = reply.answer(disk_reading.as_ref().ok().zip(Some(&disk.outcome.evidence)));
+            answer.filter(|answer| shared.decider.borrow().admits(answer.result, shared.now()))
         });
-        round.answer = answer.as_ref().map(|answer| answer.kind);
+        round.answer = answer.as_ref().map(|answer| answer.result);
 
         if shared.decider.borrow().needs_confirmation(plan, &round) {
             disk = self.first_failure(disk_reading).await.unwrap_or(disk);
-            round.disk = disk.outcome.finding.kind;
+            round.disk = disk.outcome.finding.result;
         }
         let paused = held.took > shared.settings.probe.timeout + SLACK;
-        let how = HowItRan { timed: timed && !paused, asked: said.is_some() };
+        let how = HowItRan { timed: timed && !paused, asked: reply.is_some() };
         if !shared.decider.borrow_mut().end(plan, round, how, shared.now()) {
             return;
         }
@@ -96,11 +96,11 @@ impl Rounds {
         shared.publish(|snapshot| {
             let answer = answer.map(|finding| Answer { finding, spent });
             snapshot.record_round(&round, held, disk, answer);
-            if let Some(said) = said {
+            if let Some(reply) = reply {
                 snapshot.target.answer = round.answer;
                 snapshot.target.certificate =
-                    said.certificate.or(snapshot.target.certificate.take());
-            } else if round.probe != Kind::Ok {
+                    reply.certificate.or(snapshot.target.certificate.take());
+            } else if round.probe != ProbeResult::Ok {
                 snapshot.target.answer = None;
             }
         });
@@ -121,7 +121,7 @@ impl Rounds {
         for _ in 0..CONFIRMATIONS {
             self.disk.ask_as_much_as(&self.held);
             let probed = probe(&mut self.disk, disk).await;
-            if probed.outcome.finding.kind != Kind::Ok {
+            if probed.outcome.finding.result != ProbeResult::Ok {
                 return Some(probed);
             }
         }
@@ -134,16 +134,16 @@ impl Rounds {
         plan: &Plan<Credentials>,
         round: &Round,
         reviewed: bool,
-    ) -> Option<Said> {
+    ) -> Option<TargetReply> {
         let (port, settings) = (self.secure_port()?, &self.shared.settings);
         let next_is_too_late = self.last_asked.elapsed() + settings.interval > ASK_EVERY + SLACK;
         if !self.shared.decider.borrow().wants_answer(plan, round, reviewed || next_is_too_late) {
             return None;
         }
         self.last_asked = Instant::now();
-        let said = port.ask(settings.probe.timeout).await;
+        let reply = port.ask(settings.probe.timeout).await;
         // If the target has ended meanwhile, it may be its successor that replied.
-        Some(if self.shared.snapshot().target.has_ended() { Said::default() } else { said })
+        Some(if self.shared.snapshot().target.has_ended() { TargetReply::default() } else { reply })
     }
 
     fn secure_port(&self) -> Option<SecurePort> {

@@ -60,8 +60,11 @@ pub(crate) async fn run(shared: Rc<Shared>) {
 }
 
 /// The target, and whether it should be ended.
-fn state(now: &Snapshot) -> (Option<Process>, bool) {
-    (now.situation.target.process(), !now.dry_run && !now.current_restarts().is_empty())
+fn state(snapshot: &Snapshot) -> (Option<Process>, bool) {
+    (
+        snapshot.situation.target.process(),
+        !snapshot.dry_run && !snapshot.current_restarts().is_empty(),
+    )
 }
 
 async fn prepare(

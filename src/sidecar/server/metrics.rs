@@ -12,7 +12,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    base::finding::Kind, decide::verdict::Condition, process::health::Health,
+    base::finding::ProbeResult, decide::verdict::Condition, process::health::Health,
     sidecar::snapshot::Snapshot,
 };
 
@@ -36,15 +36,15 @@ impl Page {
     }
 }
 
-pub(super) fn render(now: &Snapshot) -> String {
+pub(super) fn render(snapshot: &Snapshot) -> String {
     let mut page = Page(Registry::with_prefix("authprobe"));
     let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
     page.gauges("build_info", "The sidecar's version", [(version, 1)]);
-    page.gauge("start_timestamp_seconds", "When the sidecar started", now.started);
-    credentials(&mut page, now);
-    verdict(&mut page, now);
-    target(&mut page, now);
-    let dns = now
+    page.gauge("start_timestamp_seconds", "When the sidecar started", snapshot.started);
+    credentials(&mut page, snapshot);
+    verdict(&mut page, snapshot);
+    target(&mut page, snapshot);
+    let dns = snapshot
         .dns
         .iter()
         .map(|(query, last)| (vec![("query", query.to_string())], last.is_ok().into()));
@@ -55,16 +55,16 @@ pub(super) fn render(now: &Snapshot) -> String {
     text
 }
 
-fn credentials(page: &mut Page, now: &Snapshot) {
+fn credentials(page: &mut Page, snapshot: &Snapshot) {
     let [mut results, mut successes, mut starts, mut expiries, mut tokens]: [Vec<_>; 5] =
         Default::default();
-    for (name, set) in [("held", &now.held), ("disk", &now.disk)] {
+    for (name, set) in [("held", &snapshot.held), ("disk", &snapshot.disk)] {
         let labels = |more: &[(&'static str, &str)]| -> Labels {
             let all = [("credentials", name)].into_iter().chain(more.iter().copied());
             all.map(|(key, value)| (key, value.into())).collect()
         };
-        for kind in Kind::ALL {
-            let is = set.finding.as_ref().is_some_and(|finding| finding.kind == kind);
+        for kind in ProbeResult::ALL {
+            let is = set.finding.as_ref().is_some_and(|finding| finding.result == kind);
             results.push((
                 labels(&[("class", kind.class().name()), ("result", kind.name())]),
                 is.into(),
@@ -104,14 +104,14 @@ fn credentials(page: &mut Page, now: &Snapshot) {
     page.0.register(
         "probe_duration_seconds",
         "How long a whole probe takes",
-        now.durations.clone(),
+        snapshot.durations.clone(),
     );
-    page.0.register("rounds", "Rounds that have ended", ConstCounter::new(now.rounds));
-    page.gauge("held_at_risk", "Whether only an old connection still works", now.held.at_risk);
+    page.0.register("rounds", "Rounds that have ended", ConstCounter::new(snapshot.rounds));
+    page.gauge("held_at_risk", "Whether only an old connection still works", snapshot.held.at_risk);
 }
 
-fn verdict(page: &mut Page, now: &Snapshot) {
-    let restarts = now.current_restarts();
+fn verdict(page: &mut Page, snapshot: &Snapshot) {
+    let restarts = snapshot.current_restarts();
     page.gauge("restart", "Whether a restart is asked for, before --dry-run", !restarts.is_empty());
     let reasons = Condition::ALL.map(|condition| {
         let counts = restarts.iter().any(|restart| restart.condition == condition);
@@ -119,17 +119,21 @@ fn verdict(page: &mut Page, now: &Snapshot) {
     });
     page.gauges("restart_reason", "1 for each condition that counts", reasons);
     let requests = Family::<Labels, Counter>::default();
-    for (condition, count) in &now.requests {
+    for (condition, count) in &snapshot.requests {
         requests.get_or_create(&vec![("reason", condition.name().into())]).inc_by(*count);
     }
     page.0.register("restarts_requested", "Restarts that were asked for", requests);
-    page.gauge("cooldown", "Whether the cooldown runs", now.cooldown_until.is_some());
-    page.gauge("dry_run", "Whether --dry-run is set", now.dry_run);
-    page.gauge("stalled", "Whether the rounds have stalled, which fails /livez", now.stalled());
+    page.gauge("cooldown", "Whether the cooldown runs", snapshot.cooldown_until.is_some());
+    page.gauge("dry_run", "Whether --dry-run is set", snapshot.dry_run);
+    page.gauge(
+        "stalled",
+        "Whether the rounds have stalled, which fails /livez",
+        snapshot.stalled(),
+    );
 }
 
-fn target(page: &mut Page, now: &Snapshot) {
-    let (target, disk) = (now.situation.target, now.situation.disk);
+fn target(page: &mut Page, snapshot: &Snapshot) {
+    let (target, disk) = (snapshot.situation.target, snapshot.situation.disk);
     for (name, help, value) in [
         ("target_tracked", "Whether a target has been seen", target.is_tracked()),
         ("target_running", "Whether the target runs", target.process().is_some()),
@@ -144,19 +148,19 @@ fn target(page: &mut Page, now: &Snapshot) {
         (
             "target_kubeconfig_differs",
             "Whether the target loads another kubeconfig than the sidecar's",
-            now.target.other_kubeconfig.is_some(),
+            snapshot.target.other_kubeconfig.is_some(),
         ),
     ] {
         page.gauge(name, help, value);
     }
-    let answers = Kind::ALL.map(|kind| {
-        (vec![("result", kind.name().into())], (now.target.answer == Some(kind)).into())
+    let answers = ProbeResult::ALL.map(|kind| {
+        (vec![("result", kind.name().into())], (snapshot.target.answer == Some(kind)).into())
     });
     page.gauges("target_answer", "1 for the target's last answer about its credentials", answers);
-    if let Some(health) = &now.target.health {
+    if let Some(health) = &snapshot.target.health {
         page.gauge("target_healthy", "Whether --target-health passes", *health == Health::Passing);
     }
-    if let Some(certificate) = &now.target.certificate {
+    if let Some(certificate) = &snapshot.target.certificate {
         page.gauge(
             "target_certificate_start_timestamp_seconds",
             "When the certificate on the target's own port became valid",
@@ -171,6 +175,6 @@ fn target(page: &mut Page, now: &Snapshot) {
     page.0.register(
         "target_restarts",
         "New targets after the first",
-        ConstCounter::new(now.target_restarts),
+        ConstCounter::new(snapshot.target_restarts),
     );
 }

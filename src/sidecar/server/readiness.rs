@@ -2,39 +2,39 @@
 
 use crate::{
     base::finding::{Class, Finding},
-    sidecar::snapshot::{Set, Snapshot},
+    sidecar::snapshot::{CredentialStatus, Snapshot},
 };
 
 /// A pass with an optional note, or why it fails.
 type Check = Result<Option<&'static str>, String>;
 
-fn checks(now: &Snapshot) -> [(&'static str, Check); 5] {
-    let held = usable(now, &now.held).map_err(|why| match now.held.at_risk {
+fn checks(snapshot: &Snapshot) -> [(&'static str, Check); 5] {
+    let held = usable(snapshot, &snapshot.held).map_err(|why| match snapshot.held.at_risk {
         true => format!("at risk, as only an old connection can still work: {why}"),
         false => why,
     });
-    let disk = match now.situation.disk.is_detached() {
+    let disk = match snapshot.situation.disk.is_detached() {
         true => Ok(Some("the mount is detached, so the host's file cannot be seen")),
-        false => usable(now, &now.disk),
+        false => usable(snapshot, &snapshot.disk),
     };
     [
         ("credentials", held),
         ("kubeconfig", disk),
-        ("apiserver", apiserver(now)),
-        ("target", target(now)),
-        ("dns", dns(now)),
+        ("apiserver", apiserver(snapshot)),
+        ("target", target(snapshot)),
+        ("dns", dns(snapshot)),
     ]
 }
 
 /// The first check that fails, and why.
-pub(super) fn first_failure(now: &Snapshot) -> Option<(&'static str, String)> {
-    checks(now).into_iter().find_map(|(name, check)| Some((name, check.err()?)))
+pub(super) fn first_failure(snapshot: &Snapshot) -> Option<(&'static str, String)> {
+    checks(snapshot).into_iter().find_map(|(name, check)| Some((name, check.err()?)))
 }
 
-fn latest<'a>(now: &Snapshot, set: &'a Set) -> Result<&'a Finding, String> {
+fn latest<'a>(snapshot: &Snapshot, set: &'a CredentialStatus) -> Result<&'a Finding, String> {
     match &set.finding {
         None => Err("no round has ended yet".into()),
-        Some(_) if now.stalled() => Err("the rounds have stalled".into()),
+        Some(_) if snapshot.stalled() => Err("the rounds have stalled".into()),
         Some(finding) => Ok(finding),
     }
 }
@@ -44,37 +44,37 @@ fn with_cure(finding: &Finding) -> String {
 }
 
 /// While the apiserver cannot judge the credentials, what the files themselves show still stands.
-fn usable(now: &Snapshot, set: &Set) -> Check {
-    let finding = latest(now, set)?;
+fn usable(snapshot: &Snapshot, set: &CredentialStatus) -> Check {
+    let finding = latest(snapshot, set)?;
     let mut file_faults = set.outcome.iter().flat_map(|outcome| &outcome.evidence.file_faults);
-    match finding.kind.class() {
+    match finding.result.class() {
         Class::Ok => Ok(None),
         Class::Unavailable => file_faults.next().map_or(Ok(None), |fault| Err(with_cure(fault))),
         _ => Err(with_cure(finding)),
     }
 }
 
-fn apiserver(now: &Snapshot) -> Check {
-    let finding = latest(now, &now.held)?;
-    if finding.kind.class() == Class::Unavailable { Err(with_cure(finding)) } else { Ok(None) }
+fn apiserver(snapshot: &Snapshot) -> Check {
+    let finding = latest(snapshot, &snapshot.held)?;
+    if finding.result.class() == Class::Unavailable { Err(with_cure(finding)) } else { Ok(None) }
 }
 
-fn target(now: &Snapshot) -> Check {
-    if let (Some(name), None) = (&now.expected_process, now.situation.target.process()) {
+fn target(snapshot: &Snapshot) -> Check {
+    if let (Some(name), None) = (&snapshot.expected_process, snapshot.situation.target.process()) {
         return Err(format!("no process named {name} is in view"));
     }
-    if let Some(obstacle) = &now.signal_obstacle {
+    if let Some(obstacle) = &snapshot.signal_obstacle {
         return Err(format!(
             "it cannot be restarted by signal: {obstacle}; cure: {}",
             obstacle.cure()
         ));
     }
-    let trouble = now.target.health.as_ref().and_then(|health| health.trouble());
+    let trouble = snapshot.target.health.as_ref().and_then(|health| health.trouble());
     trouble.map_or(Ok(None), |why| Err(why.into()))
 }
 
-fn dns(now: &Snapshot) -> Check {
-    let failed = now
+fn dns(snapshot: &Snapshot) -> Check {
+    let failed = snapshot
         .dns
         .iter()
         .filter_map(|(query, last)| Some(format!("{query}: {}", last.as_ref().err()?)));
@@ -84,7 +84,7 @@ fn dns(now: &Snapshot) -> Check {
 
 /// The body of a pass or of a failure; `None` if `only` names no check.
 pub(super) fn report(
-    now: &Snapshot,
+    snapshot: &Snapshot,
     only: Option<&str>,
     query: &str,
 ) -> Option<Result<String, String>> {
@@ -94,7 +94,7 @@ pub(super) fn report(
         lists.any(|(_, list)| list.split(',').any(|excluded| excluded == name))
     };
     let (mut lines, mut passed) = (String::new(), true);
-    for (name, check) in checks(now) {
+    for (name, check) in checks(snapshot) {
         lines += &match check {
             _ if only.is_some_and(|only| only != name) => continue,
             _ if excluded(name) => format!("[+]{name} excluded: ok\n"),

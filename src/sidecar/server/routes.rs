@@ -23,7 +23,7 @@ impl Routes {
         self,
         method: &Method,
         uri: &Uri,
-        now: &Snapshot,
+        snapshot: &Snapshot,
     ) -> Response<Full<Bytes>> {
         if !matches!(*method, Method::GET | Method::HEAD) {
             let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n");
@@ -33,7 +33,8 @@ impl Routes {
         let not_found = || reply(StatusCode::NOT_FOUND, TEXT, "not found\n");
         let failing = |body: String| reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, body);
         let ok = || reply(StatusCode::OK, TEXT, "ok");
-        let ready = |only| match readiness::report(now, only, uri.query().unwrap_or_default()) {
+        let ready = |only| match readiness::report(snapshot, only, uri.query().unwrap_or_default())
+        {
             Some(Ok(body)) => reply(StatusCode::OK, TEXT, body),
             Some(Err(body)) => failing(body),
             None => not_found(),
@@ -42,21 +43,23 @@ impl Routes {
             "/metrics" => reply(
                 StatusCode::OK,
                 "text/plain; version=0.0.4; charset=utf-8",
-                metrics::render(now),
+                metrics::render(snapshot),
             ),
             _ if self == Self::Metrics => not_found(),
-            "/healthz" => match now.failing_healthz() {
+            "/healthz" => match snapshot.failing_healthz() {
                 Some(restart) => failing(format!("{}\ncure: {}\n", restart.reason, restart.cure)),
                 None => ok(),
             },
-            "/livez" if now.stalled() => failing(format!(
+            "/livez" if snapshot.stalled() => failing(format!(
                 "no round has ended for {} s\n",
-                now.last_round.elapsed().as_secs()
+                snapshot.last_round.elapsed().as_secs()
             )),
             "/livez" => ok(),
-            "/status" => {
-                reply(StatusCode::OK, "application/json", format!("{:#}\n", status::render(now)))
-            }
+            "/status" => reply(
+                StatusCode::OK,
+                "application/json",
+                format!("{:#}\n", status::render(snapshot)),
+            ),
             "/readyz" => ready(None),
             path => path.strip_prefix("/readyz/").map_or_else(not_found, |name| ready(Some(name))),
         }
@@ -84,30 +87,36 @@ mod tests {
         snapshot
     }
 
-    fn code(routes: Routes, path: &str, now: &Snapshot) -> u16 {
-        routes.answer(&Method::GET, &path.parse().unwrap(), now).status().as_u16()
+    fn code(routes: Routes, path: &str, snapshot: &Snapshot) -> u16 {
+        routes.answer(&Method::GET, &path.parse().unwrap(), snapshot).status().as_u16()
     }
 
     #[test]
     fn before_the_first_round_it_is_healthy_but_not_ready() {
-        let now = snapshot(Vec::new());
+        let snapshot = snapshot(Vec::new());
         let codes = ["/healthz", "/livez", "/readyz", "/status", "/metrics", "/", "/readyz/x"];
         assert_eq!(
-            codes.map(|path| code(Routes::All, path, &now)),
+            codes.map(|path| code(Routes::All, path, &snapshot)),
             [200, 200, 503, 200, 200, 404, 404]
         );
         assert_eq!(
-            codes.map(|path| code(Routes::Metrics, path, &now)),
+            codes.map(|path| code(Routes::Metrics, path, &snapshot)),
             [404, 404, 404, 404, 200, 404, 404]
         );
     }
 
     #[test]
     fn a_stalled_sidecar_fails_livez_and_withdraws_its_verdict() {
-        let mut now = snapshot(vec![Condition::Broken]);
-        assert_eq!(["/healthz", "/livez"].map(|path| code(Routes::All, path, &now)), [503, 200]);
-        assert_eq!(now.stalls_after, Duration::from_secs(45));
-        now.stalls_after = Duration::ZERO;
-        assert_eq!(["/healthz", "/livez"].map(|path| code(Routes::All, path, &now)), [200, 503]);
+        let mut snapshot = snapshot(vec![Condition::Broken]);
+        assert_eq!(
+            ["/healthz", "/livez"].map(|path| code(Routes::All, path, &snapshot)),
+            [503, 200]
+        );
+        assert_eq!(snapshot.stalls_after, Duration::from_secs(45));
+        snapshot.stalls_after = Duration::ZERO;
+        assert_eq!(
+            ["/healthz", "/livez"].map(|path| code(Routes::All, path, &snapshot)),
+            [200, 503]
+        );
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub(super) struct ManifestsFlag {
+pub(crate) struct ManifestsFlag {
     /// kubelet's folder of static pods
     #[arg(
         long = "manifests",
@@ -23,31 +23,31 @@ pub(super) struct ManifestsFlag {
         value_name = "DIR",
         default_value = "/etc/kubernetes/manifests"
     )]
-    pub(super) folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 /// What one file defines. Two files may define the same pod; kubelet then runs the later one.
-pub(super) struct StaticPod {
-    pub(super) path: PathBuf,
-    pub(super) bytes: Vec<u8>,
-    pub(super) manifest: Manifest,
-    pub(super) namespace: String,
-    pub(super) name: String,
-    pub(super) component: Option<Component>,
+pub(crate) struct StaticPod {
+    pub(crate) path: PathBuf,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) manifest: Manifest,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) component: Option<Component>,
     /// The log prefixes of other pods whose names start with this one's.
     longer_prefixes: Vec<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(crate) struct Listing {
     /// In the order of their files' names, in which kubelet reads them.
-    pub(super) pods: Vec<StaticPod>,
+    pub(crate) pods: Vec<StaticPod>,
     /// The files that define no pod, each with the reason.
-    pub(super) skipped: Vec<(PathBuf, String)>,
+    pub(crate) skipped: Vec<(PathBuf, String)>,
 }
 
 /// Like kubelet, it reads every file whose name has no leading dot, whatever its extension.
-pub(super) fn list(folder: &Path) -> io::Result<Listing> {
+pub(crate) fn list(folder: &Path) -> io::Result<Listing> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     entries.sort_by_key(fs::DirEntry::file_name);
@@ -85,13 +85,13 @@ impl StaticPod {
         })
     }
 
-    pub(super) fn is_same_pod(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_pod(&self, other: &Self) -> bool {
         (&self.namespace, &self.name) == (&other.namespace, &other.name)
     }
 
     /// Whether the container belongs to this pod, as this or an earlier manifest defined it. If
     /// kubelet keeps its logs elsewhere, static pods cannot be told apart, and any of them matches.
-    pub(super) fn runs(&self, container: &Container) -> bool {
+    pub(crate) fn runs(&self, container: &Container) -> bool {
         container.is_in_static_pod()
             && match container.log_folder() {
                 Some(folder) => self.logs_in(&folder),
@@ -100,7 +100,7 @@ impl StaticPod {
     }
 
     /// Whether a folder of this name holds this pod's logs.
-    pub(super) fn logs_in(&self, folder: &str) -> bool {
+    pub(crate) fn logs_in(&self, folder: &str) -> bool {
         folder.starts_with(&self.log_prefix())
             && !self.longer_prefixes.iter().any(|other| folder.starts_with(other))
     }

@@ -7,12 +7,12 @@ use super::{
     situation::Situation,
     verdict::{Condition, Policy},
 };
-use crate::base::finding::Kind;
+use crate::base::finding::ProbeResult;
 
 /// No restart of an untracked target can be seen. By this time kubelet will have made one.
 const PRESUMED_RESTARTED_AFTER: Duration = Duration::from_secs(120);
 
-pub(super) struct Repeats {
+pub(super) struct RestartLimiter {
     cooldown: Duration,
     renewed_is_on: bool,
     cooldown_until: Duration,
@@ -30,7 +30,7 @@ pub(super) enum Request {
     OnAnswerAlone,
 }
 
-impl Repeats {
+impl RestartLimiter {
     pub(super) fn new(policy: &Policy) -> Self {
         Self {
             cooldown: policy.cooldown,
@@ -75,14 +75,14 @@ impl Repeats {
 
     /// Call this before [`Self::verdict`], which renews a request that still stands.
     pub(super) fn round(&mut self, round: &Round, situation: &Situation) {
-        let answered_ok = round.answer == Some(Kind::Ok);
+        let answered_ok = round.answer == Some(ProbeResult::Ok);
         if answered_ok || situation.disk.differs() || situation.disk.is_detached() {
             self.answer_is_spent = false;
         }
         // A target that is shutting down gives no answer, which must not pass for a recovery.
         let works = match self.request {
             Some(Request::OnAnswerAlone) => answered_ok,
-            _ => round.held() == Kind::Ok,
+            _ => round.held() == ProbeResult::Ok,
         };
         // `renewed` restarts a target that works, so one that is still stale has not recovered.
         let awaits_renewal = self.renewed_is_on && situation.target_is_stale();

@@ -2,6 +2,7 @@
 
 pub(crate) mod events;
 mod evidence;
+mod expiry;
 mod explain;
 mod file_faults;
 mod kept;
@@ -12,5 +13,6 @@ pub(crate) mod renewal;
 mod right;
 
 pub(crate) use evidence::Evidence;
+pub(crate) use expiry::{Expiring, Expiry};
 pub(crate) use prober::{Outcome, Prober, Settings};
 pub(crate) use right::Right;

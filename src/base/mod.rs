@@ -5,7 +5,10 @@ pub(crate) mod file;
 pub(crate) mod finding;
 pub(crate) mod log;
 mod secret;
+mod side_by_side;
+pub(crate) mod terminal;
 pub(crate) mod text;
 pub(crate) mod yaml;
 
 pub(crate) use secret::Secret;
+pub(crate) use side_by_side::side_by_side;

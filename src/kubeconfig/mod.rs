@@ -1,5 +1,6 @@
 //! Files to credentials: bytes, then the raw file, then what a client would hold.
 
+mod client_files;
 mod credentials;
 mod files;
 mod loader;
@@ -13,6 +14,7 @@ mod system_roots;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use client_files::ClientFiles;
 pub(crate) use credentials::{Credentials, Plugin};
 pub(crate) use files::Surroundings;
 pub(crate) use loader::Loader;

@@ -8,14 +8,12 @@ use tokio::sync::Mutex;
 use super::tried::Tried;
 use crate::{
     apiserver::{Prober, Right, Settings},
+    base::side_by_side,
     base::{
         finding::{Class, ProbeResult},
         text,
     },
-    commands::{
-        client::side_by_side,
-        output::{self, Cell, Colour},
-    },
+    commands::output::{self, Cell, Colour},
     kubeconfig::{Contexts, Source},
 };
 

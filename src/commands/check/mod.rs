@@ -10,11 +10,11 @@ use clap::Args;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
-    Fatal,
-    client::ClientFiles,
+    Fatal, client,
     flags::{ProbeFlags, at_least},
     output,
 };
+use crate::kubeconfig::ClientFiles;
 use crate::{
     apiserver::{Prober, Settings},
     base::{finding::Finding, log::Format},
@@ -43,7 +43,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
-    let files = ClientFiles::new(&flags.probe.client)?;
+    let files = client::files(&flags.probe.client)?;
     let (source, settings) = (files.loader.source(), flags.probe.settings());
     let colour = output::wants_colour();
     let tried = if flags.all_contexts {

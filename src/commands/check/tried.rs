@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::report::Report;
 use crate::{
-    apiserver::{Outcome, Prober, Right},
+    apiserver::{Expiry, Outcome, Prober, Right},
     base::finding::Finding,
-    commands::client::{self, Expiry},
+    commands::client,
     kubeconfig::{Credentials, Source},
 };
 

@@ -11,7 +11,8 @@ use std::{io::Write, time::SystemTime};
 
 use clap::Args;
 
-use super::{Fatal, client::ClientFiles, flags::ClientFlags, output};
+use super::{Fatal, client, flags::ClientFlags, output};
+use crate::kubeconfig::ClientFiles;
 use crate::{
     apiserver::{Prober, Settings},
     base::{log::Format, text},
@@ -37,7 +38,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
-    let files = ClientFiles::new(&flags.client)?;
+    let files = client::files(&flags.client)?;
     let mut report = Report {
         service: &flags.service,
         now: text::unix(SystemTime::now()),

@@ -10,8 +10,7 @@ use std::{
 
 use crate::{
     base::file,
-    commands::client::ClientFiles,
-    kubeconfig::{Source, Surroundings},
+    kubeconfig::{ClientFiles, Source, Surroundings},
     manifest::{self, Mounts},
     node::static_pods::StaticPod,
     process::{command_line::Kubeconfig, container::Member},

@@ -8,7 +8,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::judge::{Client, State};
+use crate::node::clients::judge::{Client, State};
 
 /// Processes with the same name and kubeconfig share their series, which show the worst of them.
 pub(super) fn render(clients: &[Client]) -> String {

@@ -4,17 +4,15 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{
-    judge::{Action, Client, State},
-    plan::Step,
-};
 use crate::{
+    apiserver::Expiry,
     base::text,
-    commands::{
-        client::Expiry,
-        output::{self, Cell, Colour},
-    },
+    commands::output::{self, Cell, Colour},
     manifest::Mode,
+    node::{
+        clients::judge::{Action, Client, State},
+        plan::Step,
+    },
 };
 
 pub(super) struct Report {

@@ -15,7 +15,7 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::view::{User, View};
+use super::view::{self, User, View};
 use crate::{
     base::text,
     process::{Process, command_line::CommandLine, container::Container, table},
@@ -26,32 +26,32 @@ const SIDECAR: &str = "kube-authprobe";
 const SERVERS: [&str; 2] = ["etcd", "kube-apiserver"];
 
 /// What any user may know of a process.
-pub(super) struct Running {
-    pub(super) process: Process,
-    pub(super) command_line: CommandLine,
+pub(crate) struct Running {
+    pub(crate) process: Process,
+    pub(crate) command_line: CommandLine,
     parent: u32,
     /// `None` if it could not be read, as without root.
-    pub(super) private: Option<Private>,
+    pub(crate) private: Option<Private>,
 }
 
 /// What only root, or its own user, may know of a process.
-pub(super) struct Private {
-    pub(super) user: User,
-    pub(super) variables: BTreeMap<String, String>,
+pub(crate) struct Private {
+    pub(crate) user: User,
+    pub(crate) variables: BTreeMap<String, String>,
     /// As a path within its root.
-    pub(super) working_directory: PathBuf,
-    pub(super) container: Option<Container>,
+    pub(crate) working_directory: PathBuf,
+    pub(crate) container: Option<Container>,
 }
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(crate) struct Census {
     /// Each has a `--kubeconfig` or a `--config`, which may turn out to name no kubeconfig.
-    pub(super) candidates: Vec<Running>,
-    pub(super) sidecars: Vec<Running>,
+    pub(crate) candidates: Vec<Running>,
+    pub(crate) sidecars: Vec<Running>,
     servers: Vec<Running>,
 }
 
-pub(super) fn census() -> io::Result<Census> {
+pub(crate) fn census() -> io::Result<Census> {
     let mut census = Census::default();
     for process in table::all()? {
         let running = match Running::read(process) {
@@ -72,7 +72,7 @@ pub(super) fn census() -> io::Result<Census> {
 
 impl Census {
     /// The processes of etcd's and the apiserver's static pods.
-    pub(super) fn static_servers(&self) -> Vec<u32> {
+    pub(crate) fn static_servers(&self) -> Vec<u32> {
         let is_static = |it: &&Running| it.container().is_some_and(Container::is_in_static_pod);
         self.servers.iter().filter(is_static).map(|server| server.process.pid).collect()
     }
@@ -119,36 +119,39 @@ impl Running {
         Ok(running.is_unchanged().then_some(running))
     }
 
-    pub(super) fn is_unchanged(&self) -> bool {
+    pub(crate) fn is_unchanged(&self) -> bool {
         self.process.is_alive().unwrap_or(true)
             && self.process.command_line().map_or(true, |now| now == self.command_line)
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let component = self.command_line.component();
         text::sanitize(component.map_or(self.command_line.program(), |component| component.name()))
     }
 
-    pub(super) fn runs_as_root(&self) -> bool {
+    pub(crate) fn runs_as_root(&self) -> bool {
         self.private.as_ref().is_some_and(|private| private.user.uid.is_root())
     }
 
-    pub(super) fn container(&self) -> Option<&Container> {
+    pub(crate) fn container(&self) -> Option<&Container> {
         self.private.as_ref()?.container.as_ref()
     }
 
-    pub(super) fn mount_table(&self) -> Vec<u8> {
+    pub(crate) fn mount_table(&self) -> Vec<u8> {
         read(self.process.pid, "mountinfo").unwrap_or_default()
     }
 
     /// It fails if this user may not see the files as that process does.
-    pub(super) fn view(&self) -> io::Result<View> {
+    pub(crate) fn view(&self) -> io::Result<View> {
         let private = self.private.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
         let pid = self.process.pid;
         let has_our_root = shares(pid, "ns/mnt")? && shares(pid, "root")?;
         let open =
             || rustix::fs::open(path(pid, "root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        let view = View::new((!has_our_root).then(open).transpose()?, private.user.clone());
+        let root = (!has_our_root).then(open).transpose()?;
+        let Private { user, variables, working_directory, .. } = private;
+        let view =
+            View::of_process(root, user.clone(), variables.clone(), working_directory.clone());
         view.enter(|| ())?;
         Ok(view)
     }
@@ -176,12 +179,10 @@ impl Private {
             groups: numbers(status, "Groups").map(Gid::from_raw).collect(),
             capabilities: CapabilitySet::from_bits_truncate(capabilities.unwrap_or(0)),
         };
-        let environment = String::from_utf8_lossy(&read(pid, "environ")?).into_owned();
-        let variables = environment.split('\0').filter_map(|pair| pair.split_once('='));
         let (root, working) = (fs::read_link(path(pid, "root"))?, fs::read_link(path(pid, "cwd"))?);
         Ok(Some(Self {
             user,
-            variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            variables: view::variables(pid)?,
             working_directory: Path::new("/").join(working.strip_prefix(root).unwrap_or(&working)),
             container: is_plain.then(|| Container::of(pid)).flatten(),
         }))

@@ -1,7 +1,6 @@
 //! Finds the sidecar that watches a client.
 
-use super::running::Running;
-use crate::manifest::Mode;
+use crate::{manifest::Mode, node::processes::Running};
 
 /// The mode of this client's sidecar, if it has one that runs.
 pub(super) fn mode(client: &Running, sidecars: &[Running]) -> Option<Mode> {

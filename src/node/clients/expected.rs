@@ -1,15 +1,14 @@
 //! The clients that should run on this node, so that one without a process is not passed over.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::Path, sync::Arc};
 
-use super::running::Running;
 use crate::{
     base::{file, text},
-    node::static_pods::{self, Listing, StaticPod},
+    node::{
+        processes::Running,
+        static_pods::{self, Listing, StaticPod},
+        view::View,
+    },
     process::command_line::CommandLine,
 };
 
@@ -17,14 +16,14 @@ use crate::{
 const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 
 #[derive(Clone)]
-pub(super) enum Expected {
+pub(crate) enum Expected {
     InPod(Arc<StaticPod>),
     /// Static pods need a kubelet, and that exits if its certificate has expired.
     Kubelet,
 }
 
 /// The clients, and a sentence for each thing that could not be read.
-pub(super) fn list(folder: &Path) -> (Vec<Expected>, Vec<String>) {
+pub(crate) fn list(folder: &Path) -> (Vec<Expected>, Vec<String>) {
     let unseen = |path: &Path, why: &str| {
         let path = text::sanitize(&path.to_string_lossy());
         format!("A static pod may have been missed: {path}: {why}.")
@@ -61,12 +60,12 @@ fn is_client(pod: &StaticPod) -> bool {
 }
 
 impl Expected {
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let line = self.command_line();
         line.component().map_or(line.program(), |component| component.name()).into()
     }
 
-    pub(super) fn command_line(&self) -> CommandLine {
+    pub(crate) fn command_line(&self) -> CommandLine {
         match self {
             Self::InPod(pod) => {
                 pod.manifest.pods().first().and_then(|pod| pod.command_line()).unwrap_or_default()
@@ -77,15 +76,14 @@ impl Expected {
         }
     }
 
-    /// Where the host has a file that the client knows by this path.
-    pub(super) fn on_host(&self, path: &Path) -> Option<PathBuf> {
+    pub(crate) fn view(&self) -> View {
         match self {
-            Self::InPod(pod) => pod.manifest.pods().first()?.mounts()?.host_path(path),
-            Self::Kubelet => Some(path.into()),
+            Self::InPod(pod) => View::of_pod(pod, None),
+            Self::Kubelet => View::host(),
         }
     }
 
-    pub(super) fn is_run_by(&self, running: &Running) -> bool {
+    pub(crate) fn is_run_by(&self, running: &Running) -> bool {
         running.name() == self.name()
             && match self {
                 Self::InPod(pod) => running.container().is_some_and(|it| pod.runs(it)),
@@ -94,7 +92,7 @@ impl Expected {
     }
 
     /// Without root, a process of the right name may be this client.
-    pub(super) fn may_be_run_by(&self, running: &Running) -> bool {
+    pub(crate) fn may_be_run_by(&self, running: &Running) -> bool {
         let is_hidden = running.private.is_none() && !rustix::process::geteuid().is_root();
         self.is_run_by(running) || (is_hidden && running.name() == self.name())
     }

@@ -3,29 +3,28 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    apiserver::{Outcome, renewal::Renewal},
+    apiserver::{Expiry, Outcome, renewal::Renewal},
     base::finding::{Class, Finding, ProbeResult},
-    commands::client::Expiry,
     manifest::Mode,
 };
 
 /// One row of the report. Its texts are safe to print.
-pub(super) struct Client {
+pub(crate) struct Client {
     /// `None` if it does not run.
-    pub(super) pid: Option<u32>,
-    pub(super) name: String,
-    pub(super) kubeconfig: Option<String>,
+    pub(crate) pid: Option<u32>,
+    pub(crate) name: String,
+    pub(crate) kubeconfig: Option<String>,
     /// Its sidecar's mode.
-    pub(super) guarded: Option<Mode>,
-    pub(super) restart: Restart,
+    pub(crate) guarded: Option<Mode>,
+    pub(crate) restart: Restart,
     /// Known only where the file is kubeadm's.
-    pub(super) renewal: Option<Renewal>,
-    pub(super) facts: Facts,
+    pub(crate) renewal: Option<Renewal>,
+    pub(crate) facts: Facts,
 }
 
 /// How a client gets restarted.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Restart {
+pub(crate) enum Restart {
     /// kubelet starts a static pod's container again once this process has ended.
     Container(u32),
     /// It is a static pod's client that does not run, and kubelet keeps trying.
@@ -35,24 +34,24 @@ pub(super) enum Restart {
     Unknown,
 }
 
-pub(super) struct Facts {
-    pub(super) runs: bool,
-    pub(super) answer: Option<Finding>,
+pub(crate) struct Facts {
+    pub(crate) runs: bool,
+    pub(crate) answer: Option<Finding>,
     /// `None` unless it is known what the client holds.
-    pub(super) held: Option<Arc<Probed>>,
-    pub(super) disk: Arc<Probed>,
+    pub(crate) held: Option<Arc<Probed>>,
+    pub(crate) disk: Arc<Probed>,
     /// Which file has changed since the client started, in words.
-    pub(super) change: Option<String>,
+    pub(crate) change: Option<String>,
 }
 
-pub(super) struct Probed {
-    pub(super) outcome: Outcome,
-    pub(super) expiry: Option<Expiry>,
+pub(crate) struct Probed {
+    pub(crate) outcome: Outcome,
+    pub(crate) expiry: Option<Expiry>,
 }
 
 /// The worse one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum State {
+pub(crate) enum State {
     Broken,
     Stale,
     Unknown,
@@ -60,16 +59,16 @@ pub(super) enum State {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Restart,
     FixFile,
     None,
 }
 
 impl State {
-    pub(super) const ALL: [Self; 4] = [Self::Broken, Self::Stale, Self::Unknown, Self::Ok];
+    pub(crate) const ALL: [Self; 4] = [Self::Broken, Self::Stale, Self::Unknown, Self::Ok];
 
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Broken => "broken",
             Self::Stale => "stale",
@@ -80,7 +79,7 @@ impl State {
 }
 
 impl Action {
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Restart => "restart",
             Self::FixFile => "fix-file",
@@ -91,7 +90,7 @@ impl Action {
 
 impl Facts {
     /// Hold this and [`Self::action`] against the table of states in `docs/renewing.md`.
-    pub(super) fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         if !self.runs || self.failure().is_some() {
             State::Broken
         } else if self.change.is_some() {
@@ -103,7 +102,7 @@ impl Facts {
         }
     }
 
-    pub(super) fn action(&self) -> Action {
+    pub(crate) fn action(&self) -> Action {
         match self.state() {
             State::Broken | State::Stale if self.runs && self.disk().result == ProbeResult::Ok => {
                 Action::Restart
@@ -113,7 +112,7 @@ impl Facts {
         }
     }
 
-    pub(super) fn disk(&self) -> &Finding {
+    pub(crate) fn disk(&self) -> &Finding {
         &self.disk.outcome.finding
     }
 
@@ -135,11 +134,11 @@ impl Facts {
     }
 
     /// The finding that the state rests on.
-    pub(super) fn result(&self) -> &Finding {
+    pub(crate) fn result(&self) -> &Finding {
         self.failure().unwrap_or(self.disk())
     }
 
-    pub(super) fn detail(&self) -> String {
+    pub(crate) fn detail(&self) -> String {
         let (result, disk) = (self.result(), self.disk());
         let mut parts = Vec::new();
         parts.extend((!self.runs).then(|| "it does not run".to_owned()));
@@ -156,7 +155,7 @@ impl Facts {
         parts.join("; ")
     }
 
-    pub(super) fn cure(&self) -> Option<&str> {
+    pub(crate) fn cure(&self) -> Option<&str> {
         match (self.state(), self.action()) {
             (State::Ok, _) => None,
             (_, Action::Restart) => Some("restart it, so that it loads the file on disk"),
@@ -167,12 +166,12 @@ impl Facts {
         }
     }
 
-    pub(super) fn held_expiry(&self) -> Option<Expiry> {
+    pub(crate) fn held_expiry(&self) -> Option<Expiry> {
         self.held.as_ref()?.expiry
     }
 
     /// The first expiry of what it holds or would load, if `--expires-within` covers it.
-    pub(super) fn expiring(&self, limit: Option<Duration>) -> Option<Expiry> {
+    pub(crate) fn expiring(&self, limit: Option<Duration>) -> Option<Expiry> {
         self.held_expiry()
             .into_iter()
             .chain(self.disk.expiry)

@@ -2,7 +2,8 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{apiserver::Evidence, base::text, kubeconfig::Credentials};
+use super::Evidence;
+use crate::{base::text, kubeconfig::Credentials};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Expiring {

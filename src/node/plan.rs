@@ -5,19 +5,21 @@
 
 use std::time::Duration;
 
-use super::judge::{Action, Client, Restart};
+use super::clients::judge::{Action, Client, Restart};
 use crate::{
-    apiserver::renewal::{RENEW_ALL, RENEW_CA, Renewal},
+    apiserver::{
+        Expiring,
+        renewal::{RENEW_ALL, RENEW_CA, Renewal},
+    },
     base::{
         finding::{Class, ProbeResult},
         text,
     },
-    commands::client::Expiring,
 };
 
-pub(super) struct Step {
-    pub(super) text: String,
-    pub(super) commands: Vec<String>,
+pub(crate) struct Step {
+    pub(crate) text: String,
+    pub(crate) commands: Vec<String>,
 }
 
 struct Planner<'a> {
@@ -32,7 +34,7 @@ struct Planner<'a> {
 }
 
 /// `servers` are the processes of etcd's and the apiserver's static pods.
-pub(super) fn steps(clients: &[Client], servers: &[u32], limit: Option<Duration>) -> Vec<Step> {
+pub(crate) fn steps(clients: &[Client], servers: &[u32], limit: Option<Duration>) -> Vec<Step> {
     let kubeadms = || clients.iter().filter(|it| matches!(it.renewal, Some(Renewal::Kubeadm(_))));
     let renews_ca = kubeadms().any(|client| {
         let expiry = client.facts.disk.expiry.filter(|it| it.left < 0 || it.is_within(limit));

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, panic::resume_unwind};
 
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::commands::output::Progress;
+use super::terminal::Progress;
 
 /// A job may hold several descriptors, and a process usually may have 1,024.
 const AT_ONCE: usize = 128;

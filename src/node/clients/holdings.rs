@@ -5,26 +5,18 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
-    sync::Arc,
 };
 
-use super::{pods::Expected, running::Running, view::View};
+use super::expected::Expected;
 use crate::{
     base::{
-        file::{Content, Links, Unreadable},
+        file::{Links, Unreadable},
         finding::{Finding, ProbeResult, Step},
     },
-    kubeconfig::{Credentials, Loader, Source, Surroundings, shown},
-    process::{
-        Process,
-        answer::SecurePort,
-        command_line::{CommandLine, Kubeconfig},
-        mounts,
-    },
+    kubeconfig::{Credentials, Loader, shown},
+    node::{processes::Running, view::View},
+    process::{Process, answer::SecurePort, command_line::Kubeconfig, mounts},
 };
-
-/// For a `--config` file.
-const CONFIG_LIMIT: u64 = 1 << 20;
 
 pub(super) struct Holdings {
     /// The path as the client knows it, safe to print.
@@ -53,8 +45,8 @@ impl Holdings {
     /// `None` if the process names no kubeconfig. `pod` is the static pod that it runs in.
     pub(super) fn of_process(running: &Running, pod: Option<&Expected>) -> Option<Self> {
         let line = &running.command_line;
-        let (Some(private), Ok(view)) = (&running.private, running.view()) else {
-            let named = named(line, |_| None)?.ok();
+        let Ok(view) = running.view() else {
+            let named = named(line.kubeconfig(|_| None))?.ok();
             let shown = named.map(|path| shown::path(&path));
             return Some(Self::unseen(
                 shown,
@@ -62,27 +54,16 @@ impl Holdings {
                 "run scan as root, on the host",
             ));
         };
-        let absolute =
-            |path: &Path| private.working_directory.join(path).components().collect::<PathBuf>();
-        let named = match named(line, |config| view.read(&absolute(config), CONFIG_LIMIT).ok())? {
+        let named = match named(view.kubeconfig(line))? {
             Ok(named) => named,
             Err(config) => return Some(Self::behind_unread(&config)),
         };
-        let path = absolute(&named);
+        let path = view.absolute(&named);
         // A pod can put a link into its own volume, and on the host that leads out of the volume.
         // Only a static pod's paths are the node's own choice.
-        let host = view.on_host(if pod.is_some() { Links::Ordinary } else { Links::None });
-        let loader_with = |replaced: BTreeMap<PathBuf, PathBuf>| {
-            let (view, host) = (view.clone(), host.clone());
-            loader(line, &path, private.variables.clone(), move |file, limit| {
-                match replaced.get(file) {
-                    Some(on_host) => host.read(on_host, limit),
-                    None => view.read(file, limit),
-                }
-            })
-        };
+        let host = view.of_user_on_host(if pod.is_some() { Links::Ordinary } else { Links::None });
 
-        let mut own = loader_with(BTreeMap::new());
+        let mut own = Loader::new(view.source(line, &path));
         let seen = own.load();
         let replaced = replaced_files(running, pod, &view, &own);
         let changed = view.enter(|| changed_file(running.process, &own, &replaced));
@@ -94,7 +75,7 @@ impl Holdings {
             _ => Held::Unknown,
         };
         let on_host = match pod {
-            Some(pod) => pod.on_host(&path),
+            Some(pod) => pod.view().on_host(&path),
             None => Some(path.clone()).filter(|_| running.container().is_none()),
         };
         // The runtime mounts a file as root, so the client's user need not be able to reach it.
@@ -103,7 +84,7 @@ impl Holdings {
         };
         let disk = match replaced.values().find(is_hidden) {
             None if replaced.is_empty() => seen,
-            None => loader_with(replaced).load(),
+            None => Loader::new(view.with_replaced(replaced, host).source(line, &path)).load(),
             Some(file) => {
                 let why = format!("scan may not read {} on the host for it", shown::path(file));
                 let cure =
@@ -124,19 +105,15 @@ impl Holdings {
 
     /// What a client that does not run would load. `None` if it names no kubeconfig.
     pub(super) fn of_absent(expected: &Expected) -> Option<Self> {
-        let (line, mounted) = (&expected.command_line(), expected.clone());
-        let read = move |file: &Path, limit| {
-            View::OWN.read(&mounted.on_host(file).ok_or(Unreadable::Missing)?, limit)
-        };
-        let absolute = |path: &Path| Path::new("/").join(path);
-        let path = match named(line, |config| read(&absolute(config), CONFIG_LIMIT).ok())? {
-            Ok(named) => absolute(&named),
+        let (line, view) = (&expected.command_line(), expected.view());
+        let path = match named(view.kubeconfig(line))? {
+            Ok(named) => view.absolute(&named),
             Err(config) => return Some(Self::behind_unread(&config)),
         };
-        let mut loader = loader(line, &path, BTreeMap::new(), read);
+        let mut loader = Loader::new(view.source(line, &path));
         Some(Self {
             kubeconfig: Some(loader.source().to_string()),
-            on_host: expected.on_host(&path),
+            on_host: view.on_host(&path),
             disk: loader.load(),
             held: Held::Unknown,
             change: None,
@@ -152,28 +129,12 @@ impl Holdings {
 }
 
 /// The kubeconfig's path as it is written, or else the `--config` file that could not be read.
-fn named(
-    line: &CommandLine,
-    read: impl FnOnce(&Path) -> Option<Arc<Vec<u8>>>,
-) -> Option<Result<PathBuf, PathBuf>> {
-    match line.kubeconfig(|config| read(config).map(|bytes| bytes.to_vec())) {
+fn named(kubeconfig: Kubeconfig) -> Option<Result<PathBuf, PathBuf>> {
+    match kubeconfig {
         Kubeconfig::File(path) => Some(Ok(path)),
         Kubeconfig::InUnreadConfig(config) => Some(Err(config)),
         Kubeconfig::Unnamed => None,
     }
-}
-
-fn loader(
-    line: &CommandLine,
-    path: &Path,
-    variables: BTreeMap<String, String>,
-    read: impl Fn(&Path, u64) -> Content + Send + Sync + 'static,
-) -> Loader {
-    let of_kubectl = |flag| line.flag(flag).filter(|_| line.program() == "kubectl");
-    let server = line.flag("master").or(of_kubectl("server")).map(Into::into);
-    let context = of_kubectl("context").map(Into::into);
-    let surroundings = Surroundings { variables, read: Box::new(read) };
-    Loader::new(Source::within(surroundings, path.into(), context, server))
 }
 
 /// What happened to a client's files, in words. A replacement outranks a change in place.
@@ -213,10 +174,10 @@ fn replaced_files(
         }
         match pod {
             // The manifest tells the host's path even after a rename. It is root's, so root may look.
-            Some(pod) => pod.on_host(&real).filter(|on_host| {
+            Some(pod) => pod.view().on_host(&real).filter(|on_host| {
                 let seen = identity(view, file);
                 seen != Err(io::ErrorKind::PermissionDenied)
-                    && seen != identity(&View::OWN, on_host)
+                    && seen != identity(&View::host(), on_host)
             }),
             None => mounts::replacement(&real, &table, &host_table),
         }

@@ -5,20 +5,19 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 
 use super::{
+    expected::Expected,
     holdings::{Held, Holdings},
     judge::{Client, Facts, Probed, Restart},
-    pods::Expected,
-    running::Running,
 };
 use crate::{
-    apiserver::{Prober, Settings, renewal::Renewal},
+    apiserver::{Expiry, Prober, Settings, renewal::Renewal},
     base::{
         blocking::Blocking,
         finding::{Finding, ProbeResult, Step},
     },
-    commands::client::Expiry,
     kubeconfig::Credentials,
     manifest::Mode,
+    node::processes::Running,
 };
 
 /// For reading one client's files, which may be on a mount that hangs.

@@ -136,6 +136,7 @@ fn the_arguments_of_every_shipped_manifest_still_work() {
             "--target-health=https://127.0.0.1:1/healthz",
             leases,
         ],
+        &["--restart-on=broken,renewed", "--restart-by=signal", "--metrics-listen="],
         &["--restart-on=curable", "--restart-by=signal", "--cooldown=15m", "--events-for=a/b/c"],
         &[
             "--dns=127.0.0.1:1/kubernetes.default.svc.cluster.local",

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ANNOTATION, assert_refused, flag, injected, pod, run};
+use super::{ANNOTATION, assert_refused, flag, injected, input, output, pod, run};
 
 /// A pod as version 1 of the format left it. Never change this sample: clusters hold its like.
 fn version_1() -> Value {
@@ -59,6 +59,29 @@ fn version_1_of_a_workload_that_had_no_probe_is_removed() {
     }));
     assert_eq!(injected(&stored, "--remove"), deployment(json!({"spec": {"containers": [main]}})));
     assert_eq!(injected(&stored, "")["spec"]["template"]["spec"]["containers"][1]["image"], "a:1");
+}
+
+/// Release 0.2.0 made these files from `original.yaml`, and kubeadm made `patched.yaml` with that
+/// release's `patch.json`. Never change them.
+#[test]
+fn what_0_2_0_injected_is_upgraded_with_its_options_and_removed_whole() {
+    let released = |name: &str| input(&format!("../released/0.2.0/{name}.yaml"));
+    let original = released("original");
+    for (name, flags) in [
+        ("probe", "--mode probe"),
+        ("signal", "--mode signal --bin-dir /srv/bin -- --interval=7s --metrics-listen=:10280"),
+        (
+            "observe",
+            "--mode observe --image registry.example/kube-authprobe:1 --mount-folder \
+             -- --listen=127.0.0.1:10300 --restart-on=renewed",
+        ),
+        ("patched", "--mode signal"),
+    ] {
+        assert_eq!(output(released(name), "--remove"), original, "{name}");
+        let upgraded = output(released(name), "");
+        assert_eq!(upgraded, output(&original, flags), "{name}");
+        assert_eq!(output(upgraded, "--remove"), original, "{name}");
+    }
 }
 
 #[test]

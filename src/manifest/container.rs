@@ -59,11 +59,12 @@ impl Sidecar<'_> {
             Mode::Probe => probe::target_health(self.target, self.options)?,
             Mode::Signal | Mode::Observe => None,
         };
-        // A workload's replicas share their credentials, and so would all restart together.
-        let restart_on = if self.in_workload { "curable" } else { "broken,renewed" };
+        // Only mode probe promises that `/healthz` fails whenever the credentials do. A workload's
+        // replicas share their credentials, so `broken` would restart them all together.
+        let restart_on =
+            if mode == Mode::Probe && !self.in_workload { "broken" } else { "curable" };
         let kubeconfig = self.credentials.kubeconfig.as_ref();
         let worked_out = [
-            ("cooldown", Some("15m".into())),
             ("events-for", Some("$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)".into())),
             ("kubeconfig", kubeconfig.map(|path| path.to_string_lossy().into())),
             ("listen", Some(self.ports.listen.clone())),

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
-    #[default]
     Probe,
+    /// The default, because a dead sidecar then costs the target nothing.
+    #[default]
     Signal,
     Observe,
 }

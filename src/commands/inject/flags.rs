@@ -9,7 +9,7 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct InjectionFlags {
-    /// How the client gets restarted [default: probe]
+    /// How the client gets restarted [default: signal]
     #[arg(long, env = "AUTHPROBE_MODE", value_name = "MODE")]
     mode: Option<Mode>,
     /// The sidecar's image [default: the client's own, with the binary from --bin-dir]
@@ -82,7 +82,7 @@ fn joined(words: &[String]) -> Result<Vec<String>, String> {
 
 impl ValueEnum for Mode {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Probe, Self::Signal, Self::Observe]
+        &[Self::Signal, Self::Probe, Self::Observe]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

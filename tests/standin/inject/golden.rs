@@ -56,11 +56,11 @@ fn each_shape_gives_its_golden_file() {
     for (name, file, flags) in [
         ("kubeadm-1.34", "kubeadm-1.34.yaml", ""),
         ("kubeadm-1.34-patch", "kubeadm-1.34.yaml", "--output patch"),
-        ("kubeadm-1.22", "kubeadm-1.22.yaml", "--mode signal -- --metrics-listen :10278"),
-        ("kubespray", "kubespray.yaml", "--mount-folder"),
+        ("kubeadm-1.22", "kubeadm-1.22.yaml", "--mode probe -- --metrics-listen :10278"),
+        ("kubespray", "kubespray.yaml", "--mode probe --mount-folder"),
         ("rke2", "rke2.yaml", ""),
         ("kops", "kops.yaml", "--mode observe --bin-dir /srv/bin/"),
-        ("openshift", "openshift.json", "--image registry.example/kube-authprobe:1"),
+        ("openshift", "openshift.json", "--mode probe --image registry.example/kube-authprobe:1"),
         ("second-scheduler", "second-scheduler.yaml", "--image registry.example/kube-authprobe:1"),
     ] {
         // Each hostPath is moved into the folder above.

@@ -35,7 +35,11 @@ fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
         ),
         (json!({"args": ["--kubeconfig=", "--master=http://a"]}), "", &["no credentials to guard"]),
         (json!({"args": ["--master=$(URL)"]}), "", &["$(URL)", "not in the container's env"]),
-        (json!({"args": ["--bind-address=$(IP)"]}), "", &["-- --target-health", "--mode signal"]),
+        (
+            json!({"args": ["--bind-address=$(IP)"]}),
+            "--mode probe",
+            &["-- --target-health", "--mode signal"],
+        ),
         (script("own & wait"), "--container main", &["its script", "--target-kubeconfig"]),
         (
             script("own & wait"),
@@ -46,16 +50,20 @@ fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
         (script("kube-scheduler --kubeconfig=/k/config --master=$URL"), "", &["-- --server"]),
         (
             json!({"livenessProbe": {"exec": {"command": ["a"]}}}),
-            "",
+            "--mode probe",
             &["not an httpGet", "--mode signal"],
         ),
         (
             probe(json!({"port": 1, "httpHeaders": [{"name": "a"}]})),
-            "",
+            "--mode probe",
             &["httpHeaders", "--mode signal"],
         ),
-        (probe(json!({"port": "unnamed"})), "", &["port", "-- --target-health"]),
-        (probe(json!({"port": 1, "path": "/a b"})), "", &["would not start", "--target-health"]),
+        (probe(json!({"port": "unnamed"})), "--mode probe", &["port", "-- --target-health"]),
+        (
+            probe(json!({"port": 1, "path": "/a b"})),
+            "--mode probe",
+            &["would not start", "--target-health"],
+        ),
         (
             json!({"ports": [{"containerPort": 10279}]}),
             "",

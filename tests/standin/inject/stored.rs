@@ -114,7 +114,7 @@ fn removal_keeps_edits_made_since() {
         },
     ];
     for edit in edits {
-        let (mut with_sidecar, mut expected) = (injected(&pod(), ""), pod());
+        let (mut with_sidecar, mut expected) = (injected(&pod(), "--mode probe"), pod());
         edit(&mut with_sidecar);
         edit(&mut expected);
         assert_eq!(injected(&with_sidecar, "--remove"), expected);
@@ -123,12 +123,12 @@ fn removal_keeps_edits_made_since() {
 
 #[test]
 fn removal_never_leaves_a_probe_that_asks_the_sidecar() {
-    let mut moved = injected(&pod(), "");
+    let mut moved = injected(&pod(), "--mode probe");
     moved["spec"]["containers"][0]["livenessProbe"]["httpGet"]["port"] = 9.into();
     moved["spec"]["containers"][1]["args"] = json!(["--listen=127.0.0.1:9"]);
     assert_eq!(injected(&moved, "--remove"), pod());
 
-    let mut deleted = injected(&pod(), "");
+    let mut deleted = injected(&pod(), "--mode probe");
     deleted["spec"]["containers"].as_array_mut().unwrap().pop();
     assert_eq!(injected(&deleted, "--remove"), pod());
 

@@ -10,6 +10,17 @@ fn names(items: &Value) -> Vec<&str> {
 }
 
 #[test]
+fn only_a_pod_in_mode_probe_is_restarted_without_a_cure_at_hand() {
+    assert_eq!(flag(&injected(&pod(), ""), "--restart-by"), Some("signal"));
+    for (mode, expected) in [("probe", "broken"), ("signal", "curable"), ("observe", "curable")] {
+        let flags = format!("--mode {mode} --image a");
+        assert_eq!(flag(&injected(&pod(), &flags), "--restart-on"), Some(expected));
+        let replicas = injected(&workload("Deployment", &pod()), &flags);
+        assert_eq!(flag(&replicas["spec"]["template"], "--restart-on"), Some("curable"));
+    }
+}
+
+#[test]
 fn the_probe_becomes_target_health() {
     for (bind, http_get, expected) in [
         ("0.0.0.0", json!({"port": 1.0}), "http://127.0.0.1:1/"),
@@ -27,7 +38,7 @@ fn the_probe_becomes_target_health() {
     ] {
         let container =
             json!({"args": ["--bind-address", bind], "livenessProbe": {"httpGet": http_get}});
-        let pod = injected(&pod_with(json!({}), container), "");
+        let pod = injected(&pod_with(json!({}), container), "--mode probe");
         assert_eq!(flag(&pod, "--target-health"), Some(expected));
     }
 }
@@ -35,7 +46,7 @@ fn the_probe_becomes_target_health() {
 #[test]
 fn a_container_without_a_probe_gets_one_only_in_mode_probe() {
     let bare = pod_with(json!({}), json!({"livenessProbe": null}));
-    let probed = injected(&bare, "");
+    let probed = injected(&bare, "--mode probe");
     assert_eq!(probed["spec"]["containers"][0]["livenessProbe"]["httpGet"]["port"], 10279);
     assert_eq!(flag(&probed, "--target-health"), None);
     let signalled = injected(&bare, "--mode signal");
@@ -44,12 +55,13 @@ fn a_container_without_a_probe_gets_one_only_in_mode_probe() {
 
 #[test]
 fn the_operators_flags_replace_those_worked_out_and_listen_moves_the_probe() {
-    let flags = "-- --listen 192.0.2.1:9 --cooldown=1h --events-for= --metrics-listen=:8";
+    let flags =
+        "--mode probe -- --listen 192.0.2.1:9 --cooldown=1h --events-for= --metrics-listen=:8";
     let pod = injected(&pod(), flags);
     let asked = json!({"host": "192.0.2.1", "port": 9, "path": "/healthz", "scheme": "HTTP"});
     assert_eq!(pod["spec"]["containers"][0]["livenessProbe"]["httpGet"], asked);
     assert_eq!(flag(&pod, "--cooldown"), Some("1h"));
-    assert!(!pod.to_string().contains("15m") && !pod.to_string().contains("POD_UID"));
+    assert!(!pod.to_string().contains("POD_UID"));
     assert_eq!(sidecar(&pod)["ports"], json!([{"name": "authprobe", "containerPort": 8}]));
 
     let later = injected(&pod, "-- --metrics-listen=");
@@ -137,7 +149,7 @@ fn the_sidecar_runs_as_the_targets_user() {
 
 #[test]
 fn with_host_pid_the_process_namespace_is_not_shared_as_well() {
-    let pod = injected(&pod_with(json!({"hostPID": true}), json!({})), "");
+    let pod = injected(&pod_with(json!({"hostPID": true}), json!({})), "--mode probe");
     assert_eq!(pod["spec"]["shareProcessNamespace"], Value::Null);
 }
 
@@ -203,6 +215,6 @@ fn the_binary_is_never_mounted_inside_another_mount_and_bin_dir_replaces_an_imag
 fn a_patch_that_fits_only_one_node_says_so() {
     let mut pod = pod_with(json!({}), json!({"args": ["--bind-address=192.0.2.7"]}));
     pod["metadata"]["annotations"] = json!({"a": "b"});
-    let warnings = run(pod.to_string(), "--output patch").stderr;
+    let warnings = run(pod.to_string(), "--mode probe --output patch").stderr;
     assert_has(warnings, &["asks 192.0.2.7", "has annotations already"]);
 }

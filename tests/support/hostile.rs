@@ -20,6 +20,12 @@ pub fn files() -> Vec<(&'static str, String, &'static str)> {
             format!("{{\"a\": [{}]}}", "{},".repeat(4 << 20)),
             "250000 values",
         ),
+        ("a flood of directives", "%TAG !a! b\n".repeat(1 << 20), "limit of 100 %TAG"),
+        (
+            "depth through aliases",
+            format!("a: &a {0}{1}\nb: {0}*a{1}", "[".repeat(60), "]".repeat(60)),
+            "deeper than 64",
+        ),
         ("a flood of keys", "a: b\n".repeat(2 << 20), "250000 values"),
         (
             "aliases of aliases",

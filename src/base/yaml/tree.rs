@@ -1,26 +1,24 @@
-//! Bytes to a tree, as client-go's YAML 1.1 reader builds it.
-//!
-//! No error from here quotes the file: any line of it may hold a token.
+//! The parser's events to a tree, with aliases, merges and scalars resolved as in client-go.
 
-use std::{borrow::Cow, fmt};
+use std::collections::HashMap;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{
-    DuplicateKeyPolicy, Error, ExternalMessageSource, MergeKeyPolicy, budget::BudgetBreach,
-    granit_parser::ErrorKind,
-};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use libyaml_safer::{Event, EventData};
+use serde_json::Value;
 
+use super::events::{MAX_DEPTH, decode, events, invalid, too_deep};
 use crate::base::finding::{Finding, ProbeResult, Step};
 
-const MOST_LEVELS: usize = 64;
-/// These two are counted with every alias expanded.
-const MOST_NODES: usize = 250_000;
-const MOST_TEXT: usize = 16 << 20;
+/// These two count a node again for its anchor, and for each alias of it.
+const MAX_NODES: usize = 250_000;
+const MAX_TEXT: usize = 16 << 20;
 
+#[derive(Clone)]
 pub(crate) enum Node {
     Null,
     Bool(bool),
-    Number(serde_json::Value),
+    /// `Value::Null` stands for infinity and NaN, which JSON cannot hold.
+    Number(Value),
     Text(String),
     List(Vec<Node>),
     /// In the file's order, repeats included.
@@ -30,111 +28,19 @@ pub(crate) enum Node {
 /// The first document; client-go does not look past it.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
     let text = decode(bytes)?;
-    // YAML 1.2 has the escape `\/`, and Go's reader does not. Spelled `\q`, it fails just where it
-    // is an escape.
-    if text.contains("\\/") {
-        first_document(&text.replace("\\/", "\\q"))?;
+    let mut composer =
+        Composer { events: events(&text)?, anchors: HashMap::new(), size: Size::default() };
+    let mut root = Node::Null;
+    while let Some(event) = composer.events.next().transpose()? {
+        root = composer.node(event, 0)?.unwrap_or(root);
     }
-    let tree = first_document(&text)?;
-    if let Some(line) = text.contains('\t').then(|| super::tabs::refused_by_go(&text)).flatten() {
-        let why = format!("is not YAML to client-go: a tab stands where a key could (line {line})");
-        return Err(ProbeResult::KubeconfigInvalid.at(Step::File, why));
-    }
-    Ok(tree)
-}
-
-fn first_document(text: &str) -> Result<Node, Finding> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        merge_keys: MergeKeyPolicy::AsOrdinary,
-        bom_inside_document_as_content: true,
-        legacy_octal_numbers: true,
-        budget: serde_saphyr::budget! {
-            max_depth: MOST_LEVELS,
-            max_nodes: MOST_NODES,
-            max_total_scalar_bytes: MOST_TEXT,
-            max_recorded_anchor_events: MOST_NODES,
-            max_recorded_anchor_bytes: MOST_TEXT,
-            max_merge_keys: MOST_NODES,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    let mut first = None;
-    let rest = serde_saphyr::with_deserializer_from_str_with_options(text, options, |document| {
-        first = Some(Node::deserialize(document)?);
-        Ok(())
-    });
-    match (first, rest) {
-        (Some(node), _) => Ok(node),
-        (None, Ok(())) => Ok(Node::Null),
-        (None, Err(error)) => Err(explain(&error)),
-    }
-}
-
-/// The file's text, without a byte-order mark.
-pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else {
-            return None;
-        };
-        let chars = char::decode_utf16(pairs.iter().copied().map(unit));
-        chars.collect::<Result<String, _>>().ok().map(Cow::Owned)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(Cow::Borrowed),
-    }
-    // Go refuses control characters, such as the zeros that a crash leaves at a file's end.
-    .filter(|text| !text.contains(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)))
-    .ok_or_else(|| {
-        let why = "is not text in UTF-8, or in UTF-16 with a byte-order mark";
-        ProbeResult::KubeconfigInvalid.at(Step::File, why)
-    })
-}
-
-fn explain(error: &Error) -> Finding {
-    let too_deep =
-        || (ProbeResult::Unreadable, format!("is nested deeper than {MOST_LEVELS} levels"));
-    let invalid =
-        |why: &dyn fmt::Display| (ProbeResult::KubeconfigInvalid, format!("is not YAML: {why}"));
-    let (kind, why) = match error.original_error() {
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        Error::Budget { .. }
-        | Error::AliasReplayLimitExceeded { .. }
-        | Error::AliasReplayStackDepthExceeded { .. } => {
-            let limits = format!("{MOST_NODES} values or {} MiB of text", MOST_TEXT >> 20);
-            (
-                ProbeResult::Unreadable,
-                format!("is over the limit of {limits}, with aliases expanded"),
-            )
-        }
-        Error::ExternalMessage { source, .. } => match &**source {
-            ExternalMessageSource::Parser(scan) => match scan.kind() {
-                ErrorKind::RecursionLimitExceeded => too_deep(),
-                // These are fixed sentences, which quote one character at most.
-                kind => invalid(kind),
-            },
-            _ => invalid(&"it does not parse"),
-        },
-        Error::UnknownAnchor { .. } | Error::RecursiveReferencesRequireWeakTypes { .. } => {
-            invalid(&"an alias names no finished anchor")
-        }
-        Error::NonFiniteFloat { .. } => {
-            (ProbeResult::Unsupported, "holds an infinite number".into())
-        }
-        _ => invalid(&"a key or a value has a form that is not allowed there"),
-    };
-    let place = error.location().filter(|at| at.line() > 0);
-    let place = place.map(|at| format!(" (line {}, column {})", at.line(), at.column()));
-    kind.at(Step::File, why + &place.unwrap_or_default())
+    Ok(root)
 }
 
 impl Node {
-    pub(crate) fn to_json(&self) -> serde_json::Value {
+    pub(crate) fn to_json(&self) -> Value {
         match self {
-            Self::Null => serde_json::Value::Null,
+            Self::Null => Value::Null,
             Self::Bool(value) => (*value).into(),
             Self::Number(value) => value.clone(),
             Self::Text(value) => value.as_str().into(),
@@ -144,78 +50,236 @@ impl Node {
     }
 }
 
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyNode)
-    }
+struct Composer<I> {
+    events: I,
+    anchors: HashMap<String, Node>,
+    size: Size,
 }
 
-struct AnyNode;
-
-impl<'de> Visitor<'de> for AnyNode {
-    type Value = Node;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
+impl<I: Iterator<Item = Result<Event, Finding>>> Composer<I> {
+    /// The node that `event` starts, if it starts one.
+    fn node(&mut self, event: Event, depth: usize) -> Result<Option<Node>, Finding> {
+        let refuse = |why| invalid(why, event.start_mark);
+        let (node, anchor, tag) = match event.data {
+            EventData::Alias { anchor } => {
+                let node = self.anchors.get(&anchor);
+                let node = node.ok_or_else(|| refuse("an alias names no finished anchor"))?;
+                self.size.add_copy(node, depth)?;
+                return Ok(Some(node.clone()));
+            }
+            EventData::Scalar { anchor, tag, value, plain_implicit, .. } => {
+                self.size.add(0, value.len())?;
+                (scalar(value, tag.as_deref(), plain_implicit).map_err(refuse)?, anchor, tag)
+            }
+            EventData::SequenceStart { anchor, tag, .. } => (self.list(depth + 1)?, anchor, tag),
+            EventData::MappingStart { anchor, tag, .. } => (self.map(depth + 1)?, anchor, tag),
+            _ => return Ok(None),
+        };
+        self.size.add(1, tag.map_or(0, |tag| tag.len()))?;
+        if let Some(anchor) = anchor {
+            self.size.add_copy(&node, depth)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(Some(node))
     }
 
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Null)
+    fn next_node(&mut self, depth: usize) -> Result<Option<Node>, Finding> {
+        self.events.next().transpose()?.map_or(Ok(None), |event| self.node(event, depth))
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
-        Ok(Node::Bool(value))
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Node, E> {
-        Ok(Node::Number(value.into()))
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Node, E> {
-        Ok(Node::Number(value.into()))
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
-        Ok(Node::Number(value.into()))
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Node, E> {
-        Ok(Node::Text(value.to_owned()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+    fn list(&mut self, depth: usize) -> Result<Node, Finding> {
         let mut items = Vec::new();
-        while let Some(item) = list.next_element()? {
+        while let Some(item) = self.next_node(depth)? {
             items.push(item);
         }
         items.shrink_to_fit();
         Ok(Node::List(items))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let refused = || serde::de::Error::custom("not a usable key");
+    fn map(&mut self, depth: usize) -> Result<Node, Finding> {
         let mut entries = Vec::new();
-        while let Some((key, value)) = map.next_entry()? {
+        while let Some(event) = self.events.next().transpose()? {
+            let mark = event.start_mark;
+            let is_merge = matches!(&event.data, EventData::Scalar { value, plain_implicit, tag, .. }
+                if value == "<<" && (*plain_implicit || tag.as_deref().and_then(standard) == Some("merge")));
+            let Some(key) = self.node(event, depth)? else { break };
+            let value = self.next_node(depth)?.unwrap_or(Node::Null);
             match key {
                 // Go merges on the spot, so a merge also overrides the keys above it.
-                Node::Text(key) if key == "<<" => {
-                    let sources = match value {
-                        Node::List(sources) => sources,
-                        single => vec![single],
-                    };
+                _ if is_merge => {
+                    let sources = if let Node::List(list) = value { list } else { vec![value] };
                     for source in sources.into_iter().rev() {
                         let Node::Map(merged) = source else {
-                            return Err(refused());
+                            return Err(invalid("<< can merge only mappings", mark));
                         };
                         entries.extend(merged);
                     }
                 }
                 Node::Text(key) => entries.push((key, value)),
                 Node::Bool(_) | Node::Number(_) => entries.push((key.to_json().to_string(), value)),
-                Node::Null | Node::List(_) | Node::Map(_) => return Err(refused()),
+                _ => return Err(invalid("a key must be a string, a number or a boolean", mark)),
             }
         }
         entries.shrink_to_fit();
         Ok(Node::Map(entries))
+    }
+}
+
+#[derive(Default)]
+struct Size {
+    nodes: usize,
+    text: usize,
+}
+
+impl Size {
+    fn add(&mut self, nodes: usize, text: usize) -> Result<(), Finding> {
+        self.nodes += nodes;
+        self.text += text;
+        if self.nodes > MAX_NODES || self.text > MAX_TEXT {
+            let limits = format!("{MAX_NODES} values or {} MiB of text", MAX_TEXT >> 20);
+            let why = format!("is over the limit of {limits}, with aliases expanded");
+            return Err(ProbeResult::Unreadable.at(Step::File, why));
+        }
+        Ok(())
+    }
+
+    fn add_copy(&mut self, node: &Node, depth: usize) -> Result<(), Finding> {
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        match node {
+            Node::Text(text) => self.add(0, text.len()),
+            Node::List(items) => items.iter().try_for_each(|item| self.add_copy(item, depth + 1)),
+            Node::Map(entries) => entries.iter().try_for_each(|(key, value)| {
+                self.add(1, key.len())?;
+                self.add_copy(value, depth + 1)
+            }),
+            _ => Ok(()),
+        }?;
+        self.add(1, 0)
+    }
+}
+
+/// The name of a tag that is written `!!name`.
+fn standard(tag: &str) -> Option<&str> {
+    tag.strip_prefix("tag:yaml.org,2002:")
+}
+
+fn scalar(text: String, tag: Option<&str>, is_plain: bool) -> Result<Node, &'static str> {
+    const MISFIT: &str = "a value does not fit its tag";
+    let node = match tag.and_then(standard) {
+        None if tag.is_none() && is_plain => resolve_plain(&text).unwrap_or(Node::Text(text)),
+        Some("binary") => {
+            let bytes = STANDARD.decode(text.replace(['\r', '\n'], "")).or(Err(MISFIT))?;
+            Node::Text(String::from_utf8_lossy(&bytes).into())
+        }
+        Some(tag @ ("null" | "bool" | "int" | "float")) => match (tag, resolve_plain(&text)) {
+            ("null", Some(node @ Node::Null)) | ("bool", Some(node @ Node::Bool(_))) => node,
+            ("int" | "float", Some(Node::Number(n))) if tag == "float" || !n.is_f64() => {
+                Node::Number(n)
+            }
+            _ => return Err(MISFIT),
+        },
+        _ => Node::Text(text),
+    };
+    match node {
+        Node::Number(Value::Null) => Err("a number is infinite or NaN"),
+        node => Ok(node),
+    }
+}
+
+/// What Go makes of an unquoted scalar, or `None` if it stays a string.
+pub(crate) fn resolve_plain(text: &str) -> Option<Node> {
+    Some(match text {
+        "" | "~" | "null" | "Null" | "NULL" => Node::Null,
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Node::Bool(true),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Node::Bool(false),
+        "true" | "True" | "TRUE" => Node::Bool(true),
+        "false" | "False" | "FALSE" => Node::Bool(false),
+        ".nan" | ".NaN" | ".NAN" => Node::Number(Value::Null),
+        _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+            Node::Number(number(text)?)
+        }
+        _ => return None,
+    })
+}
+
+fn number(text: &str) -> Option<Value> {
+    if [".inf", ".Inf", ".INF"].contains(&text.strip_prefix(['+', '-']).unwrap_or(text)) {
+        return Some(Value::Null);
+    }
+    let text = text.replace('_', "").to_ascii_lowercase();
+    let (sign, unsigned) = text.split_at(usize::from(text.starts_with(['+', '-'])));
+    let (radix, digits) = match unsigned.split_at_checked(2) {
+        Some(("0x", digits)) => (16, digits),
+        Some(("0o", digits)) => (8, digits),
+        Some(("0b", digits)) => (2, digits),
+        _ => (if unsigned.starts_with('0') { 8 } else { 10 }, unsigned),
+    };
+    let whole = |n| serde_json::Number::from_i128(n).map(Value::Number);
+    let signed = format!("{}{digits}", if sign == "-" { "-" } else { "+" });
+    i128::from_str_radix(&signed, radix).ok().and_then(whole).or_else(|| {
+        // A commit's hash, such as 1234e567, overflows and so stays a string.
+        let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
+        // Go writes 9.0 to JSON as 9.
+        whole(float as i128).filter(|_| float.fract() == 0.0).or(Some(float.into()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn scalars_are_resolved_as_in_go() {
+        let text = "[yes, yEs, 'no', ~, 010, 09, -0x1F, 1_000, 1e3, 1.5, 1234e567, 0x-1, +inf, \
+                    2024-01-02, 1:30, ! 1, !!str 1, !!int '1']";
+        let expected = json!([
+            true,
+            "yEs",
+            "no",
+            null,
+            8,
+            9,
+            -31,
+            1000,
+            1000,
+            1.5,
+            "1234e567",
+            "0x-1",
+            "+inf",
+            "2024-01-02",
+            "1:30",
+            "1",
+            "1",
+            1
+        ]);
+        assert_eq!(parse(text.as_bytes()).unwrap().to_json(), expected);
+    }
+
+    #[test]
+    fn a_block_keeps_only_the_line_breaks_of_the_file() {
+        for (text, expected) in
+            [("|\n a", "a"), ("|\n a\n", "a\n"), ("|\n a\n ", "a\n"), ("|+\n a\n\n", "a\n\n")]
+        {
+            assert_eq!(parse(text.as_bytes()).unwrap().to_json(), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn no_row_of_tokens_makes_the_parser_panic() {
+        let tokens: Vec<_> =
+            "[~]~{~}~,~:~: ~? ~- ~!~!a~!!~!<a>~&a~*a~|~>+~\"~'~\\~\n~\r~ ~\t~#~%~---~...~<<~a~0~é~\u{85}~\u{feff}"
+                .split('~')
+                .collect();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let loaded = (0..30_000).filter(|_| {
+            let text: String =
+                (0..rng.usize(..9)).filter_map(|_| rng.choice(&tokens)).copied().collect();
+            parse(text.as_bytes()).is_ok()
+        });
+        assert!(loaded.count() > 3_000);
     }
 }

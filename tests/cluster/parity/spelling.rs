@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ANONYMOUS, Duel, INVALID, OK, UNREADABLE, put};
+use super::{ANONYMOUS, Duel, INVALID, OK, ONLY_GO_CAN, UNREADABLE, put};
 use crate::{
     lab::{ADMIN_TOKEN, Lab, SERVER},
     support::config::{base64, utf16},
@@ -114,9 +114,43 @@ pub(super) fn yaml(duel: &mut Duel, lab: &mut Lab) {
             format!("{good}x: |\n  a\n  \tb\ny: [\n \ta,\n\t\n ]\n"),
         ),
         ("a tab line in the second document", OK, format!("{good}---\na: 'b'\n\t\n")),
+        ("YAML 1.2", INVALID, format!("%YAML 1.2\n---\n{good}")),
+        ("an unknown directive", INVALID, format!("%OTHER a\n---\n{good}")),
+        ("a tag directive", OK, format!("%TAG !e! tag:example.com,2000:\n---\n{good}x: !e!a b\n")),
+        ("a block at the very end", OK, format!("{good}current-context: |\n  main")),
+        ("a quoted merge key", ANONYMOUS, anchors.clone() + &user("'<<': *right")),
+        ("yEs as a boolean", INVALID, insecure("yEs")),
         ("Server in capitals", INVALID, good.replace("server:", "Server:")),
     ] {
         duel.bytes(name, expected, text);
+    }
+    for (expected, value) in [
+        (INVALID, r#""\ud83d\ude80""#),
+        (OK, r#""\U0001f680""#),
+        (INVALID, "\"a\\"),
+        (INVALID, "{url: https://a/?b}"),
+        (INVALID, "[a?]"),
+        (OK, "[a, 'b?']\nz: c?"),
+        (INVALID, "&a.b c"),
+        (INVALID, "&a [*a]"),
+        (INVALID, ".inf"),
+        (OK, "1234e567"),
+        (INVALID, "!!int a"),
+        (INVALID, "!!binary a"),
+        (INVALID, "{~: a}"),
+        (INVALID, "{[a]: b}"),
+        (INVALID, "{<<: a}"),
+        (INVALID, "{: a}"),
+        (INVALID, "{a\n  : b}"),
+        (OK, "[a,\nb]"),
+        (OK, "'a\nb'"),
+        (OK, "'a'#b"),
+        (OK, "[a!, 'b !c', !d e,f] # !g,"),
+        (ONLY_GO_CAN, "[!a, b]"),
+        (ONLY_GO_CAN, "[a:]"),
+        (ONLY_GO_CAN, r#""a\'b""#),
+    ] {
+        duel.bytes(value, expected, format!("{good}x: {value}"));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use super::file_faults;
 use crate::{
@@ -16,11 +16,12 @@ use crate::{
 pub(crate) struct ClientAuth {
     pub(super) authorization: Option<Authorization>,
     pub(super) key_pair: Option<KeyPair>,
+    pub(super) from_plugin: bool,
     /// When the plugin that gave these must be run again.
     pub(super) expires: Option<i64>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Evidence {
     /// When it began, in seconds since 1970.
     pub(crate) time: i64,
@@ -31,6 +32,8 @@ pub(crate) struct Evidence {
     pub(crate) file_faults: Vec<Finding>,
     /// When the token ends, if it is a JWT or a plugin gave an expiry.
     pub(crate) token_expiry: Option<i64>,
+    /// The credentials include a token, a password or a plugin.
+    pub(crate) sends_token: bool,
     pub(crate) connected: bool,
     pub(crate) tls: Witnessed,
     /// The root that vouched for the server, or else the bundle's last to expire.
@@ -42,6 +45,24 @@ pub(crate) struct Evidence {
     pub(crate) skew: Option<i64>,
     pub(crate) identified: bool,
     pub(crate) user: Option<String>,
+}
+
+/// The certificates of a probe, as `/status` and `check` give them.
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct CertificateSummaries {
+    pub(crate) client: Option<CertificateSummary>,
+    pub(crate) ca: Option<CertificateSummary>,
+    pub(crate) serving: Option<CertificateSummary>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct CertificateSummary {
+    pub(crate) subject: String,
+    pub(crate) issuer: String,
+    pub(crate) names: Vec<String>,
+    pub(crate) not_before: String,
+    pub(crate) not_after: String,
+    pub(crate) days_left: i64,
 }
 
 impl Evidence {
@@ -56,6 +77,7 @@ impl Evidence {
             server: Some(route.server.to_string()),
             file_faults: file_faults::find(&route.trust, client.as_deref(), token, time),
             token_expiry: claimed.or(token.and(auth).and_then(|auth| auth.expires)),
+            sends_token: token.is_some() || auth.is_none_or(|auth| auth.from_plugin),
             client,
             ..Self::default()
         }
@@ -84,17 +106,29 @@ impl Evidence {
         ]
     }
 
-    pub(crate) fn certificates_json(&self) -> Value {
-        let facts = |certificate: &Certificate| {
-            json!({
-                "subject": certificate.subject,
-                "issuer": certificate.issuer,
-                "names": certificate.names().collect::<Value>(),
-                "not_before": text::timestamp(certificate.not_before),
-                "not_after": text::timestamp(certificate.not_after),
-                "days_left": certificate.days_left(self.time),
+    pub(crate) fn certificate_summaries(&self) -> CertificateSummaries {
+        let [client, ca, serving] = self.certificates().map(|(_, found)| {
+            found.map(|certificate| CertificateSummary {
+                subject: certificate.subject.clone(),
+                issuer: certificate.issuer.clone(),
+                names: certificate.names().collect(),
+                not_before: text::timestamp(certificate.not_before),
+                not_after: text::timestamp(certificate.not_after),
+                days_left: certificate.days_left(self.time),
             })
-        };
-        self.certificates().into_iter().map(|(role, found)| (role, found.map(facts))).collect()
+        });
+        CertificateSummaries { client, ca, serving }
+    }
+
+    /// The certificates whose expiry ends these credentials. A valid token hides an expired client
+    /// certificate, and a plugin replaces one.
+    pub(crate) fn expiring_certificates(&self) -> impl Iterator<Item = &Certificate> {
+        let client = self.client.as_deref().filter(|_| !self.sends_token);
+        client.into_iter().chain(self.authority.as_deref())
+    }
+
+    /// An apiserver before 1.28 does not tell the user, but a certificate's name gives it.
+    pub(crate) fn user_name(&self) -> Option<&str> {
+        self.user.as_deref().or_else(|| self.client.as_ref()?.common_name.as_deref())
     }
 }

@@ -12,7 +12,7 @@ mod questions;
 pub(crate) mod renewal;
 mod right;
 
-pub(crate) use evidence::Evidence;
+pub(crate) use evidence::{CertificateSummaries, Evidence};
 pub(crate) use expiry::{Expiring, Expiry};
 pub(crate) use prober::{Outcome, Prober, Settings};
 pub(crate) use right::Right;

@@ -132,5 +132,5 @@ pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<ClientAuth, Find
                 .ok_or_else(|| refused("its expirationTimestamp is not RFC 3339"))?,
         ),
     };
-    Ok(ClientAuth { authorization, key_pair, expires })
+    Ok(ClientAuth { from_plugin: true, authorization, key_pair, expires })
 }

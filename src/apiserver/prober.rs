@@ -35,7 +35,7 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Outcome {
     /// Of the new connection.
     pub(crate) finding: Finding,
@@ -226,6 +226,7 @@ impl Prober {
             return Ok(ClientAuth {
                 key_pair: credentials.key_pair()?,
                 authorization,
+                from_plugin: false,
                 expires: None,
             });
         };

@@ -29,19 +29,20 @@ impl Counts {
 
     /// A round that does not show a condition clears its count, whether or not it `adds`.
     pub(super) fn round(&mut self, round: &Round, situation: &Situation, adds: bool) {
+        let verdict = verdict::judge(round, situation);
         // Behind a load balancer, one apiserver that is down must not undo the count.
         let keeps_broken = self.outlasts_outage
             && round.held().class() == Class::Unavailable
-            && !verdict::suspended(Some(round.disk), situation);
+            && !verdict::restart_is_ruled_out(Some(round.disk), situation);
         for (&condition, count) in &mut self.counts {
             *count = match condition {
                 Condition::Target => *count,
-                _ if condition.shows_in(round, situation) => count.saturating_add(adds.into()),
+                _ if verdict.shows(condition) => count.saturating_add(adds.into()),
                 Condition::Broken if keeps_broken => *count,
                 _ => 0,
             };
         }
-        if Condition::Broken.shows_in(round, situation) {
+        if verdict.shows(Condition::Broken) {
             // A token is refused also when the apiserver's authenticator is down. An outage right
             // afterwards makes that the likelier cause.
             let token_refused =
@@ -53,7 +54,7 @@ impl Counts {
     /// Clears the counts at once if the target is gone, or would not start again.
     pub(super) fn between_rounds(&mut self, situation: &Situation, held_changed: bool) {
         self.outlasts_outage &= !held_changed;
-        if verdict::suspended(None, situation) {
+        if verdict::restart_is_ruled_out(None, situation) {
             let from_rounds = self.counts.iter_mut().filter(|(it, _)| **it != Condition::Target);
             from_rounds.for_each(|(_, count)| *count = 0);
         }
@@ -74,6 +75,11 @@ impl Counts {
 
     pub(super) fn is_on(&self, condition: Condition) -> bool {
         self.counts.contains_key(&condition)
+    }
+
+    /// Whether the condition is on, and has yet to reach the threshold.
+    pub(super) fn is_counting(&self, condition: Condition) -> bool {
+        self.counts.get(&condition).is_some_and(|count| *count < self.threshold)
     }
 
     pub(super) fn clear(&mut self) {

@@ -2,7 +2,7 @@
 //! the simulation both drive this.
 //!
 //! A round goes: [`Decider::begin`], the probes, the target's answer if [`Decider::wants_answer`],
-//! more probes of disk if [`Decider::needs_confirmation`], and [`Decider::end`]. Times are counted
+//! more probes for each [`Decider::recheck`], and [`Decider::end`]. Times are counted
 //! from the sidecar's start.
 
 use std::time::Duration;
@@ -14,16 +14,18 @@ use super::{
     round::Round,
     situation::Situation,
     tracker::{Change, Loaded, Look, Reading, Tracker},
-    verdict::{Condition, Policy},
+    verdict::{Condition, Policy, judge},
 };
 use crate::{
     base::finding::{Class, ProbeResult},
     process::health::Health,
 };
 
-/// How many more new connections disk must pass on, in a round that shows `curable`. Otherwise held
-/// and disk may just have met different apiservers behind a load balancer.
-pub(crate) const CONFIRMATIONS: usize = 3;
+/// How often a round that calls for a restart is probed again, each time on new connections.
+/// Behind a load balancer, a single probe may just have met the one apiserver that is at fault.
+pub(crate) const RECHECKS: usize = 3;
+/// More failed probes than a liveness probe allows in practice. kubeadm's allows eight.
+const FAILURES_KUBELET_ALLOWS: u32 = 10;
 
 pub(crate) struct Decider<C> {
     tracker: Tracker<C>,
@@ -54,8 +56,23 @@ pub(crate) struct Plan<C> {
     after_change: bool,
 }
 
+/// What to probe again. The new results replace the round's.
+pub(crate) enum Recheck {
+    Both,
+    Disk,
+}
+
+/// What the reply from the target's port is worth.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PortTrust {
+    /// The target's command line, or the operator, says that the port authorizes with this kubeconfig.
+    Vouched,
+    /// It may authorize with other credentials, or answer 403 without asking the apiserver.
+    Guessed,
+}
+
 #[derive(Clone, Copy)]
-pub(crate) struct HowItRan {
+pub(crate) struct RoundTiming {
     /// The interval started the round, and not a change.
     pub(crate) timed: bool,
     /// The target was asked.
@@ -67,7 +84,7 @@ impl<C: Loaded> Decider<C> {
         Self {
             tracker: Tracker::new(),
             counts: Counts::new(policy),
-            limiter: RestartLimiter::new(policy),
+            limiter: RestartLimiter::new(policy.cooldown),
             health_url: HealthUrl::default(),
             generation: 0,
             pending: None,
@@ -121,17 +138,32 @@ impl<C: Loaded> Decider<C> {
         may_ask && (routine || !all_well)
     }
 
-    /// Whether an answer stands. A target that has yet to reread a new token or key pair is about
-    /// to heal by itself.
-    pub(crate) fn admits(&self, answer: ProbeResult, now: Duration) -> bool {
-        !(answer.class() == Class::Broken && self.situation(now).about_to_reread)
+    /// Whether an answer stands, given the result of the round's probe of held.
+    pub(crate) fn admits(
+        &self,
+        answer: ProbeResult,
+        port: PortTrust,
+        probe: ProbeResult,
+        now: Duration,
+    ) -> bool {
+        let will_heal = answer == ProbeResult::CredentialsRejected
+            && probe.class() != Class::Broken
+            && self.situation(now).about_to_reread;
+        let confirms_probe = answer != ProbeResult::Ok && answer.class() == probe.class();
+        !will_heal && (port == PortTrust::Vouched || confirms_probe)
     }
 
-    /// Whether disk must pass [`CONFIRMATIONS`] more probes before `curable` counts. The first of
-    /// those that fails is then the round's result for disk.
-    pub(crate) fn needs_confirmation(&self, plan: &Plan<C>, round: &Round) -> bool {
+    /// Call this up to [`RECHECKS`] times in a round, until it gives `None`.
+    pub(crate) fn recheck(&self, plan: &Plan<C>, round: &Round) -> Option<Recheck> {
         let round = self.as_evidence(*round, &plan.situation);
-        round.disk == ProbeResult::Ok && Condition::Curable.shows_in(&round, &plan.situation)
+        let verdict = judge(&round, &plan.situation);
+        let curable = verdict.shows(Condition::Curable);
+        let broken = verdict.shows(Condition::Broken) && self.counts.is_counting(Condition::Broken);
+        if (curable || broken) && round.probe.class() == Class::Broken && !round.answer_fails() {
+            Some(Recheck::Both)
+        } else {
+            (curable && round.disk == ProbeResult::Ok).then_some(Recheck::Disk)
+        }
     }
 
     /// Only timed rounds count towards `--failure-threshold`. A round is also left out if a file
@@ -142,7 +174,7 @@ impl<C: Loaded> Decider<C> {
         &mut self,
         plan: &Plan<C>,
         round: Round,
-        HowItRan { timed, asked }: HowItRan,
+        RoundTiming { timed, asked }: RoundTiming,
         now: Duration,
     ) -> bool {
         if plan.generation != self.generation {
@@ -150,6 +182,9 @@ impl<C: Loaded> Decider<C> {
         }
         if asked || is_outage(&round) {
             self.last_answer_ok = round.answer == Some(ProbeResult::Ok);
+        }
+        if round.probe == ProbeResult::Ok && !round.answer_fails() {
+            self.tracker.note_held_works();
         }
         let situation = self.situation(now);
         self.limiter.round(&round, &situation);
@@ -165,7 +200,7 @@ impl<C: Loaded> Decider<C> {
     /// restarts could never be kept from repeating.
     fn as_evidence(&self, mut round: Round, situation: &Situation) -> Round {
         let spent = self.limiter.answer_is_spent() && round.rests_on_answer();
-        // Our own probe took the refusal of this token for an outage, so the target's is one too.
+        // An authenticator that is down refuses every token, so in an outage a 401 proves nothing.
         let outage = round.sends_token
             && round.probe.class() == Class::Unavailable
             && round.answer == Some(ProbeResult::CredentialsRejected);
@@ -197,9 +232,28 @@ impl<C: Loaded> Decider<C> {
 
     fn note_verdict(&mut self, basis: Request, now: Duration) {
         let asks = self.restarts(now).next().map(|_| basis);
-        if self.limiter.verdict(asks, &self.situation(now), now) {
+        let situation = self.situation(now);
+        self.limiter.verdict(asks, &situation, now);
+        if !situation.target.is_tracked() && self.limiter.restart_is_overdue(now) {
+            self.limiter.presume_restart(now);
             self.health_url.new_target();
         }
+    }
+
+    /// A socket that outlives the restart which kubelet must have made was never the target's. This
+    /// stops tracking it and returns true; the caller must then look for no socket again.
+    /// `failures_served` counts the answers of `/healthz` since it last passed.
+    pub(crate) fn disowns_socket(&mut self, failures_served: u32, now: Duration) -> bool {
+        let disowns = self.situation(now).target.socket().is_some()
+            && failures_served >= FAILURES_KUBELET_ALLOWS
+            && self.limiter.restart_is_overdue(now);
+        if disowns {
+            self.tracker.stop_tracking();
+            self.generation += 1;
+            self.counts.clear();
+            self.limiter.presume_restart(now);
+        }
+        disowns
     }
 
     /// The conditions that ask for a restart now.

@@ -2,19 +2,14 @@
 
 use std::time::Duration;
 
-use super::{
-    round::Round,
-    situation::Situation,
-    verdict::{Condition, Policy},
-};
+use super::{round::Round, situation::Situation};
 use crate::base::finding::ProbeResult;
 
-/// No restart of an untracked target can be seen. By this time kubelet will have made one.
+/// Once `/healthz` has failed for this long, kubelet will have restarted the target.
 const PRESUMED_RESTARTED_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) struct RestartLimiter {
     cooldown: Duration,
-    renewed_is_on: bool,
     cooldown_until: Duration,
     /// A restart of the present target was asked for, and it has not worked since.
     request: Option<Request>,
@@ -31,10 +26,9 @@ pub(super) enum Request {
 }
 
 impl RestartLimiter {
-    pub(super) fn new(policy: &Policy) -> Self {
+    pub(super) fn new(cooldown: Duration) -> Self {
         Self {
-            cooldown: policy.cooldown,
-            renewed_is_on: policy.restart_on.contains(&Condition::Renewed),
+            cooldown,
             cooldown_until: Duration::ZERO,
             request: None,
             asking_since: None,
@@ -47,30 +41,29 @@ impl RestartLimiter {
     }
 
     /// True after a restart on the answer alone, until disk changes or the target says `ok`. The
-    /// target may load another file than the sidecar reads, and would then be restarted for ever.
+    /// target may see other files than the sidecar does, and would then be restarted for ever.
     pub(super) fn answer_is_spent(&self) -> bool {
         self.answer_is_spent
     }
 
     /// Call this whenever the verdict may have changed, with the restart that it now asks for.
-    /// Returns true at the moment when an untracked target is presumed to have been restarted.
-    pub(super) fn verdict(
-        &mut self,
-        asks: Option<Request>,
-        situation: &Situation,
-        now: Duration,
-    ) -> bool {
+    pub(super) fn verdict(&mut self, asks: Option<Request>, situation: &Situation, now: Duration) {
         self.asking_since = asks.and(self.asking_since.or(Some(now)));
-        if situation.target.is_tracked() {
-            // A target that has already ended fails its health check too. That is no request.
-            self.request = self.request.max(situation.target.process().and(asks));
-            return false;
+        // A target that has already ended fails its health check too. That is no request.
+        if situation.target.is_running() {
+            self.request = self.request.max(asks);
         }
-        let overdue = self.asking_since.take_if(|since| now >= *since + PRESUMED_RESTARTED_AFTER);
-        if overdue.is_some() {
-            self.cooldown_until = now + self.cooldown;
-        }
-        overdue.is_some()
+    }
+
+    /// Whether kubelet has had time to act on the restart that is asked for.
+    pub(super) fn restart_is_overdue(&self, now: Duration) -> bool {
+        self.asking_since.is_some_and(|since| now >= since + PRESUMED_RESTARTED_AFTER)
+    }
+
+    /// For a target whose restart cannot be seen.
+    pub(super) fn presume_restart(&mut self, now: Duration) {
+        (self.request, self.asking_since) = (None, None);
+        self.cooldown_until = now + self.cooldown;
     }
 
     /// Call this before [`Self::verdict`], which renews a request that still stands.
@@ -84,14 +77,14 @@ impl RestartLimiter {
             Some(Request::OnAnswerAlone) => answered_ok,
             _ => round.held() == ProbeResult::Ok,
         };
-        // `renewed` restarts a target that works, so one that is still stale has not recovered.
-        let awaits_renewal = self.renewed_is_on && situation.target_is_stale();
-        if works && !awaits_renewal && situation.target.process().is_some() {
-            self.request = None;
+        if works && situation.target.is_running() {
+            (self.request, self.cooldown_until) = (None, Duration::ZERO);
         }
     }
 
+    /// The cooldown starts here, and ends early as soon as the new target works.
     pub(super) fn new_target(&mut self, now: Duration) {
+        self.asking_since = None;
         if let Some(request) = self.request.take() {
             self.cooldown_until = now + self.cooldown;
             self.answer_is_spent |= request == Request::OnAnswerAlone;

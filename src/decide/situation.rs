@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{base::finding::ProbeResult, process::Process};
+use crate::{
+    base::finding::ProbeResult,
+    process::{Process, socket::Listener},
+};
 
 /// After this long, a detached file has most likely been replaced, not just removed.
 const DETACHED_GRACE: Duration = Duration::from_secs(120);
@@ -11,7 +14,11 @@ const DETACHED_GRACE: Duration = Duration::from_secs(120);
 pub(crate) struct Situation {
     pub(crate) target: Target,
     pub(crate) disk: Disk,
-    /// Something that the target rereads has just changed, and it may not have noticed yet.
+    /// A probe of held has passed since this target was found.
+    pub(crate) held_has_worked: bool,
+    /// The target's command line names another kubeconfig than the one that is probed.
+    pub(crate) other_kubeconfig: bool,
+    /// A token or key pair that the target rereads may be newer than the one that it uses.
     pub(crate) about_to_reread: bool,
 }
 
@@ -20,19 +27,27 @@ pub(crate) enum Target {
     /// No target has been seen. Held is the last disk that loaded.
     #[default]
     Untracked,
-    Running(Process, Provenance),
+    Running(Instance, Provenance),
     /// It has ended, and no successor has appeared yet.
     Gone(Provenance),
 }
 
-/// How the sidecar knows which credentials a target holds.
+/// What tells one run of the target from the next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Instance {
+    Process(Process),
+    /// Its listening socket, where its process is not in view.
+    Socket(Listener),
+}
+
+/// How it is known which credentials a target holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Provenance {
     /// The files were steady while the target started, so it holds those.
     Observed,
-    /// They changed around its start. Held is the first steady disk after it appeared.
+    /// They may have changed since it read them. Held is the first steady disk after it was found.
     Assumed,
-    /// They changed after its start and before the sidecar's. Held is assumed in the same way,
+    /// They were written after its start and before the sidecar's. Held is assumed in the same way,
     /// though the target most likely holds something older.
     Late,
 }
@@ -56,13 +71,33 @@ impl Situation {
     pub(super) fn target_is_stale(&self) -> bool {
         self.disk.differs() || self.target.is_late()
     }
+
+    /// Whether a failure of held is the target's failure too. An assumed held that has never worked
+    /// may be a wrong file that the target never loaded.
+    pub(super) fn held_stands_for_target(&self) -> bool {
+        !self.target.held_is_assumed() || self.held_has_worked
+    }
 }
 
 impl Target {
-    pub(crate) fn process(self) -> Option<Process> {
+    pub(crate) fn instance(self) -> Option<Instance> {
         match self {
-            Self::Running(process, _) => Some(process),
+            Self::Running(instance, _) => Some(instance),
             Self::Untracked | Self::Gone(_) => None,
+        }
+    }
+
+    pub(crate) fn process(self) -> Option<Process> {
+        match self.instance()? {
+            Instance::Process(process) => Some(process),
+            Instance::Socket(_) => None,
+        }
+    }
+
+    pub(crate) fn socket(self) -> Option<Listener> {
+        match self.instance()? {
+            Instance::Socket(listener) => Some(listener),
+            Instance::Process(_) => None,
         }
     }
 
@@ -75,6 +110,10 @@ impl Target {
 
     pub(crate) fn is_tracked(self) -> bool {
         self != Self::Untracked
+    }
+
+    pub(crate) fn is_running(self) -> bool {
+        self.instance().is_some()
     }
 
     pub(crate) fn held_is_assumed(self) -> bool {

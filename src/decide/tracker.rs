@@ -3,11 +3,8 @@
 
 use std::time::Duration;
 
-use super::situation::{Disk, Provenance, Situation, Target};
-use crate::{
-    base::finding::{Finding, ProbeResult, Step},
-    process::Process,
-};
+use super::situation::{Disk, Instance, Provenance, Situation, Target};
+use crate::base::finding::{Finding, ProbeResult, Step};
 
 /// A client reads its token file about once a minute. This leaves it time to.
 const REREAD_WITHIN: Duration = Duration::from_secs(90);
@@ -18,6 +15,8 @@ pub(crate) trait Loaded: Clone + PartialEq {
     fn differs(&self, other: &Self) -> bool;
     /// In the server or the proxy.
     fn routes_differ(&self, other: &Self) -> bool;
+    /// Whether a running client reads a part of them again by itself.
+    fn rereads(&self) -> bool;
 }
 
 /// Credentials, or why the files give none.
@@ -30,8 +29,15 @@ pub(crate) struct Look<C> {
     pub(crate) detached: bool,
     /// Held, with the files that a running client rereads read again.
     pub(crate) held: Option<C>,
-    /// The target, and what the files' times and a further read showed when it was first found.
-    pub(crate) target: Option<(Process, Provenance)>,
+    pub(crate) target: Option<Sighting>,
+}
+
+/// A running target, with what was learnt when it was first found.
+#[derive(Clone, Copy)]
+pub(crate) struct Sighting {
+    pub(crate) instance: Instance,
+    pub(crate) provenance: Provenance,
+    pub(crate) other_kubeconfig: bool,
 }
 
 /// What one look changed.
@@ -47,6 +53,8 @@ pub(super) struct Tracker<C> {
     disk: Reading<C>,
     held: Option<C>,
     target: Target,
+    held_has_worked: bool,
+    other_kubeconfig: bool,
     /// What the last look read. Half a file can load, so a change counts once two reads agree.
     last_disk: Option<Reading<C>>,
     last_held: Option<C>,
@@ -62,6 +70,8 @@ impl<C: Loaded> Tracker<C> {
             ),
             held: None,
             target: Target::Untracked,
+            held_has_worked: false,
+            other_kubeconfig: false,
             last_disk: None,
             last_held: None,
             detached_since: None,
@@ -70,7 +80,7 @@ impl<C: Loaded> Tracker<C> {
     }
 
     pub(super) fn look(&mut self, look: Look<C>, now: Duration) -> Change {
-        let (held_before, process_before) = (self.held.clone(), self.target.process());
+        let (held_before, running_before) = (self.held.clone(), self.target.instance());
         let steady = self.last_disk.as_ref() == Some(&look.disk);
         // The mount table is never half written, so one read of it is enough.
         let disk_changed = (steady || look.detached) && look.disk != self.disk;
@@ -81,9 +91,9 @@ impl<C: Loaded> Tracker<C> {
         self.detached_since = look.detached.then(|| self.detached_since.unwrap_or(now));
         self.follow_rereads(look.held, now);
 
-        let new_target = look.target.filter(|(process, _)| Some(*process) != process_before);
+        let new_target = look.target.filter(|found| Some(found.instance) != running_before);
         match (new_target, look.target, self.target) {
-            (Some((process, provenance)), ..) => self.start_tracking(process, provenance, steady),
+            (Some(found), ..) => self.start_tracking(found, steady, now),
             (_, None, Target::Running(_, provenance)) => self.target = Target::Gone(provenance),
             (.., Target::Untracked) => self.follow_disk(),
             _ if steady && self.held.is_none() => self.held = self.disk.clone().ok(),
@@ -93,7 +103,7 @@ impl<C: Loaded> Tracker<C> {
             disk: disk_changed,
             held: self.held != held_before,
             new_target: new_target.is_some(),
-            target_gone: process_before.is_some() && look.target.is_none(),
+            target_gone: running_before.is_some() && look.target.is_none(),
         }
     }
 
@@ -107,14 +117,24 @@ impl<C: Loaded> Tracker<C> {
 
     /// Unless its start was observed, held stays empty until a later look: this one read the files
     /// before it found the target, and they may have changed in between.
-    fn start_tracking(&mut self, process: Process, provenance: Provenance, steady: bool) {
-        let provenance = match provenance {
+    fn start_tracking(&mut self, found: Sighting, steady: bool, now: Duration) {
+        let provenance = match found.provenance {
             Provenance::Observed if !steady || self.disk.is_err() => Provenance::Assumed,
             provenance => provenance,
         };
-        self.target = Target::Running(process, provenance);
+        self.target = Target::Running(found.instance, provenance);
         self.held = self.disk.clone().ok().filter(|_| provenance == Provenance::Observed);
-        (self.last_held, self.reread_at) = (None, None);
+        (self.held_has_worked, self.other_kubeconfig) = (false, found.other_kubeconfig);
+        // Its token may have been replaced just before this look.
+        (self.last_held, self.reread_at) = (None, Some(now));
+    }
+
+    pub(super) fn stop_tracking(&mut self) {
+        self.target = Target::Untracked;
+    }
+
+    pub(super) fn note_held_works(&mut self) {
+        self.held_has_worked = true;
     }
 
     fn follow_disk(&mut self) {
@@ -147,7 +167,13 @@ impl<C: Loaded> Tracker<C> {
             (_, Ok(disk), Some(held)) if held.differs(disk) => Disk::OtherCredentials,
             _ => Disk::AsHeld,
         };
-        let about_to_reread = self.reread_at.is_some_and(|time| now < time + REREAD_WITHIN);
-        Situation { target: self.target, disk, about_to_reread }
+        Situation {
+            target: self.target,
+            disk,
+            held_has_worked: self.held_has_worked,
+            other_kubeconfig: self.other_kubeconfig,
+            about_to_reread: self.held.as_ref().is_some_and(Loaded::rereads)
+                && self.reread_at.is_some_and(|time| now < time + REREAD_WITHIN),
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! Which conditions a round shows. Hold this file against the tables in `docs/decisions.md`.
+//! The one judge, of the sidecar and of `scan`: from the facts about a client to its state, the
+//! action that it needs, and the conditions for a restart that it shows.
+//!
+//! Hold this file against the tables in `docs/decisions.md`.
 
 use std::time::Duration;
 
@@ -7,6 +10,31 @@ use super::{
     situation::{Disk, Provenance, Situation, Target},
 };
 use crate::base::finding::{Class, ProbeResult};
+
+pub(crate) struct Verdict {
+    pub(crate) state: State,
+    pub(crate) action: Action,
+    /// The client works, but its next connection will fail or its certificate is about to expire.
+    pub(crate) at_risk: bool,
+    pub(super) conditions: Vec<Condition>,
+}
+
+/// The worse one sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum State {
+    Broken,
+    /// It works, but on other credentials than those on disk, or on some that are at risk.
+    Stale,
+    Unknown,
+    Ok,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Restart,
+    FixFile,
+    None,
+}
 
 /// A reason to restart the target. If several count, the first is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +51,145 @@ pub(crate) struct Policy {
     pub(crate) restart_on: Vec<Condition>,
     pub(crate) threshold: u32,
     pub(crate) cooldown: Duration,
+}
+
+pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
+    let at_risk = round.lives_on_old_connection() || about_to_expire(round, situation);
+    let shows = |condition: &Condition| match condition {
+        _ if restart_is_ruled_out(Some(round.disk), situation) => false,
+        Condition::Curable => curable(round, situation),
+        Condition::Broken => broken(round, situation),
+        Condition::Renewed => renewed(round, situation),
+        Condition::Unavailable => round.held().class() == Class::Unavailable,
+        // The target's health is asked apart from the rounds.
+        Condition::Target => false,
+    };
+    let conditions: Vec<_> = Condition::ALL.into_iter().filter(shows).collect();
+    let state = if fails(round, situation) {
+        State::Broken
+    } else if at_risk || situation.target_is_stale() || situation.disk != Disk::AsHeld {
+        State::Stale
+    } else if round.disk == ProbeResult::Ok {
+        State::Ok
+    } else {
+        State::Unknown
+    };
+    let action =
+        if conditions.contains(&Condition::Curable) || conditions.contains(&Condition::Renewed) {
+            Action::Restart
+        } else if disk_is_at_fault(round) {
+            Action::FixFile
+        } else {
+            Action::None
+        };
+    Verdict { state, action, at_risk, conditions }
+}
+
+/// The client's credentials do not work now. A probe of a late held says nothing of that.
+fn fails(round: &Round, situation: &Situation) -> bool {
+    let probe_fails = match round.held().class() {
+        Class::Broken | Class::Denied => true,
+        Class::Unavailable => round.held_validity.has_fault(),
+        Class::Ok | Class::Unknown => false,
+    };
+    !round.lives_on_old_connection()
+        && (round.answer_fails() || (probe_fails && !situation.target.is_late()))
+}
+
+fn disk_is_at_fault(round: &Round) -> bool {
+    match round.disk.class() {
+        Class::Ok => false,
+        Class::Broken | Class::Denied => true,
+        Class::Unavailable => round.disk_validity.has_fault(),
+        Class::Unknown => round.disk.prevents_start(),
+    }
+}
+
+/// The expiry of a late held is that of a file which the target never loaded.
+fn about_to_expire(round: &Round, situation: &Situation) -> bool {
+    round.held_validity.is_about_to_end() && !situation.target.is_late()
+}
+
+/// Held fails or is about to, and a restart would load credentials that work.
+fn curable(round: &Round, situation: &Situation) -> bool {
+    let held = round.held().class();
+    let is_expiring = about_to_expire(round, situation) && situation.held_stands_for_target();
+    if situation.disk.was_probably_replaced() {
+        // The host's file cannot be tested, so it is taken for a cure only where little can be lost.
+        return is_expiring || (held == Class::Broken && is_confirmed(round, situation));
+    }
+    let is_refused = matches!(held, Class::Broken | Class::Denied) && situation.disk.differs();
+    let has_moved = held == Class::Unavailable && situation.disk == Disk::OtherRoute;
+    let is_lost = match round.answer {
+        // The target works for now. If held is only assumed, it may not be at risk at all.
+        Some(ProbeResult::Ok) => {
+            is_refused && situation.target.provenance() == Some(Provenance::Observed)
+        }
+        Some(_) => true,
+        None => (is_refused || has_moved) && situation.held_stands_for_target(),
+    };
+    let has_successor =
+        renewed(round, situation) && round.disk_validity.outlasts(round.held_validity);
+    (is_lost && round.disk == ProbeResult::Ok) || (is_expiring && has_successor)
+}
+
+/// Held is broken, whatever disk has.
+fn broken(round: &Round, situation: &Situation) -> bool {
+    let is_guess = situation.target.held_is_assumed() && situation.target_is_stale();
+    round.held().class() == Class::Broken
+        && !round.lives_on_old_connection()
+        && is_confirmed(round, situation)
+        && (round.answer_fails() || !is_guess)
+}
+
+/// The target reports the failure itself, or nothing speaks against the probe.
+fn is_confirmed(round: &Round, situation: &Situation) -> bool {
+    round.answer_fails() || (!round.lives_on_old_connection() && situation.held_stands_for_target())
+}
+
+/// The kubeconfig has changed since the target loaded it, and the new one works for the same user.
+fn renewed(round: &Round, situation: &Situation) -> bool {
+    situation.target_is_stale() && round.disk == ProbeResult::Ok && round.same_user
+}
+
+/// The target is not there, does not load the file that is probed, or would not start again.
+/// `probed` is disk's result, where a round has one: a file can load and its plugin still fail.
+pub(super) fn restart_is_ruled_out(probed: Option<ProbeResult>, situation: &Situation) -> bool {
+    let would_not_start = match situation.disk {
+        Disk::Detached(_) => !situation.disk.was_probably_replaced(),
+        Disk::Unloadable(result) => result.prevents_start(),
+        _ => probed.is_some_and(ProbeResult::prevents_start),
+    };
+    matches!(situation.target, Target::Gone(_)) || situation.other_kubeconfig || would_not_start
+}
+
+impl Verdict {
+    pub(super) fn shows(&self, condition: Condition) -> bool {
+        self.conditions.contains(&condition)
+    }
+}
+
+impl State {
+    pub(crate) const ALL: [Self; 4] = [Self::Broken, Self::Stale, Self::Unknown, Self::Ok];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Broken => "broken",
+            Self::Stale => "stale",
+            Self::Unknown => "unknown",
+            Self::Ok => "ok",
+        }
+    }
+}
+
+impl Action {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Restart => "restart",
+            Self::FixFile => "fix-file",
+            Self::None => "none",
+        }
+    }
 }
 
 impl Condition {
@@ -43,65 +210,6 @@ impl Condition {
     pub(super) fn is_always_on(self) -> bool {
         matches!(self, Self::Curable | Self::Target)
     }
-
-    pub(super) fn shows_in(self, round: &Round, situation: &Situation) -> bool {
-        !suspended(Some(round.disk), situation)
-            && match self {
-                Self::Curable => curable(round, situation),
-                Self::Broken => broken(round, situation),
-                Self::Renewed => renewed(round, situation),
-                Self::Unavailable => round.held().class() == Class::Unavailable,
-                // The target's health is asked apart from the rounds.
-                Self::Target => false,
-            }
-    }
-}
-
-/// Held fails, and a restart would load credentials that work.
-fn curable(round: &Round, situation: &Situation) -> bool {
-    let (held, disk_ok) = (round.held().class(), round.disk == ProbeResult::Ok);
-    let fails = matches!(held, Class::Broken | Class::Denied);
-    let disk_cures = match round.answer {
-        // The target works for now. If held is only assumed, it may not be at risk at all.
-        Some(ProbeResult::Ok) => {
-            let observed = situation.target.provenance() == Some(Provenance::Observed);
-            observed && fails && situation.disk.differs()
-        }
-        Some(_) => true,
-        None if held == Class::Unavailable => situation.disk == Disk::OtherRoute,
-        None => fails && situation.disk.differs(),
-    };
-    (disk_ok && disk_cures) || cure_behind_the_mount(round, situation)
-}
-
-/// If we only assumed which credentials the target loaded, their failure does not show that it is
-/// broken. Its own answer does.
-fn broken(round: &Round, situation: &Situation) -> bool {
-    let is_evidence = round.answer.is_some() || !situation.target.held_is_assumed();
-    round.held().class() == Class::Broken && !round.at_risk() && is_evidence
-}
-
-/// The kubeconfig has changed since the target loaded it, and the new one works.
-fn renewed(round: &Round, situation: &Situation) -> bool {
-    (situation.target_is_stale() && round.disk == ProbeResult::Ok)
-        || cure_behind_the_mount(round, situation)
-}
-
-/// The host's file cannot be tested. It is taken for a cure only if held is known to fail.
-fn cure_behind_the_mount(round: &Round, situation: &Situation) -> bool {
-    let answer_is_broken = round.answer.is_some_and(|answer| answer.class() == Class::Broken);
-    situation.disk.was_probably_replaced() && (answer_is_broken || broken(round, situation))
-}
-
-/// The target is not there to be restarted, or would not start again. `probed` is disk's result,
-/// where a round has one: a file can load and its plugin still fail.
-pub(super) fn suspended(probed: Option<ProbeResult>, situation: &Situation) -> bool {
-    let would_not_start = match situation.disk {
-        Disk::Detached(_) => !situation.disk.was_probably_replaced(),
-        Disk::Unloadable(kind) => kind.prevents_start(),
-        _ => probed.is_some_and(ProbeResult::prevents_start),
-    };
-    matches!(situation.target, Target::Gone(_)) || would_not_start
 }
 
 #[cfg(test)]

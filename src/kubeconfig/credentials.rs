@@ -75,6 +75,11 @@ impl Credentials {
         self.fixed.plugin.is_some() || self.fixed.token_file.is_some()
     }
 
+    /// Whether a running client reads its token or its key pair again by itself.
+    pub(crate) fn rereads(&self) -> bool {
+        self.fixed.token_file.is_some() || self.fixed.key_files.is_some()
+    }
+
     /// Why the inline token stands in for `tokenFile`. The target may be able to read that file.
     pub(crate) fn token_file_problem(&self) -> Option<&Finding> {
         self.reread.token.as_ref()?.as_ref().err()

@@ -7,9 +7,11 @@ pub(crate) mod dns;
 mod failure;
 pub(crate) mod proxy;
 mod route;
+mod unverified;
 mod url;
 
 pub(crate) use authorization::Authorization;
 pub(crate) use connection::{Connection, Reply};
 pub(crate) use route::Route;
+pub(crate) use unverified::get_unverified;
 pub(crate) use url::{Scheme, Url};

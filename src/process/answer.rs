@@ -23,9 +23,11 @@ use crate::{
         text,
     },
     kubeconfig::Credentials,
-    net::{Connection, Route, Scheme, Url},
-    tls::{Certificate, Handshake, Trust},
+    net::{Scheme, Url, get_unverified},
+    tls::Certificate,
 };
+
+pub(super) const BODY_LIMIT: usize = 256 << 10;
 
 /// A component's own HTTPS port.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,26 +44,22 @@ pub(crate) struct TargetReply {
 impl SecurePort {
     /// `None` if this process's answer would say nothing about this kubeconfig.
     pub(crate) fn for_asking(command_line: &CommandLine, kubeconfig: &Path) -> Option<Self> {
-        Self::of(command_line).filter(|_| command_line.authorizes_with(kubeconfig))
+        Self::at(command_line.secure_address()?)
+            .filter(|_| command_line.authorizes_with(kubeconfig))
     }
 
-    fn of(command_line: &CommandLine) -> Option<Self> {
-        let address: SocketAddr = command_line.secure_address()?;
+    pub(crate) fn at(address: SocketAddr) -> Option<Self> {
         format!("https://{address}").parse().ok()
     }
 
     pub(crate) async fn ask(&self, timeout: Duration) -> TargetReply {
-        let route = Route { server: self.0.clone(), proxy: None, name: None, trust: Trust::Anyone };
-        let handshake = Handshake::new(Trust::Anyone, None);
         // A component caches its decision for each path, so every question needs a new one.
         let path = format!("/kube-authprobe/{:016x}", RandomState::new().hash_one(()));
-        let exchange = async {
-            Connection::open(&route, None, &handshake).await?.get(&path, Step::Connection).await
-        };
-        let reply = tokio::time::timeout(timeout, exchange).await.ok().and_then(Result::ok);
+        let got = get_unverified(&self.0, &path, BODY_LIMIT, timeout).await;
+        let reply = got.reply.and_then(Result::ok);
         TargetReply {
             reply: reply.map(|reply| (reply.status, String::from_utf8_lossy(&reply.body).into())),
-            certificate: handshake.witnessed().serving.clone(),
+            certificate: got.certificate,
         }
     }
 }
@@ -74,10 +72,9 @@ impl TargetReply {
     /// apiserver's trouble, which a restart would not cure.
     pub(crate) fn answer(&self, disk: Option<(&Credentials, &Evidence)>) -> Option<Finding> {
         let disk_user = disk.and_then(|(credentials, evidence)| {
-            // An apiserver before 1.28 does not tell the user, but a certificate's name gives it.
-            let named = evidence.client.as_ref().and_then(|client| client.common_name.as_deref());
-            let impersonates = !credentials.fixed.impersonation.is_empty();
-            evidence.user.as_deref().or(named.filter(|_| !impersonates))
+            // A certificate's name is not that of the user whom it impersonates.
+            let is_known = evidence.user.is_some() || credentials.fixed.impersonation.is_empty();
+            evidence.user_name().filter(|_| is_known)
         });
         let disk_server = disk.map(|(credentials, _)| &credentials.fixed.route.server);
         let (status, body) = self.reply.as_ref()?;

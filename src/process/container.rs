@@ -1,6 +1,6 @@
 //! Tells which pod and container a process on this node runs in, without the container runtime.
 
-use std::{fs, io};
+use std::fs;
 
 use super::{Process, command_line::CommandLine, table};
 
@@ -65,14 +65,14 @@ pub(crate) fn members(program: &str) -> impl Iterator<Item = Member> {
     })
 }
 
-/// The oldest process of this name that is not known to be in another pod than this process. With
+/// The oldest of these processes that is not known to be in another pod than this process. With
 /// `hostPID` those are in view too, and no restart that this pod gets would ever replace them.
-pub(crate) fn oldest_in_own_pod(name: &str) -> io::Result<Option<Process>> {
+pub(crate) fn oldest_in_own_pod(processes: &[Process]) -> Option<Process> {
     let pod_of = |pid| Container::of(pid).map(|container| container.pod_uid);
     let is_foreign = |process: &Process| {
         pod_of(process.pid).zip(pod_of(std::process::id())).is_some_and(|(its, own)| its != own)
     };
-    Ok(table::all_named(name)?.into_iter().filter(|process| !is_foreign(process)).min())
+    processes.iter().copied().filter(|process| !is_foreign(process)).min()
 }
 
 /// The names of the folders in [`POD_LOGS`].

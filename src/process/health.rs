@@ -7,10 +7,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
+use super::answer::BODY_LIMIT;
 use crate::{
-    base::finding::{ProbeResult, Step},
-    net::{Connection, Route, Scheme, Url},
-    tls::{Certificate, Handshake, Trust},
+    base::finding::{Finding, ProbeResult},
+    net::{Reply, Scheme, Url, get_unverified},
+    tls::Certificate,
 };
 
 /// What kubeadm gives the liveness probe that ours replaces.
@@ -19,7 +20,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
-    route: Route,
+    pub(crate) server: Url,
     path: String,
 }
 
@@ -51,60 +52,47 @@ impl Health {
 impl Endpoint {
     /// Also gives the certificate on that port, which is not verified.
     pub(crate) async fn ask(&self) -> (Health, Option<Arc<Certificate>>) {
-        let handshake = Handshake::new(Trust::Anyone, None);
-        let health = match self.get(&handshake).await {
+        let start = Instant::now();
+        let got = get_unverified(&self.server, &self.path, 0, TIMEOUT).await;
+        let health = match self.interpret(got.reply, start.elapsed()) {
             Health::Silent(_) | Health::Closed(_) if !self.name_resolves().await => {
-                Health::Unknown(format!("{}: the host's name does not resolve", self.route.server))
+                Health::Unknown(format!("{}: the host's name does not resolve", self.server))
             }
             Health::Status(500, why) if self.needs_a_review().await => Health::Unknown(format!(
                 "{why}, because the target asks the apiserver for this route"
             )),
             health => health,
         };
-        (health, handshake.witnessed().serving.clone())
+        (health, got.certificate)
     }
 
-    async fn get(&self, handshake: &Arc<Handshake>) -> Health {
-        let exchange = async {
-            let mut connection = Connection::open(&self.route, None, handshake).await?;
-            connection.body_limit = 0;
-            connection.get(&self.path, Step::Connection).await
-        };
-        let url =
-            format!("{}{}", self.route.server, self.path.split('?').next().unwrap_or_default());
-        let start = Instant::now();
-        match timeout(TIMEOUT, exchange).await {
-            Ok(Ok(reply)) if (200..400).contains(&reply.status.as_u16()) => Health::Passing,
-            Ok(Ok(reply)) => Health::Status(reply.status.as_u16(), reply.told(&url)),
+    fn interpret(&self, reply: Option<Result<Reply, Finding>>, took: Duration) -> Health {
+        let url = format!("{}{}", self.server, self.path.split('?').next().unwrap_or_default());
+        match reply {
+            Some(Ok(reply)) if (200..400).contains(&reply.status.as_u16()) => Health::Passing,
+            Some(Ok(reply)) => Health::Status(reply.status.as_u16(), reply.told(&url)),
             // A timer that fires this late means that the sidecar itself was not running.
-            _ if start.elapsed() > TIMEOUT + Duration::from_secs(1) => {
+            _ if took > TIMEOUT + Duration::from_secs(1) => {
                 Health::Unknown("the sidecar was paused".into())
             }
-            Ok(Err(finding)) if finding.result == ProbeResult::Unsupported => {
+            Some(Err(finding)) if finding.result == ProbeResult::Unsupported => {
                 Health::Unknown(format!("{url}: {}", finding.detail))
             }
-            Ok(Err(finding)) => Health::Closed(format!("{url}: {}", finding.detail)),
-            Err(_) => Health::Silent(format!("{url} gave no answer within 15s")),
+            Some(Err(finding)) => Health::Closed(format!("{url}: {}", finding.detail)),
+            None => Health::Silent(format!("{url} gave no answer within 15s")),
         }
     }
 
     /// A component answers its health routes by itself. For any other path it asks the apiserver,
     /// and a 500 in this form means only that it could not.
     async fn needs_a_review(&self) -> bool {
-        let exchange = async {
-            let handshake = Handshake::new(Trust::Anyone, None);
-            Connection::open(&self.route, None, &handshake)
-                .await?
-                .get(&self.path, Step::Connection)
-                .await
-        };
-        let reply = timeout(TIMEOUT, exchange).await;
-        matches!(reply, Ok(Ok(reply)) if reply.body.starts_with(b"Internal Server Error: \""))
+        let reply = get_unverified(&self.server, &self.path, BODY_LIMIT, TIMEOUT).await.reply;
+        matches!(reply, Some(Ok(reply)) if reply.body.starts_with(b"Internal Server Error: \""))
     }
 
     /// A name server that fails is no evidence against the target.
     async fn name_resolves(&self) -> bool {
-        let host = self.route.server.bare_host();
+        let host = self.server.bare_host();
         host == "localhost"
             || matches!(timeout(LOOKUP_TIMEOUT, lookup_host((host, 0))).await, Ok(Ok(_)))
     }
@@ -121,9 +109,6 @@ impl FromStr for Endpoint {
             return Err(FORM);
         }
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        Ok(Self {
-            route: Route { server, proxy: None, name: None, trust: Trust::Anyone },
-            path: format!("{}{query}", uri.path()),
-        })
+        Ok(Self { server, path: format!("{}{query}", uri.path()) })
     }
 }

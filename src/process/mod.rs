@@ -6,6 +6,7 @@ pub(crate) mod container;
 pub(crate) mod health;
 pub(crate) mod mounts;
 pub(crate) mod signal;
+pub(crate) mod socket;
 pub(crate) mod table;
 
 pub(crate) use table::Process;

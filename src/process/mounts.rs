@@ -96,10 +96,7 @@ pub(crate) fn root_of<'a>(point: &Path, table: &'a [u8]) -> Option<&'a [u8]> {
 /// The kernel does not keep the name that a file had before a rename. So a rename is recognised only
 /// where the file is mounted under its own name and was given a suffix, such as `.bak`.
 pub(crate) fn replacement(file: &Path, table: &[u8], host_table: &[u8]) -> Option<PathBuf> {
-    let holding = parse(table).filter(|mount| file.starts_with(&mount.point));
-    let mount = holding.max_by_key(|mount| mount.point.as_os_str().len())?;
-    let root = unescape(mount.root.strip_suffix(DELETED).unwrap_or(mount.root));
-    let on_device = moved(file, &mount.point, &root)?;
+    let (mount, on_device) = locate(file, table)?;
     let showing = parse(host_table).filter(|host| {
         let is_whole = host.device == mount.device && !host.root.ends_with(DELETED);
         is_whole && on_device.starts_with(unescape(host.root))
@@ -112,6 +109,24 @@ pub(crate) fn replacement(file: &Path, table: &[u8], host_table: &[u8]) -> Optio
     }
     let suffix = on_host.as_os_str().as_bytes().strip_prefix(file.as_os_str().as_bytes())?;
     (!suffix.is_empty() && !suffix.contains(&b'/')).then(|| file.into())
+}
+
+/// Whether another process sees at `theirs` the file that this one sees at `own`.
+pub(crate) fn is_same_file(pid: u32, theirs: &Path, own: &Path) -> bool {
+    let source = |process: &str, file| {
+        let table = fs::read(format!("/proc/{process}/mountinfo")).ok()?;
+        locate(file, &table).map(|(mount, on_device)| (mount.device.to_vec(), on_device))
+    };
+    source(&pid.to_string(), theirs).is_some_and(|it| Some(it) == source("self", own))
+}
+
+/// The mount that holds `file`, and the file's path on that mount's device.
+fn locate<'a>(file: &Path, table: &'a [u8]) -> Option<(Mount<'a>, PathBuf)> {
+    let holding = parse(table).filter(|mount| file.starts_with(&mount.point));
+    let mount = holding.max_by_key(|mount| mount.point.as_os_str().len())?;
+    let root = unescape(mount.root.strip_suffix(DELETED).unwrap_or(mount.root));
+    let on_device = moved(file, &mount.point, &root)?;
+    Some((mount, on_device))
 }
 
 /// `path` with its start `from` exchanged for `to`.

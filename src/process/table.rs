@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
+    fs::{self, File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
     path::Path,
@@ -18,6 +18,8 @@ use super::command_line::CommandLine;
 use crate::base::text;
 
 const MOST_LINKS: u8 = 8;
+/// A start time is rounded down to a clock tick.
+const TICK: Duration = Duration::from_millis(10);
 
 /// A pid can be used again; a pid with its start time cannot. The older one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,17 +54,18 @@ impl Process {
         self.start_time().is_some_and(|start| time > start + Duration::from_secs(1))
     }
 
-    /// Whether the file, or a link on the way to it, has changed since this process started.
+    /// Whether the file, or a link on the way to it, has been written since this process started.
     pub(crate) fn predates(self, file: &Path) -> bool {
-        last_change(file, MOST_LINKS).is_some_and(|change| self.started_before(change))
+        // A write sets both times, and only the first can be set to the future.
+        let written = |it: &Metadata| it.modified().ok().min(ctime(it));
+        latest(file, written, MOST_LINKS).is_some_and(|written| self.started_before(written))
     }
 
-    /// Whether the file last changed before this process started.
+    /// Whether the file is certain not to have changed since this process started. A new ctime may
+    /// come from a `chmod`, but also from a `cp -p`.
     pub(crate) fn postdates(self, file: &Path) -> bool {
-        // A start time is rounded down to a clock tick.
-        const TICK: Duration = Duration::from_millis(10);
-        let both = self.start_time().zip(last_change(file, MOST_LINKS));
-        both.is_some_and(|(start, change)| change < start + TICK)
+        let both = self.start_time().zip(latest(file, ctime, MOST_LINKS));
+        both.is_none_or(|(start, change)| change < start + TICK)
     }
 
     fn start_time(self) -> Option<SystemTime> {
@@ -73,16 +76,18 @@ impl Process {
     }
 }
 
-/// Folders are left out: their times change with every file beside this one.
-fn last_change(file: &Path, links: u8) -> Option<SystemTime> {
-    let own = |path: &Path| {
-        let metadata = fs::symlink_metadata(path).ok().filter(|found| !found.is_dir())?;
-        let (seconds, nanos) = (metadata.ctime().try_into(), metadata.ctime_nsec().try_into());
-        UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))
-    };
+/// The latest `time` of a file and of the links on the way to it. Folders are left out: their times
+/// change with every file beside this one.
+fn latest(file: &Path, time: fn(&Metadata) -> Option<SystemTime>, links: u8) -> Option<SystemTime> {
+    let own = |path: &Path| time(&fs::symlink_metadata(path).ok().filter(|it| !it.is_dir())?);
     let behind =
-        || last_change(&file.parent()?.join(fs::read_link(file).ok()?), links.checked_sub(1)?);
+        || latest(&file.parent()?.join(fs::read_link(file).ok()?), time, links.checked_sub(1)?);
     file.ancestors().filter_map(own).chain(behind()).max()
+}
+
+fn ctime(file: &Metadata) -> Option<SystemTime> {
+    let (seconds, nanos) = (file.ctime().try_into(), file.ctime_nsec().try_into());
+    UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))
 }
 
 /// Every process in view but this one.

@@ -6,7 +6,7 @@ use tracing::{debug, error, info, warn};
 
 use super::{
     settings::RestartBy,
-    snapshot::{Action, CredentialStatus, Snapshot},
+    snapshot::{CredentialStatus, Disposition, Snapshot},
 };
 use crate::{
     base::{finding::ProbeResult, text},
@@ -67,17 +67,22 @@ impl ChangeLog {
 fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
     let changed = new.situation.target != old.situation.target;
     match new.situation.target {
-        Target::Running(process, provenance) if changed => match provenance {
-            Provenance::Observed => info!(pid = process.pid, "found the target"),
-            Provenance::Assumed => info!(
-                pid = process.pid,
-                "found the target; the files changed around its start, so what it holds is assumed"
-            ),
-            Provenance::Late => warn!(
-                pid = process.pid,
-                "found the target; the files changed after its start, so what it holds is assumed"
-            ),
-        },
+        Target::Running(_, provenance) if changed => {
+            let pid = new.situation.target.process().map(|process| process.pid);
+            let socket = new.situation.target.socket().map(|socket| socket.address.to_string());
+            match provenance {
+                Provenance::Observed => info!(pid, socket, "found the target"),
+                Provenance::Assumed => info!(
+                    pid,
+                    socket,
+                    "found the target; the files may have changed since its start, so what it holds is assumed"
+                ),
+                Provenance::Late => warn!(
+                    pid,
+                    "found the target; the files changed after its start, so what it holds is assumed"
+                ),
+            }
+        }
         Target::Gone(_) if changed => info!("the target has ended"),
         Target::Gone(_) if remind => warn!("the target has not come back"),
         _ => {}
@@ -86,8 +91,8 @@ fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
         warn!(
             target_loads = theirs,
             sidecar_reads = &*new.source,
-            cure = "give the sidecar the target's kubeconfig, unless this is one file at two paths",
-            "the target loads another kubeconfig than the sidecar tests"
+            cure = "give the sidecar the target's kubeconfig",
+            "the target loads another kubeconfig than the sidecar tests, so the probes restart nothing"
         );
     }
     if new.situation.disk.differs() && !old.situation.disk.differs() {
@@ -99,9 +104,10 @@ fn signal(old: &Snapshot, new: &Snapshot, remind: bool) {
     let Some(obstacle) = &new.signal_obstacle else {
         return;
     };
+    let target = new.situation.target;
     let is_news = match obstacle {
         // Once there has been a target, its absence is the normal gap in a restart.
-        Obstacle::NoTarget if new.situation.target.is_tracked() => return,
+        Obstacle::NoTarget if target.is_tracked() && target.socket().is_none() => return,
         Obstacle::NoTarget => old.rounds == 0 && new.rounds == 1,
         _ => new.signal_obstacle != old.signal_obstacle,
     };
@@ -135,7 +141,12 @@ fn set(credentials: &str, old: &CredentialStatus, new: &CredentialStatus, remind
     let issuer = client.map(|client| client.issuer.as_str());
     let expiry = client.map(|client| text::timestamp(client.not_after));
     let (result, detail, cure) = (finding.result.name(), &*finding.detail, &*finding.cure);
-    if ok {
+    if ok && new.at_risk {
+        warn!(
+            credentials,
+            subject, issuer, expiry, "at risk: the credentials work, but are about to expire"
+        );
+    } else if ok {
         info!(credentials, result, detail, subject, issuer, expiry, "the credentials work");
     } else if new.at_risk {
         warn!(
@@ -158,9 +169,12 @@ fn verdict(old: &Snapshot, new: &Snapshot, remind: bool) {
         info!("no restart is asked for any more");
     }
     let state = |it: &Snapshot| {
-        it.action().map(|(action, restart)| (action == Action::Requested, restart.condition))
+        it.disposition().map(|(disposition, restart)| {
+            (disposition == Disposition::Requested, restart.condition)
+        })
     };
-    let Some((action, restart)) = new.action().filter(|_| remind || state(old) != state(new))
+    let Some((disposition, restart)) =
+        new.disposition().filter(|_| remind || state(old) != state(new))
     else {
         return;
     };
@@ -169,14 +183,14 @@ fn verdict(old: &Snapshot, new: &Snapshot, remind: bool) {
         RestartBy::Probe => "asking for a restart: /healthz fails",
         RestartBy::Signal => "asking for a restart: the target gets a signal",
     };
-    match action {
-        Action::Requested if restart.condition == Condition::Renewed => {
+    match disposition {
+        Disposition::Requested if restart.condition == Condition::Renewed => {
             info!(reason, cure, "{message}")
         }
-        Action::Requested => error!(reason, cure, "{message}"),
-        Action::Withheld(_) if new.dry_run => {
+        Disposition::Requested => error!(reason, cure, "{message}"),
+        Disposition::Withheld(_) if new.dry_run => {
             warn!(reason, cure, "dry run: would ask for a restart")
         }
-        Action::Withheld(why) => warn!(reason, cure, why, "a restart is withheld"),
+        Disposition::Withheld(why) => warn!(reason, cure, why, "a restart is withheld"),
     }
 }

@@ -8,10 +8,13 @@ mod shared;
 mod snapshot;
 #[cfg(test)]
 mod soak;
+mod status;
 mod supervisor;
 mod watcher;
 
 pub(crate) use loops::looks::Remount;
 pub(crate) use settings::{AskTarget, RestartBy, Settings, TargetProcess};
 pub(crate) use snapshot::Snapshot;
+#[allow(unused_imports)]
+pub(crate) use status::Status;
 pub(crate) use supervisor::Sidecar;

@@ -1,12 +1,12 @@
 //! What the sidecar's flags come to.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use crate::{
     apiserver::{self, events},
     decide::verdict::Policy,
     net::dns,
-    process::{answer::SecurePort, health::Endpoint},
+    process::{answer::SecurePort, command_line::Component, health::Endpoint},
 };
 
 pub(crate) struct Settings {
@@ -46,6 +46,21 @@ pub(crate) enum AskTarget {
     Auto,
     Never,
     At(SecurePort),
+}
+
+impl Settings {
+    /// The address and the port of the socket that stands for a target whose process is not in view.
+    pub(super) fn target_socket(&self) -> Option<(Option<IpAddr>, u16)> {
+        self.process.name()?;
+        match &self.health {
+            Some(health) => Some((health.server.address(), health.server.port)),
+            None => Some((None, self.component()?.default_secure_port())),
+        }
+    }
+
+    pub(super) fn component(&self) -> Option<Component> {
+        Component::ALL.into_iter().find(|it| Some(it.name()) == self.process.name())
+    }
 }
 
 impl RestartBy {

@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, SystemTime},
 };
 
@@ -16,7 +16,7 @@ use super::{change_log::ChangeLog, settings::Settings, snapshot::Snapshot};
 use crate::{
     apiserver::events::Event,
     base::text,
-    decide::decider::Decider,
+    decide::decider::{Decider, PortTrust},
     kubeconfig::{Credentials, Loader},
     process::answer::SecurePort,
 };
@@ -26,7 +26,7 @@ pub(super) struct Shared {
     pub(super) loader: Loader,
     pub(super) decider: RefCell<Decider<Credentials>>,
     /// Where the present target can be asked, if it can.
-    pub(super) secure_port: RefCell<Option<SecurePort>>,
+    pub(super) secure_port: RefCell<Option<(SecurePort, PortTrust)>>,
     /// The first reads of the files and the first search for the target are done.
     pub(super) has_looked: Cell<bool>,
     pub(super) unsent_events: RefCell<VecDeque<Event>>,
@@ -71,6 +71,9 @@ impl Shared {
         let (decider, now) = (self.decider.borrow(), self.now());
         new.situation = decider.situation(now);
         new.set_verdict(decider.restarts(now).collect(), decider.waiting(now));
+        if new.restarts.is_empty() {
+            new.failures_served.store(0, Ordering::Relaxed);
+        }
         let cooldown = decider.cooldown_left(now);
         new.cooldown_until = cooldown.map(|left| text::unix(SystemTime::now() + left));
         self.change_log.borrow_mut().record(&old, &new);

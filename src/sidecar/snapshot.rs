@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU32},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -15,7 +15,11 @@ use crate::{
         finding::{Class, Finding, ProbeResult},
         text,
     },
-    decide::{round::Round, situation::Situation, verdict::Condition},
+    decide::{
+        round::Round,
+        situation::Situation,
+        verdict::{Condition, judge},
+    },
     net::dns,
     process::{
         health::Health,
@@ -55,6 +59,9 @@ pub(crate) struct Snapshot {
     pub(super) cooldown_until: Option<i64>,
     /// How often each condition has been the reason for a new request.
     pub(super) requests: BTreeMap<Condition, u64>,
+    /// How often `/healthz` has failed since it last passed. The server counts, and all snapshots
+    /// share the count.
+    pub(super) failures_served: Arc<AtomicU32>,
     /// The evidence for `broken`, kept in case an outage hides it.
     last_broken: Option<Finding>,
 }
@@ -94,7 +101,7 @@ pub(super) struct Restart {
 
 /// What becomes of a restart that the evidence calls for.
 #[derive(PartialEq)]
-pub(super) enum Action {
+pub(super) enum Disposition {
     Requested,
     Withheld(String),
 }
@@ -158,6 +165,7 @@ impl Snapshot {
             waiting: None,
             cooldown_until: None,
             requests: Condition::ALL.map(|condition| (condition, 0)).into(),
+            failures_served: Arc::default(),
             last_broken: None,
         }
     }
@@ -176,10 +184,15 @@ impl Snapshot {
     pub(super) fn record_round(
         &mut self,
         round: &Round,
-        held: Probed,
+        mut held: Probed,
         disk: Probed,
         answer: Option<Answer>,
     ) {
+        if self.situation.target.is_late() {
+            // These dates are those of a file that the target never loaded.
+            let evidence = &mut Arc::make_mut(&mut held.outcome).evidence;
+            (evidence.client, evidence.authority, evidence.token_expiry) = (None, None, None);
+        }
         for (name, set, probed) in [("held", &mut self.held, held), ("disk", &mut self.disk, disk)]
         {
             let Outcome { finding, evidence, .. } = &*probed.outcome;
@@ -192,7 +205,7 @@ impl Snapshot {
             }
             (set.finding, set.outcome) = (Some(finding.clone()), Some(probed.outcome));
         }
-        self.held.at_risk = round.at_risk();
+        self.held.at_risk = judge(round, &self.situation).at_risk;
         // Where both found the same, the probe's words are kept, as they say more.
         if let Some(Answer { finding, spent }) = answer.filter(|_| round.held() != round.probe) {
             self.held.finding = Some(match finding.result {
@@ -219,6 +232,15 @@ impl Snapshot {
         self.waiting = waiting.map(|condition| self.explain(condition));
     }
 
+    /// When the first of held's certificates expires, in words.
+    pub(super) fn held_expiry(&self) -> Option<String> {
+        let evidence = &self.held.outcome.as_ref()?.evidence;
+        let first = evidence.expiring_certificates().min_by_key(|it| it.not_after)?;
+        let (left, end) =
+            (text::span(first.not_after - evidence.time), text::timestamp(first.not_after));
+        Some(format!("the target's certificate \"{}\" expires in {left}, at {end}", first.subject))
+    }
+
     pub(super) fn stalled(&self) -> bool {
         self.last_round.elapsed() > self.stalls_after
     }
@@ -237,18 +259,18 @@ impl Snapshot {
         self.current_restarts().iter().find(|it| !self.dry_run || it.condition == Condition::Target)
     }
 
-    pub(super) fn action(&self) -> Option<(Action, &Restart)> {
-        let withheld = |why: String, restart| Some((Action::Withheld(why), restart));
+    pub(super) fn disposition(&self) -> Option<(Disposition, &Restart)> {
+        let withheld = |why: String, restart| Some((Disposition::Withheld(why), restart));
         let Some(first) = self.current_restarts().first() else {
             let waiting = self.waiting.as_ref().filter(|_| !self.verdict_is_void())?;
             let until = text::timestamp(self.cooldown_until?);
             return withheld(format!("cooling down until {until}"), waiting);
         };
         match (self.restart_by, self.failing_healthz(), &self.signal_obstacle) {
-            (RestartBy::Probe, Some(restart), _) => Some((Action::Requested, restart)),
+            (RestartBy::Probe, Some(restart), _) => Some((Disposition::Requested, restart)),
             _ if self.dry_run => withheld("this is a dry run".into(), first),
             (.., Some(obstacle)) => withheld(obstacle.to_string(), first),
-            _ => Some((Action::Requested, first)),
+            _ => Some((Disposition::Requested, first)),
         }
     }
 
@@ -262,10 +284,13 @@ impl Snapshot {
             }
             held => held.as_ref(),
         };
-        let evidence = held.map(ToString::to_string).unwrap_or_default();
+        let evidence = match held {
+            Some(held) if held.result != ProbeResult::Ok => held.to_string(),
+            _ => self.held_expiry().unwrap_or_default(),
+        };
         let curable = |how: &str| (format!("{evidence}; {how}"), RESTART.into());
         let (why, cure) = match condition {
-            Condition::Curable | Condition::Renewed if self.situation.disk.is_detached() => {
+            Condition::Curable if self.situation.disk.is_detached() => {
                 curable("the file was replaced on the host")
             }
             Condition::Curable if self.situation.disk.differs() => {

@@ -1,7 +1,7 @@
 //! Takes one [`Look`] at the files and the processes. Every read that may hang is made on another
 //! thread.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration};
+use std::{fs, net::IpAddr, os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration};
 
 use crate::{
     base::{
@@ -11,8 +11,8 @@ use crate::{
         text,
     },
     decide::{
-        situation::Provenance,
-        tracker::{Loaded, Look},
+        situation::{Instance, Provenance},
+        tracker::{Loaded, Look, Sighting},
     },
     kubeconfig::{Credentials, Loader},
     process::{
@@ -21,6 +21,7 @@ use crate::{
         container,
         mounts::{self, Mounts},
         signal::Handle,
+        socket::Listener,
         table,
     },
 };
@@ -38,35 +39,56 @@ impl Loaded for Credentials {
         let (own, other) = (&self.fixed.route, &other.fixed.route);
         own.server != other.server || own.proxy != other.proxy
     }
+
+    fn rereads(&self) -> bool {
+        Credentials::rereads(self)
+    }
 }
 
 pub(super) struct Watcher {
     loader: Loader,
     mounts: Mounts,
     name: Option<String>,
-    target: Option<(Process, Provenance)>,
+    /// Where the target's socket would be. `None` once its process has been seen.
+    socket: Option<(Option<IpAddr>, u16)>,
+    /// An earlier look found no socket there, or an older one. So a new one has only just appeared.
+    port_was_watched: bool,
+    target: Option<Sighting>,
     /// The target's. A kernel before 5.3 gives none.
     handle: Option<Arc<Handle>>,
     files: Blocking,
     processes: Blocking,
 }
 
+enum Found {
+    Process(Process, CommandLine),
+    Socket(Listener),
+}
+
 /// A target that was found in this look.
+#[derive(Default)]
 pub(super) struct NewTarget {
     pub(super) handle: Option<Arc<Handle>>,
     pub(super) started_after_sidecar: bool,
-    pub(super) command_line: CommandLine,
+    /// `None` if only its socket is in view.
+    pub(super) command_line: Option<CommandLine>,
     /// The kubeconfig that it loads, if that is not the sidecar's.
     pub(super) other_kubeconfig: Option<String>,
 }
 
 impl Watcher {
-    pub(super) fn new(loader: Loader, name: Option<String>) -> Self {
+    pub(super) fn new(
+        loader: Loader,
+        name: Option<String>,
+        socket: Option<(Option<IpAddr>, u16)>,
+    ) -> Self {
         let (files, processes) = Default::default();
         Self {
             loader,
             mounts: Mounts::default(),
             name,
+            socket,
+            port_was_watched: false,
             target: None,
             handle: None,
             files,
@@ -78,7 +100,7 @@ impl Watcher {
         &mut self,
         held: Option<Credentials>,
     ) -> (Look<Credentials>, Option<NewTarget>) {
-        self.target = self.target.filter(|(process, _)| self.still_runs(*process));
+        self.target = self.target.filter(|target| self.still_runs(target.instance));
         if self.target.is_none() {
             // What a new target has loaded depends on whether the mount is detached right now.
             self.mounts.expire();
@@ -86,29 +108,34 @@ impl Watcher {
         let look = self.read(held).await;
         let mut new_target = None;
         if self.target.is_none()
-            && let Some((process, command_line)) = self.find().await
+            && let Some(found) = self.find().await
         {
-            let (mut provenance, other_kubeconfig) = self.examine(process, &command_line).await;
+            let (instance, mut provenance, new) = match found {
+                Found::Process(process, line) => self.examine_process(process, line).await,
+                Found::Socket(listener) => self.examine_socket(listener),
+            };
             if provenance == Provenance::Observed && self.read(None).await.disk != look.disk {
                 provenance = Provenance::Assumed;
             }
-            self.target = Some((process, provenance));
-            self.handle = Handle::open(process).ok().map(Arc::new);
-            new_target = Some(NewTarget {
-                handle: self.handle.clone(),
-                started_after_sidecar: Process::own().is_some_and(|own| process > own),
-                command_line,
-                other_kubeconfig,
-            });
+            let other_kubeconfig = new.other_kubeconfig.is_some();
+            self.target = Some(Sighting { instance, provenance, other_kubeconfig });
+            self.handle.clone_from(&new.handle);
+            new_target = Some(new);
         }
+
         (Look { target: self.target, ..look }, new_target)
     }
 
+    pub(super) fn ignore_sockets(&mut self) {
+        (self.socket, self.target) = (None, None);
+    }
+
     /// If that cannot be told, it is taken to.
-    fn still_runs(&self, target: Process) -> bool {
-        match &self.handle {
-            Some(handle) => !handle.has_ended(),
-            None => target.is_alive().unwrap_or(true),
+    fn still_runs(&self, target: Instance) -> bool {
+        match (target, &self.handle) {
+            (_, Some(handle)) => !handle.has_ended(),
+            (Instance::Process(process), None) => process.is_alive().unwrap_or(true),
+            (Instance::Socket(listener), None) => listener.is_open().unwrap_or(true),
         }
     }
 
@@ -144,28 +171,52 @@ impl Watcher {
         }
     }
 
-    async fn find(&self) -> Option<(Process, CommandLine)> {
+    async fn find(&mut self) -> Option<Found> {
         let name = self.name.clone()?;
+        // The socket comes first, as a process that starts during the search would have one.
+        let listener = self.socket.and_then(|(address, port)| Listener::find(address, port).ok());
+        self.port_was_watched |= listener == Some(None);
         let search = move || {
-            let process = container::oldest_in_own_pod(&name).ok()??;
-            Some((process, process.command_line().ok()?))
+            let named = table::all_named(&name).ok()?;
+            match container::oldest_in_own_pod(&named) {
+                Some(process) => Some(Found::Process(process, process.command_line().ok()?)),
+                // If another pod's process is in view, the socket is most likely that one's.
+                None => listener?.filter(|_| named.is_empty()).map(Found::Socket),
+            }
         };
         self.processes.run(TIME_LIMIT, search).await.ok()?
     }
 
-    async fn examine(
-        &self,
-        target: Process,
-        command_line: &CommandLine,
-    ) -> (Provenance, Option<String>) {
-        let (loader, command_line) = (self.loader.clone(), command_line.clone());
+    async fn examine_process(
+        &mut self,
+        process: Process,
+        command_line: CommandLine,
+    ) -> (Instance, Provenance, NewTarget) {
+        self.socket = None;
+        let (loader, line) = (self.loader.clone(), command_line.clone());
         let examine = move || {
             (
-                by_file_times(target, &loader),
-                other_kubeconfig(&command_line, loader.source().file()),
+                by_file_times(process, &loader),
+                other_kubeconfig(process, &line, loader.source().file()),
             )
         };
-        self.files.run(TIME_LIMIT, examine).await.unwrap_or((Provenance::Assumed, None))
+        let examined = self.files.run(TIME_LIMIT, examine).await;
+        let (provenance, other_kubeconfig) = examined.unwrap_or((Provenance::Assumed, None));
+        let new = NewTarget {
+            handle: Handle::open(process).ok().map(Arc::new),
+            started_after_sidecar: Process::own().is_some_and(|own| process > own),
+            command_line: Some(command_line),
+            other_kubeconfig,
+        };
+        (Instance::Process(process), provenance, new)
+    }
+
+    /// A component opens its port just after it has read its kubeconfig.
+    fn examine_socket(&mut self, listener: Listener) -> (Instance, Provenance, NewTarget) {
+        let has_appeared = std::mem::replace(&mut self.port_was_watched, true);
+        let provenance = if has_appeared { Provenance::Observed } else { Provenance::Assumed };
+        let new = NewTarget { started_after_sidecar: has_appeared, ..NewTarget::default() };
+        (Instance::Socket(listener), provenance, new)
     }
 
     pub(super) async fn visible_processes(&self) -> String {
@@ -175,30 +226,40 @@ impl Watcher {
 
 /// What the times of the files that a client reads once say about the target's start.
 ///
-/// Only a change from before the sidecar's own start makes it late. A later one may be the work of
+/// Only a write from before the sidecar's own start makes it late. A later one may be the work of
 /// a wrapper that writes the file and then becomes the target, and would do so after each restart.
 fn by_file_times(target: Process, loader: &Loader) -> Provenance {
     let read_once = loader.files().filter(|(_, reread)| !reread).map(|(file, _)| file);
     let changed: Vec<_> = read_once
-        .filter(|file| target.predates(file) && !mounts::is_projected(file, loader.token_file()))
+        .filter(|file| !target.postdates(file) && !mounts::is_projected(file, loader.token_file()))
         .collect();
-    let before_sidecar = |file: &&Path| Process::own().is_some_and(|own| own.postdates(file));
-    match changed.iter().any(before_sidecar) {
+    let is_late = |file: &&Path| {
+        target.predates(file) && Process::own().is_some_and(|own| own.postdates(file))
+    };
+    match changed.iter().any(is_late) {
         true => Provenance::Late,
         false if changed.is_empty() => Provenance::Observed,
         false => Provenance::Assumed,
     }
 }
 
-fn other_kubeconfig(command_line: &CommandLine, own: Option<&Path>) -> Option<String> {
+/// The kubeconfig that the target loads, if that is known not to be `own`.
+fn other_kubeconfig(
+    target: Process,
+    command_line: &CommandLine,
+    own: Option<&Path>,
+) -> Option<String> {
     let read = |path: &Path| file::read(path, CONFIG_LIMIT).ok().map(|bytes| bytes.to_vec());
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    // The target's working directory cannot be read, so a relative path is compared by its end.
+    let may_be_same = |theirs: &Path, own: &Path| {
+        theirs == own
+            || (theirs.is_relative() && theirs.file_name() == own.file_name())
+            || identity(theirs).is_some_and(|it| Some(it) == identity(own))
+            || mounts::is_same_file(target.pid, theirs, own)
+    };
     match (command_line.kubeconfig(read), own) {
-        (Kubeconfig::File(theirs), Some(own))
-            if theirs == own || identity(&theirs).is_some_and(|it| Some(it) == identity(own)) =>
-        {
-            None
-        }
+        (Kubeconfig::File(theirs), Some(own)) if may_be_same(&theirs, own) => None,
         (Kubeconfig::File(theirs), _) => Some(text::sanitize(&theirs.to_string_lossy())),
         (Kubeconfig::Unnamed, Some(_)) if command_line.flag("config").is_some() => {
             Some("its pod's service account".into())

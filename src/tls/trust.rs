@@ -146,7 +146,10 @@ impl Trust {
 
         let chain = Chain::new(leaf, parsed, intermediates, now);
         let mut refusals = Vec::new();
-        for root in roots {
+        // Of several roots that vouch for it, the last to expire tells how long it is trusted.
+        let mut by_expiry: Vec<_> = roots.iter().collect();
+        by_expiry.sort_by_key(|root| std::cmp::Reverse(root.not_after));
+        for root in by_expiry {
             match chain.verify(root) {
                 Some(Ok(())) => return Ok(root.clone()),
                 Some(Err(refusal)) => refusals.push(refusal),

@@ -94,7 +94,7 @@ impl Report<'_> {
             "source": self.source.to_string(),
             "server": evidence.server,
             "user": evidence.user,
-            "certificates": evidence.certificates_json(),
+            "certificates": evidence.certificate_summaries(),
             "token_expiry": evidence.token_expiry.map(text::timestamp),
             "file_faults": evidence.file_faults.iter().map(|fault| {
                 json!({"detail": &*fault.detail, "cure": &*fault.cure})

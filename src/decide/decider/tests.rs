@@ -6,14 +6,18 @@ use crate::{
         ProbeResult::{CredentialsRejected as Rejected, Ok as Works},
         Step,
     },
-    decide::{situation::Provenance, verdict::Condition::*},
-    process::Process,
+    decide::{
+        situation::{Instance, Provenance},
+        tracker::Sighting,
+        verdict::Condition::*,
+    },
+    process::{Process, socket::Listener},
 };
 
 const COOLDOWN: u64 = 900;
-const TIMED_AND_ASKED: HowItRan = HowItRan { timed: true, asked: true };
+const TIMED_AND_ASKED: RoundTiming = RoundTiming { timed: true, asked: true };
 
-/// What a client reads once, and what it rereads.
+/// What a client reads once, and what it rereads. With 0 for that, it rereads nothing.
 impl Loaded for (u8, u8) {
     fn differs(&self, other: &Self) -> bool {
         self.0 != other.0
@@ -22,6 +26,10 @@ impl Loaded for (u8, u8) {
     fn routes_differ(&self, _: &Self) -> bool {
         false
     }
+
+    fn rereads(&self) -> bool {
+        self.1 != 0
+    }
 }
 
 struct Node {
@@ -29,6 +37,8 @@ struct Node {
     now: u64,
     files: (u8, u8),
     pid: Option<u32>,
+    /// The pid then stands for the inode of a socket.
+    by_socket: bool,
     mount: Mount,
 }
 
@@ -44,7 +54,14 @@ impl Node {
         let cooldown = Duration::from_secs(COOLDOWN);
         let policy = Policy { restart_on: vec![Broken, Renewed], threshold: 3, cooldown };
         let decider = Decider::new(&policy);
-        let mut node = Self { decider, now: 0, files: (0, 0), pid: None, mount: Mount::ShowsFile };
+        let mut node = Self {
+            decider,
+            now: 0,
+            files: (0, 0),
+            pid: None,
+            by_socket: false,
+            mount: Mount::ShowsFile,
+        };
         node.run(2, Works, None);
         node.pid = pid;
         node
@@ -53,7 +70,14 @@ impl Node {
     fn look(&mut self) {
         self.now += 1;
         let held = self.decider.held().map(|held| (held.0, self.files.1));
-        let target = self.pid.map(|pid| (Process { started: 0, pid }, Provenance::Observed));
+        let target = self.pid.map(|pid| Sighting {
+            instance: match self.by_socket {
+                true => Instance::Socket(Listener::with_inode(pid)),
+                false => Instance::Process(Process { started: 0, pid }),
+            },
+            provenance: Provenance::Observed,
+            other_kubeconfig: false,
+        });
         let disk = match self.mount {
             Mount::ShowsFile => Ok(self.files),
             _ => Err(ProbeResult::Unreadable.at(Step::File, "")),
@@ -73,8 +97,9 @@ impl Node {
             self.look();
             let now = Duration::from_secs(self.now);
             let plan = self.decider.begin(now);
-            let answer = answer.filter(|answer| self.decider.admits(*answer, now));
-            let round = Round { probe, kept_works: false, sends_token: false, disk: probe, answer };
+            let answer = answer
+                .filter(|answer| self.decider.admits(*answer, PortTrust::Vouched, probe, now));
+            let round = Round { answer, ..Round::with(probe, probe) };
             self.decider.end(&plan, round, TIMED_AND_ASKED, now);
         }
         self.decider.restarts(Duration::from_secs(self.now)).collect()
@@ -91,7 +116,7 @@ fn a_broken_successor_waits_for_the_whole_cooldown() {
 }
 
 #[test]
-fn a_second_renewal_waits_too() {
+fn a_restart_that_worked_leaves_no_cooldown() {
     let mut node = Node::new(Some(1));
     node.run(1, Works, None);
     node.files = (1, 0);
@@ -99,8 +124,7 @@ fn a_second_renewal_waits_too() {
     node.pid = Some(2);
     node.run(1, Works, None);
     node.files = (2, 0);
-    assert_eq!(node.run(COOLDOWN - 1, Works, None), []);
-    assert_eq!(node.run(1, Works, None), [Renewed]);
+    assert_eq!(node.run(4, Works, None), [Renewed]);
 }
 
 #[test]
@@ -116,16 +140,28 @@ fn a_renewal_stops_counting_when_the_file_changes_again_until_that_one_has_passe
 }
 
 #[test]
-fn a_renewal_starts_the_cooldown_even_if_its_count_breaks_as_the_target_shuts_down() {
-    let mut node = Node::new(Some(1));
-    node.run(1, Works, None);
-    node.files = (1, 0);
-    assert_eq!(node.run(4, Works, None), [Renewed]);
-    node.run(1, ProbeResult::NotReady, None);
-    assert_eq!(node.run(1, Works, None), []);
-    node.pid = Some(2);
-    assert_eq!(node.run(COOLDOWN, Rejected, None), []);
-    assert_eq!(node.run(1, Rejected, None), [Broken]);
+fn a_socket_that_outlives_ten_failures_and_two_minutes_is_not_the_targets() {
+    for (by_socket, seconds, failures, expected) in [
+        (true, 120, 10, true),
+        (true, 119, 99, false),
+        (true, 999, 9, false),
+        (false, 999, 99, false),
+    ] {
+        let mut node = Node { by_socket, ..Node::new(Some(1)) };
+        assert_eq!(node.run(3 + seconds, Rejected, None), [Broken]);
+        let now = Duration::from_secs(node.now);
+        assert_eq!(node.decider.disowns_socket(failures, now), expected);
+        assert_eq!(node.decider.situation(now).target.is_tracked(), !expected);
+        assert_eq!(node.decider.restarts(now).next().is_none(), expected);
+    }
+}
+
+#[test]
+fn a_guessed_port_only_confirms_a_probe_that_fails() {
+    let decider = Node::new(Some(1)).decider;
+    let admits = |answer, probe| decider.admits(answer, PortTrust::Guessed, probe, Duration::ZERO);
+    assert!(admits(Rejected, Rejected));
+    assert!(!admits(Rejected, Works) && !admits(Works, Rejected) && !admits(Works, Works));
 }
 
 #[test]
@@ -213,7 +249,7 @@ fn a_refusal_of_the_targets_token_is_no_evidence_while_ours_looks_like_an_outage
         let now = Duration::from_secs(node.now);
         for _ in 0..3 {
             let plan = node.decider.begin(now);
-            let round = Round { probe, kept_works: false, sends_token, disk, answer };
+            let round = Round { sends_token, answer, ..Round::with(probe, disk) };
             node.decider.end(&plan, round, TIMED_AND_ASKED, now);
         }
         assert_eq!(node.decider.restarts(now).next(), expected);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::setup::Setup;
 use crate::{base::finding::ProbeResult, decide::tracker::Loaded};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,6 +12,7 @@ pub(super) struct Config {
     /// Tells two files with the same properties apart.
     pub(super) serial: u32,
     pub(super) expires: u32,
+    pub(super) life: u32,
     /// The generation of the serving CA that it trusts.
     pub(super) ca: u32,
     pub(super) address: u32,
@@ -27,6 +29,10 @@ impl Loaded for Config {
 
     fn routes_differ(&self, other: &Self) -> bool {
         self.address != other.address
+    }
+
+    fn rereads(&self) -> bool {
+        self.token.is_some()
     }
 }
 
@@ -49,12 +55,14 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    /// Half of all files have a flaw, or soon will.
-    pub(super) fn issue(&self, rng: &mut Rng) -> Config {
-        let (flaw, lifetime) = (rng.u8(..10), rng.u32(..200));
+    /// Four files in ten have a flaw.
+    pub(super) fn issue(&self, setup: &Setup, rng: &mut Rng) -> Config {
+        let (flaw, short_life) = (rng.u8(..10), rng.u32(1..200));
+        let life = if flaw == 0 && setup.lives_vary { short_life } else { setup.life };
         Config {
             serial: rng.u32(..),
-            expires: if flaw < 2 { self.now + lifetime } else { u32::MAX },
+            expires: if flaw == 1 { 0 } else { self.now + life },
+            life,
             ca: self.serving_ca + u32::from(flaw == 2),
             address: self.address + u32::from(flaw == 3),
             has_rights: flaw != 4,
@@ -72,22 +80,39 @@ impl Cluster {
     }
 
     fn is_reached(&self, config: &Config) -> bool {
-        config.address == self.address
-            && (self.now < self.outage.start || self.now >= self.outage.end)
+        config.address == self.address && !self.outage.contains(&self.now)
     }
 
-    pub(super) fn refuses_all_tokens(&self) -> bool {
+    fn refuses_all_tokens(&self) -> bool {
         self.token.is_some() && self.authenticator_down.contains(&self.now)
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        self.outage.contains(&self.now) || self.refuses_all_tokens()
+    }
+
+    /// Whether these credentials work, or will once an outage is over.
+    pub(super) fn accepts(&self, config: &Config, open: bool) -> bool {
+        self.result_when_up(config, open) == ProbeResult::Ok
     }
 
     /// What a request gets from a sound apiserver, on a connection that is open or on a new one.
     pub(super) fn result(&self, config: &Config, open: bool) -> ProbeResult {
-        let refused = self.now > config.expires || self.clients_refused;
-        let revoked = config.token != self.token && self.now >= self.revoked;
+        match self.result_when_up(config, open) {
+            _ if !self.is_reached(config) => ProbeResult::Unreachable,
+            ProbeResult::ServerUntrusted => ProbeResult::ServerUntrusted,
+            _ if self.refuses_all_tokens() => ProbeResult::CredentialsRejected,
+            result => result,
+        }
+    }
+
+    fn result_when_up(&self, config: &Config, open: bool) -> ProbeResult {
+        let has_expired = config.token.is_none() && self.now > config.expires;
+        let is_revoked = config.token != self.token && self.now >= self.revoked;
         match () {
-            () if !self.is_reached(config) => ProbeResult::Unreachable,
+            () if config.address != self.address => ProbeResult::Unreachable,
             () if !open && config.ca != self.serving_ca => ProbeResult::ServerUntrusted,
-            () if refused || revoked || self.refuses_all_tokens() => {
+            () if has_expired || is_revoked || self.clients_refused => {
                 ProbeResult::CredentialsRejected
             }
             () if !config.has_rights => ProbeResult::Forbidden,

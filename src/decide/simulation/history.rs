@@ -3,20 +3,18 @@
 use fastrand::Rng;
 
 use super::{
-    excuse::Container,
-    oracle::Oracle,
-    setup::Setup,
+    oracle::{CURE_DUE_WITHIN, Oracle},
+    setup::{Setup, View},
     sidecar::Sidecar,
-    tally::Tally,
+    tally::{Count, Tally},
     world::{BackOff, Event, World},
 };
 use crate::decide::verdict::Condition;
 
-/// Events come only in this first part. The rest leaves time for a cooldown to end.
+/// Events come only in this first part.
 const EVENTFUL: u32 = 400;
-/// By then every outage and freeze is over, and a history that has come to rest can end.
-const SETTLED: u32 = EVENTFUL + 400;
-const LENGTH: u32 = 1600;
+/// The rest leaves time for the last outage, for kubelet's back-off and for a cure.
+const LENGTH: u32 = EVENTFUL + 325 + 300 + CURE_DUE_WITHIN;
 
 /// The liveness probe of the shipped manifests.
 const PROBE_PERIOD: u32 = 10;
@@ -29,11 +27,14 @@ struct History<'a> {
     sidecar_back_off: BackOff,
     failed_probes: u32,
     oracle: Oracle,
+    forbids_harm: bool,
+    /// When this sidecar had the last target restarted, if none has worked since.
+    failed_restart: Option<u32>,
     restarts: Vec<(u32, Option<Condition>)>,
 }
 
 /// An error tells the whole story.
-pub(super) fn run(setup: &Setup, mut events: Rng) -> Result<Tally, String> {
+pub(super) fn run(setup: &Setup, mut events: Rng, forbids_harm: bool) -> Result<Tally, String> {
     let mut tally = Tally::default();
     let mut history = History {
         world: World::new(setup, &mut events),
@@ -42,6 +43,8 @@ pub(super) fn run(setup: &Setup, mut events: Rng) -> Result<Tally, String> {
         sidecar_back_off: BackOff::default(),
         failed_probes: 0,
         oracle: Oracle::default(),
+        forbids_harm,
+        failed_restart: None,
         restarts: Vec::new(),
     };
     let pace = events.u32(10..200);
@@ -52,7 +55,7 @@ pub(super) fn run(setup: &Setup, mut events: Rng) -> Result<Tally, String> {
             let History { world, restarts, .. } = &history;
             format!("{why}\nrestarts: {restarts:?}\nthe sidecar started: {started:?}\n{world:?}")
         })?;
-        if now > SETTLED && history.world.target.is_some() && history.oracle.is_at_rest(now) {
+        if history.world.is_lost() {
             break;
         }
     }
@@ -95,31 +98,32 @@ impl History<'_> {
 
     fn stop_sidecar(&mut self) {
         if let Some(sidecar) = self.sidecar.take() {
-            self.sidecar_back_off.ended(sidecar.started, self.world.cluster.now, self.world.setup);
+            self.sidecar_back_off.ended(sidecar.started, self.world.cluster.now);
+            self.failed_restart = None;
         }
     }
 
     /// Restarts the target if the sidecar's signal or kubelet's probe says so.
     fn obey(&mut self, tally: &mut Tally) -> Result<(), String> {
         let (world, now) = (&self.world, self.world.cluster.now);
-        let sidecar = self.sidecar.as_ref().map(|sidecar| Container {
-            started: sidecar.started,
-            detached: world.setup.single_file_mount && sidecar.inode != world.file.inode,
-        });
-        let asked = sidecar.zip(self.sidecar.as_ref().and_then(|sidecar| sidecar.verdict));
-        if asked.is_some() {
-            self.oracle.note_blame();
-        }
+        let asked = self.sidecar.as_ref().and_then(|sidecar| sidecar.verdict);
         let Some(target) = &world.target else {
             self.failed_probes = 0;
             return Ok(());
         };
-        self.oracle.watch(world, target, sidecar, tally)?;
+        if self.oracle.misses_cure(world, target, self.sidecar.is_some()) {
+            tally.note(Count::Missed);
+        }
+        // The sidecar may probe the file in place of what the target holds.
+        let configs = [Some(world.cluster.with_token(target.config)), world.would_load()];
+        if configs.iter().flatten().any(|config| world.cluster.accepts(config, target.connected)) {
+            self.failed_restart = None;
+        }
         // A start-up probe holds the liveness probe back until the target's port is open.
         let is_probed =
-            now > target.opens_port && (now - target.loaded).is_multiple_of(PROBE_PERIOD);
+            now > target.serves_from && (now - target.loaded).is_multiple_of(PROBE_PERIOD);
         if is_probed {
-            let fails = sidecar.is_none() || asked.is_some();
+            let fails = self.sidecar.is_none() || asked.is_some();
             self.failed_probes = if fails { self.failed_probes + 1 } else { 0 };
         }
         let restarts = match world.setup.by_signal {
@@ -127,8 +131,18 @@ impl History<'_> {
             false => self.failed_probes >= PROBE_FAILURES,
         };
         if restarts && target.ends.is_none() {
-            self.restarts.push((now, asked.map(|(_, condition)| condition)));
-            self.oracle.restart(world, target, asked, tally)?;
+            self.restarts.push((now, asked));
+            let count =
+                asked.map_or(Ok(Count::SidecarDown), |it| self.oracle.restart(world, it))?;
+            if count == Count::Harmful && self.forbids_harm {
+                return Err("a harmful restart".into());
+            }
+            let previous = std::mem::replace(&mut self.failed_restart, asked.and(Some(now)));
+            let is_cooling = previous.is_some_and(|time| now < time + world.setup.cooldown);
+            if is_cooling && asked == Some(Condition::Broken) && world.setup.view != View::Nothing {
+                return Err("a restart in the cooldown".into());
+            }
+            tally.note(count);
             self.world.stop_target(&mut self.rng);
         }
         Ok(())

@@ -1,4 +1,5 @@
 //! What stays the same through one history: the sidecar's flags, and how the pod is built.
+//! All times in the simulation are whole seconds.
 
 use std::time::Duration;
 
@@ -6,8 +7,7 @@ use fastrand::Rng;
 
 use crate::decide::verdict::{Condition, Policy};
 
-/// What the shipped manifests set. All times in the simulation are whole seconds.
-pub(super) const COOLDOWN: u32 = 900;
+pub(super) const YEAR: u32 = 365 * 86_400;
 
 #[derive(Clone, Debug)]
 pub(super) struct Setup {
@@ -15,16 +15,29 @@ pub(super) struct Setup {
     pub(super) cooldown: u32,
     pub(super) by_signal: bool,
     pub(super) health_url: HealthUrl,
+    pub(super) view: View,
+    /// The target's port authorizes with its kubeconfig. Otherwise it always answers 403.
     pub(super) can_be_asked: bool,
-    /// The sidecar shares the target's process namespace.
-    pub(super) can_be_seen: bool,
     pub(super) single_file_mount: bool,
     /// A wrapper writes the kubeconfig at each start, and then becomes the target.
     pub(super) wrapper: bool,
     /// The target loads another kubeconfig than the sidecar reads, and that one never changes.
     pub(super) other_file: bool,
     pub(super) token_file: bool,
-    pub(super) longest_back_off: u32,
+    /// Without this, something else than its kubeconfig keeps the target from a second start.
+    pub(super) starts_again: bool,
+    /// How long the cluster's certificates last.
+    pub(super) life: u32,
+    /// Some last only minutes, whatever the life of the others.
+    pub(super) lives_vary: bool,
+}
+
+/// What the sidecar sees of the target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum View {
+    Process,
+    Socket,
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,33 +49,26 @@ pub(super) enum HealthUrl {
 }
 
 impl Setup {
+    /// The sidecar's default flags, in a random pod that shares its processes.
     pub(super) fn random(rng: &mut Rng) -> Self {
-        use Condition::{Broken, Curable, Renewed, Unavailable};
         use HealthUrl::{None, Right, WrongPort, WrongRoute};
-        let lists: [&[_]; 6] = [
-            &[Broken],
-            &[Broken, Renewed],
-            &[Broken, Renewed],
-            &[Curable],
-            &[Renewed],
-            &[Broken, Unavailable],
-        ];
-        let restart_on = rng.choice(lists).unwrap();
-        let health_url = rng.choice([None, Right, Right, Right, WrongPort, WrongRoute]).unwrap();
+        let health_url = rng.choice([None, None, Right, Right, WrongPort, WrongRoute]).unwrap();
+        let life = rng.choice([240, 900, YEAR, YEAR, YEAR]).unwrap();
         let mut one_in = |n: u8| rng.u8(..n) == 0;
-        let can_be_seen = !one_in(8);
         Self {
-            restart_on,
-            cooldown: if one_in(2) { COOLDOWN } else { 0 },
-            by_signal: one_in(3) && can_be_seen,
+            restart_on: &[Condition::Broken],
+            cooldown: 900,
+            by_signal: false,
             health_url,
+            view: View::Process,
             can_be_asked: one_in(2),
-            can_be_seen,
             single_file_mount: one_in(2),
             wrapper: one_in(8),
             other_file: one_in(16),
             token_file: one_in(4),
-            longest_back_off: 300,
+            starts_again: !one_in(4),
+            life,
+            lives_vary: false,
         }
     }
 

@@ -6,19 +6,19 @@ use fastrand::Rng;
 
 use super::{
     cluster::Config,
-    setup::{HealthUrl, clock},
+    setup::{HealthUrl, View, clock},
     world::{Content, File, World},
 };
 use crate::{
     base::finding::{Class, Finding, ProbeResult, Step},
     decide::{
-        decider::{CONFIRMATIONS, Decider, HowItRan, Plan},
-        round::Round,
-        situation::Provenance,
-        tracker::{Loaded, Look, Reading},
+        decider::{Decider, Plan, PortTrust, RECHECKS, Recheck, RoundTiming},
+        round::{Round, Validity},
+        situation::{Instance, Provenance},
+        tracker::{Loaded, Look, Reading, Sighting},
         verdict::Condition,
     },
-    process::{Process, health::Health},
+    process::{Process, health::Health, socket::Listener},
 };
 
 const INTERVAL: u32 = 5;
@@ -35,8 +35,8 @@ pub(super) struct Sidecar {
     decider: Decider<Config>,
     pub(super) started: u32,
     /// The host's file at its start, which is what a single-file mount stays with.
-    pub(super) inode: u32,
-    target: Option<(Process, Provenance)>,
+    inode: u32,
+    target: Option<Sighting>,
     prober: Prober,
     round: Option<Running>,
     next_round: u32,
@@ -116,25 +116,38 @@ impl Sidecar {
 
     fn look(&mut self, world: &World, file: File, rng: &mut Rng) -> Option<Remount> {
         let look = self.read(world, file, rng);
-        let running = world.target.as_ref().filter(|_| world.setup.can_be_seen);
-        let process = running.map(|it| Process { started: it.started.into(), pid: it.loaded });
-        if self.target.map(|(known, _)| known) != process {
-            self.target = process.zip(running).map(|(process, target)| {
-                let File { content, changed, .. } = world.file;
-                let changed_since = content != Content::Missing && changed > target.started + 1;
-                let provenance = match changed_since {
-                    true if changed <= self.started => Provenance::Late,
-                    false if self.read(world, world.file, rng).disk == look.disk => {
+        let (setup, now) = (world.setup, world.cluster.now);
+        let running = match setup.view {
+            View::Process => world.target.as_ref().map(|target| {
+                let process = Process { started: target.started.into(), pid: target.loaded };
+                (target, Instance::Process(process))
+            }),
+            View::Socket if setup.health_url != HealthUrl::WrongPort => {
+                world.listening().map(|it| (it, Instance::Socket(Listener::with_inode(it.loaded))))
+            }
+            View::Socket | View::Nothing => None,
+        };
+        if self.target.map(|known| known.instance) != running.map(|(_, instance)| instance) {
+            self.target = running.map(|(target, instance)| {
+                let File { changed, written, .. } = world.file;
+                let is_late = written > target.started + 1 && changed <= self.started;
+                let is_steady = self.read(world, world.file, rng).disk == look.disk;
+                let provenance = match instance {
+                    Instance::Process(_) if is_late => Provenance::Late,
+                    Instance::Process(_) if is_steady && !target.file_changed => {
                         Provenance::Observed
                     }
+                    Instance::Socket(_) if is_steady && now > self.started => Provenance::Observed,
                     _ => Provenance::Assumed,
                 };
-                (process, provenance)
+                let other_kubeconfig = setup.other_file && setup.view == View::Process;
+                Sighting { instance, provenance, other_kubeconfig }
             });
         }
-        let (detached, now) = (look.detached, clock(world.cluster.now - self.started));
-        if self.decider.look(Look { target: self.target, ..look }, now).new_target {
-            if detached && running.is_some_and(|target| target.started > self.started) {
+        let detached = look.detached;
+        let look = Look { target: self.target, ..look };
+        if self.decider.look(look, clock(now - self.started)).new_target {
+            if detached && running.is_some_and(|(target, _)| target.started > self.started) {
                 return Some(Remount);
             }
             (self.round, self.health, self.prober) = (None, None, Prober::default());
@@ -170,36 +183,61 @@ impl Sidecar {
             self.next_round = now + INTERVAL;
         }
         let plan = self.decider.begin(clock(now - self.started));
-        let held = probe(&plan.held, world, rng);
-        let (kept_works, reviewed) = self.prober.note(plan.held.as_ref().ok(), held, world);
-        let round = Round {
-            probe: held,
-            kept_works,
-            sends_token: plan.held.as_ref().is_ok_and(|held| held.token.is_some()),
-            disk: plan.disk.as_ref().map_or(held, |disk| probe(disk, world, rng)),
-            answer: None,
-        };
+        let (round, reviewed) = self.probe_both(&plan, world, rng);
         let ends = now + if rng.u8(..4) == 0 { rng.u32(..=TIMEOUT) } else { 0 };
         self.round = Some(Running { plan, round, timed, reviewed, ends });
+    }
+
+    /// Also says whether the probe of held made the reviews.
+    fn probe_both(&mut self, plan: &Plan<Config>, world: &World, rng: &mut Rng) -> (Round, bool) {
+        let result = probe(&plan.held, world, rng);
+        let held = plan.held.as_ref().ok();
+        let disk = plan.disk.as_ref().map_or(held, |disk| disk.as_ref().ok());
+        let (kept_works, reviewed) = self.prober.note(held, result, world);
+        let validity = |config: Option<&Config>| {
+            let certificate = config.filter(|config| config.token.is_none());
+            let life = certificate
+                .map(|it| (i64::from(it.expires) - i64::from(it.life), it.expires.into()));
+            Validity::new(life.as_slice(), world.cluster.now.into())
+        };
+        let round = Round {
+            probe: result,
+            kept_works,
+            sends_token: held.is_some_and(|held| held.token.is_some()),
+            disk: plan.disk.as_ref().map_or(result, |disk| probe(disk, world, rng)),
+            answer: None,
+            held_validity: validity(held),
+            disk_validity: validity(disk),
+            same_user: held.map(|it| it.has_rights) == disk.map(|it| it.has_rights),
+        };
+        (round, reviewed)
     }
 
     fn end_round(&mut self, running: Running, world: &World, rng: &mut Rng) {
         let Running { plan, mut round, timed, reviewed, .. } = running;
         let (now, elapsed) = (world.cluster.now, clock(world.cluster.now - self.started));
         let disk = plan.disk.as_ref().unwrap_or(&plan.held);
-        let has_port =
-            world.setup.can_be_asked && (self.target.is_some() || !world.setup.can_be_seen);
+        let port = self.target.and_then(|target| match target.instance {
+            Instance::Process(_) => world.setup.can_be_asked.then_some(PortTrust::Vouched),
+            Instance::Socket(_) => Some(PortTrust::Guessed),
+        });
         let routine = reviewed || now + INTERVAL > self.last_asked + ASK_EVERY + 1;
-        let asked = has_port && self.decider.wants_answer(&plan, &round, routine);
-        if asked {
+        let port = port.filter(|_| self.decider.wants_answer(&plan, &round, routine));
+        if let Some(port) = port {
             self.last_asked = now;
-            round.answer = answer(world, disk).filter(|it| self.decider.admits(*it, elapsed));
+            round.answer = answer(world, disk)
+                .filter(|it| self.decider.admits(*it, port, round.probe, elapsed));
         }
-        if self.decider.needs_confirmation(&plan, &round) {
-            let mut more = (0..CONFIRMATIONS).map(|_| probe(disk, world, rng));
-            round.disk = more.find(|result| *result != ProbeResult::Ok).unwrap_or(round.disk);
+        for _ in 0..RECHECKS {
+            match self.decider.recheck(&plan, &round) {
+                Some(Recheck::Both) => {
+                    round = Round { answer: round.answer, ..self.probe_both(&plan, world, rng).0 };
+                }
+                Some(Recheck::Disk) => round.disk = probe(disk, world, rng),
+                None => break,
+            }
         }
-        self.decider.end(&plan, round, HowItRan { timed, asked }, elapsed);
+        self.decider.end(&plan, round, RoundTiming { timed, asked: port.is_some() }, elapsed);
     }
 
     fn ask_health(&mut self, world: &World) {
@@ -258,7 +296,10 @@ fn probe(reading: &Reading<Config>, world: &World, rng: &mut Rng) -> ProbeResult
 
 /// The target's answer, as `process/answer.rs` reads it.
 fn answer(world: &World, disk: &Reading<Config>) -> Option<ProbeResult> {
-    let target = world.listening().filter(|it| world.cluster.now >= it.frozen_until)?;
+    let target = world.serving().filter(|it| world.cluster.now >= it.frozen_until)?;
+    if !world.setup.can_be_asked {
+        return Some(ProbeResult::Ok);
+    }
     let result = world.cluster.result(&target.config, target.review_connected);
     let is_telling = match result {
         ProbeResult::Unreachable => {
@@ -273,7 +314,7 @@ fn answer(world: &World, disk: &Reading<Config>) -> Option<ProbeResult> {
 /// The reply from `--target-health`, and when it comes.
 fn health(world: &World) -> Option<(Health, u32)> {
     let now = world.cluster.now;
-    let health = match (world.setup.health_url, world.listening()) {
+    let health = match (world.setup.health_url, world.serving()) {
         (HealthUrl::None, _) => return None,
         (HealthUrl::WrongPort, _) | (_, None) => Health::Closed(String::new()),
         (_, Some(target)) if now + HEALTH_TIMEOUT < target.frozen_until => {

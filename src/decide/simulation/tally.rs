@@ -1,41 +1,49 @@
 //! What histories add up to.
 
-use std::collections::BTreeMap;
-
-use super::excuse::{Excuse, Harm};
-use crate::decide::verdict::Condition;
-
-#[derive(Debug, Default)]
-pub(super) struct Tally {
-    pub(super) restarts: BTreeMap<Condition, u64>,
-    /// Restarts that neither loaded new credentials that work nor ended a freeze.
-    pub(super) useless: u64,
-    /// How many histories needed each excuse.
-    pub(super) excuses: BTreeMap<(Excuse, Harm), u64>,
+/// Each restart is one of the first six.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Count {
+    /// The target failed or was about to, and works afterwards.
+    Cure,
+    /// It worked, was not about to fail, and does not work afterwards.
+    Harmful,
+    /// It worked, was not about to fail, and works afterwards.
+    Needless,
+    /// It was about to fail, and does not work afterwards.
+    Early,
+    /// It failed, and still does.
+    Useless,
+    /// kubelet's probe failed because the sidecar was not running.
+    SidecarDown,
+    /// A restart would have been a cure, and none came in time.
+    Missed,
 }
 
+impl Count {
+    pub(super) const ALL: [Self; 7] = [
+        Self::Cure,
+        Self::Harmful,
+        Self::Needless,
+        Self::Early,
+        Self::Useless,
+        Self::SidecarDown,
+        Self::Missed,
+    ];
+}
+
+#[derive(Default)]
+pub(super) struct Tally([u64; Count::ALL.len()]);
+
 impl Tally {
-    /// Notes a restart in one history.
-    pub(super) fn restart(&mut self, condition: Option<Condition>, helps: bool) {
-        if let Some(condition) = condition {
-            *self.restarts.entry(condition).or_default() += 1;
-        }
-        self.useless += u64::from(!helps);
+    pub(super) fn note(&mut self, count: Count) {
+        self.0[count as usize] += 1;
     }
 
-    /// Notes that one history needed this excuse.
-    pub(super) fn excuse(&mut self, harm: Harm, excuse: Excuse) {
-        self.excuses.insert((excuse, harm), 1);
+    pub(super) fn get(&self, count: Count) -> u64 {
+        self.0[count as usize]
     }
 
-    pub(super) fn add(mut self, other: Self) -> Self {
-        for (condition, count) in other.restarts {
-            *self.restarts.entry(condition).or_default() += count;
-        }
-        for (excuse, count) in other.excuses {
-            *self.excuses.entry(excuse).or_default() += count;
-        }
-        self.useless += other.useless;
-        self
+    pub(super) fn add(self, other: Self) -> Self {
+        Self(Count::ALL.map(|count| self.get(count) + other.get(count)))
     }
 }

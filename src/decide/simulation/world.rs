@@ -13,7 +13,9 @@ use crate::base::finding::ProbeResult;
 pub(super) struct File {
     pub(super) inode: u32,
     pub(super) content: Content,
+    /// Its ctime and its mtime.
     pub(super) changed: u32,
+    pub(super) written: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,13 +31,14 @@ pub(super) struct Target {
     pub(super) started: u32,
     pub(super) loaded: u32,
     pub(super) config: Config,
+    /// The file's ctime is later than the start of its process.
+    pub(super) file_changed: bool,
     /// The connection on which it does its work.
     pub(super) connected: bool,
-    /// When it last opened that one.
-    pub(super) connected_at: u32,
+
     /// The connection on which it makes reviews.
     pub(super) review_connected: bool,
-    pub(super) opens_port: u32,
+    pub(super) serves_from: u32,
     pub(super) frozen_until: u32,
     /// It has had its SIGTERM, and has closed its port.
     pub(super) ends: Option<u32>,
@@ -45,6 +48,9 @@ pub(super) struct Target {
 pub(super) enum Event {
     Rewrite,
     Rename,
+    /// A rewrite that keeps an old mtime, as `cp -p` does.
+    Copy,
+    Chmod,
     Truncate,
     Remove,
     RotateToken,
@@ -70,12 +76,12 @@ pub(super) struct BackOff {
 impl BackOff {
     const FORGOTTEN_AFTER: u32 = 600;
 
-    pub(super) fn ended(&mut self, started: u32, now: u32, setup: &Setup) {
+    pub(super) fn ended(&mut self, started: u32, now: u32) {
         if now - started >= Self::FORGOTTEN_AFTER {
             self.delay = 0;
         }
         self.until = now + self.delay.max(1);
-        self.delay = (2 * self.delay).clamp(10, setup.longest_back_off);
+        self.delay = (2 * self.delay).clamp(10, 300);
     }
 }
 
@@ -89,19 +95,24 @@ pub(super) struct World<'a> {
     /// When the last event came, or a target started or ended.
     pub(super) last_change: u32,
     other_file: Option<Config>,
+    has_started: bool,
     back_off: BackOff,
 }
 
 impl<'a> World<'a> {
     pub(super) fn new(setup: &'a Setup, rng: &mut Rng) -> Self {
         let cluster = Cluster { token: setup.token_file.then_some(0), ..Cluster::default() };
+        // Half of all histories begin in the last minutes of a certificate.
+        let mut first = cluster.issue(setup, rng);
+        first.expires = first.expires.min(if rng.bool() { rng.u32(..1000) } else { u32::MAX });
         Self {
             setup,
-            file: File { inode: 0, content: Content::Loads(cluster.issue(rng)), changed: 0 },
+            file: File { inode: 0, content: Content::Loads(first), changed: 0, written: 0 },
             target: None,
             events: Vec::new(),
             last_change: 0,
-            other_file: Some(cluster.issue(rng)).filter(|_| setup.other_file),
+            has_started: false,
+            other_file: Some(cluster.issue(setup, rng)).filter(|_| setup.other_file),
             back_off: BackOff { delay: 0, until: rng.u32(3..8) },
             cluster,
         }
@@ -113,14 +124,29 @@ impl<'a> World<'a> {
         use Event::*;
         let writes = [Rewrite, Rewrite, Rewrite, Rename, Rename];
         let common = [RotateToken, Outage, FaultyBackend, SwapServingCa, TargetCrash];
-        let rare = [Truncate, Remove, MoveServer, ToggleClientCa, Goaway, Freeze, SidecarCrash];
+        let rare = [
+            Copy,
+            Chmod,
+            Truncate,
+            Remove,
+            MoveServer,
+            ToggleClientCa,
+            Goaway,
+            Freeze,
+            SidecarCrash,
+        ];
         let event = rng.choice([&writes[..], &writes, &common, &common, &rare].concat()).unwrap();
-        let (now, config) = (self.cluster.now, self.cluster.issue(rng));
+        let (now, config) = (self.cluster.now, self.cluster.issue(self.setup, rng));
         let (lasts, heads) = (rng.u32(1..300), rng.bool());
         self.events.push((now, event));
         self.last_change = now;
         match (event, &mut self.target) {
             (Rewrite | Rename, _) => self.write(Content::Loads(config), event == Rename),
+            (Copy | Chmod, _) => {
+                let File { content, written, .. } = self.file;
+                self.write(if event == Copy { Content::Loads(config) } else { content }, false);
+                self.file.written = written;
+            }
             (Truncate, _) => self.write(Content::Invalid, false),
             (Remove, _) => self.write(Content::Missing, true),
             (RotateToken, _) => {
@@ -142,7 +168,7 @@ impl<'a> World<'a> {
             (ToggleClientCa, _) => self.cluster.clients_refused ^= true,
             (Goaway, Some(target)) if heads => target.connected = false,
             (Goaway, Some(target)) => target.review_connected = false,
-            (Freeze, Some(target)) => target.frozen_until = now + lasts,
+            (Freeze, Some(target)) if target.ends.is_none() => target.frozen_until = now + lasts,
             (TargetCrash, Some(target)) => target.ends = Some(now),
             (Goaway | Freeze | TargetCrash | SidecarCrash, _) => {}
         }
@@ -151,7 +177,10 @@ impl<'a> World<'a> {
 
     fn write(&mut self, content: Content, replaces: bool) {
         let inode = self.file.inode + u32::from(replaces || self.file.content == Content::Missing);
-        self.file = File { inode, content, changed: self.cluster.now };
+        self.file = File { inode, content, changed: self.cluster.now, written: self.cluster.now };
+        if let Some(target) = &mut self.target {
+            target.file_changed = true;
+        }
     }
 
     /// Sends SIGTERM, and SIGKILL 30 s later.
@@ -159,7 +188,7 @@ impl<'a> World<'a> {
         let now = self.cluster.now;
         if let Some(target) = &mut self.target {
             let takes = if now < target.frozen_until { 30 } else { rng.u32(1..8) };
-            target.ends = Some(now + takes);
+            (target.ends, self.last_change) = (Some(now + takes), now);
         }
     }
 
@@ -168,19 +197,17 @@ impl<'a> World<'a> {
         let now = self.cluster.now;
         match &self.target {
             Some(Target { ends: Some(ends), loaded, .. }) if *ends <= now => {
-                self.back_off.ended(*loaded, now, self.setup);
+                self.back_off.ended(*loaded, now);
                 (self.target, self.last_change) = (None, now);
             }
-            None if now >= self.back_off.until => self.start_target(rng),
+            None if now >= self.back_off.until && !self.is_lost() => self.start_target(rng),
             _ => {}
         }
         if let Some(target) = &mut self.target {
             if (now - target.loaded).is_multiple_of(60) {
                 target.config.token = self.cluster.token;
             }
-            if !target.connected && self.cluster.connects(&target.config, false) {
-                target.connected_at = now;
-            }
+
             for open in [&mut target.connected, &mut target.review_connected] {
                 *open = self.cluster.connects(&target.config, *open);
             }
@@ -198,16 +225,18 @@ impl<'a> World<'a> {
             started -= 2;
         }
         let Some(config) = self.would_load() else {
-            return self.back_off.ended(now, now, self.setup);
+            return self.back_off.ended(now, now);
         };
+        self.has_started = true;
         self.target = Some(Target {
             started,
             loaded: now,
             config,
+            file_changed: started < now,
             connected: false,
-            connected_at: now,
+
             review_connected: false,
-            opens_port: now + if rng.u8(..8) == 0 { 20 } else { 1 },
+            serves_from: now + if rng.u8(..8) == 0 { 20 } else { 1 },
             frozen_until: 0,
             ends: None,
         });
@@ -223,16 +252,18 @@ impl<'a> World<'a> {
         }
     }
 
-    /// The target, if its port is open.
-    pub(super) fn listening(&self) -> Option<&Target> {
-        let target = self.target.as_ref()?;
-        let now = self.cluster.now;
-        let closed = target.ends.is_some() && now >= target.frozen_until;
-        (now >= target.opens_port && !closed).then_some(target)
+    /// The target has ended, and will never start again.
+    pub(super) fn is_lost(&self) -> bool {
+        self.has_started && self.target.is_none() && !self.setup.starts_again
     }
 
-    /// Whether one of these events fell between the two times, both included.
-    pub(super) fn happened(&self, events: &[Event], from: u32, to: u32) -> bool {
-        self.events.iter().any(|(time, event)| (from..=to).contains(time) && events.contains(event))
+    /// The target, if its socket is open. It opens that as soon as it has loaded its file.
+    pub(super) fn listening(&self) -> Option<&Target> {
+        self.target.as_ref().filter(|it| it.ends.is_none() || self.cluster.now < it.frozen_until)
+    }
+
+    /// The target, if it also answers there.
+    pub(super) fn serving(&self) -> Option<&Target> {
+        self.listening().filter(|target| self.cluster.now >= target.serves_from)
     }
 }

@@ -7,7 +7,11 @@ use crate::{
         ServerCertificateExpired, ServerNameMismatch, ServerUntrusted, Unreachable, Unreadable,
         Unsupported,
     },
-    decide::{counts::Counts, situation},
+    decide::{
+        counts::Counts,
+        round::Validity,
+        situation::{self, Instance},
+    },
     process::Process,
 };
 
@@ -20,7 +24,7 @@ fn verdict(restart_on: &[Condition]) -> Counts {
 }
 
 fn round(probe: ProbeResult, disk: ProbeResult) -> Round {
-    Round { probe, kept_works: false, sends_token: false, disk, answer: None }
+    Round::with(probe, disk)
 }
 
 fn answered(answer: ProbeResult, probe: ProbeResult, disk: ProbeResult) -> Round {
@@ -28,8 +32,9 @@ fn answered(answer: ProbeResult, probe: ProbeResult, disk: ProbeResult) -> Round
 }
 
 fn with(provenance: Provenance, disk: Disk) -> Situation {
-    let target = situation::Target::Running(Process { started: 1, pid: 7 }, provenance);
-    Situation { target, disk, about_to_reread: false }
+    let target =
+        situation::Target::Running(Instance::Process(Process { started: 1, pid: 7 }), provenance);
+    Situation { target, disk, ..Situation::default() }
 }
 
 fn same() -> Situation {
@@ -58,7 +63,7 @@ fn after(round: Round, situation: Situation) -> Vec<Condition> {
     feed(&mut verdict(&Condition::ALL), 3, round, situation)
 }
 
-fn kinds_that_show(
+fn results_that_show(
     condition: Condition,
     case: impl Fn(ProbeResult) -> (Round, Situation),
 ) -> Vec<ProbeResult> {
@@ -75,14 +80,14 @@ fn counting_broken() -> Counts {
 #[test]
 fn curable_needs_a_failing_held_and_a_disk_that_differs_and_is_ok() {
     let failing = [&BROKEN[..], &[Forbidden]].concat();
-    assert_eq!(kinds_that_show(Curable, |held| (round(held, Ok), differs())), failing);
+    assert_eq!(results_that_show(Curable, |held| (round(held, Ok), differs())), failing);
     let elsewhere = with(Provenance::Observed, Disk::OtherRoute);
     assert_eq!(
-        kinds_that_show(Curable, |held| (round(held, Ok), elsewhere)),
+        results_that_show(Curable, |held| (round(held, Ok), elsewhere)),
         [&failing[..], &UNAVAILABLE].concat()
     );
-    assert_eq!(kinds_that_show(Curable, |disk| (round(Anonymous, disk), differs())), [Ok]);
-    assert_eq!(kinds_that_show(Curable, |held| (round(held, Ok), same())), []);
+    assert_eq!(results_that_show(Curable, |disk| (round(Anonymous, disk), differs())), [Ok]);
+    assert_eq!(results_that_show(Curable, |held| (round(held, Ok), same())), []);
 }
 
 #[test]
@@ -94,22 +99,22 @@ fn at_risk_is_curable_but_not_broken() {
 
 #[test]
 fn broken_is_a_closed_list_and_never_holds_for_a_guess() {
-    assert_eq!(kinds_that_show(Broken, |held| (round(held, held), same())), BROKEN);
+    assert_eq!(results_that_show(Broken, |held| (round(held, held), same())), BROKEN);
     let unseen = assumed(same());
-    assert_eq!(kinds_that_show(Broken, |held| (round(held, held), unseen)), []);
+    assert_eq!(results_that_show(Broken, |held| (round(held, held), unseen)), []);
 }
 
 #[test]
 fn renewed_needs_a_disk_that_is_ok_and_new() {
     for situation in [differs(), with(Provenance::Late, Disk::AsHeld)] {
-        assert_eq!(kinds_that_show(Renewed, |disk| (round(Ok, disk), situation)), [Ok]);
+        assert_eq!(results_that_show(Renewed, |disk| (round(Ok, disk), situation)), [Ok]);
     }
     assert_eq!(after(round(Ok, Ok), assumed(same())), []);
 }
 
 #[test]
 fn unavailable_holds_for_its_class() {
-    assert_eq!(kinds_that_show(Unavailable, |held| (round(held, held), same())), UNAVAILABLE);
+    assert_eq!(results_that_show(Unavailable, |held| (round(held, held), same())), UNAVAILABLE);
 }
 
 #[test]
@@ -170,8 +175,8 @@ fn nothing_but_target_applies_while_the_target_is_gone_or_would_not_start() {
 
 #[test]
 fn after_two_minutes_a_detached_mount_counts_as_a_cure_for_a_held_that_is_known_to_be_broken() {
-    assert_eq!(after(round(Anonymous, Unreadable), detached(120)), [Curable, Broken, Renewed]);
-    assert_eq!(kinds_that_show(Renewed, |held| (round(held, Unreadable), detached(120))), BROKEN);
+    assert_eq!(after(round(Anonymous, Unreadable), detached(120)), [Curable, Broken]);
+    assert_eq!(results_that_show(Curable, |held| (round(held, Unreadable), detached(120))), BROKEN);
     assert_eq!(
         after(Round { kept_works: true, ..round(ServerUntrusted, Unreadable) }, detached(120)),
         []
@@ -216,7 +221,7 @@ fn a_broken_answer_is_evidence_even_if_held_was_assumed() {
     assert_eq!(after(rejected(Ok), assumed(same())), [Curable, Broken]);
     assert_eq!(after(rejected(Anonymous), assumed(differs())), [Broken]);
     assert_eq!(after(rejected(Unreadable), assumed(detached(119))), []);
-    assert_eq!(after(rejected(Unreadable), assumed(detached(120))), [Curable, Broken, Renewed]);
+    assert_eq!(after(rejected(Unreadable), assumed(detached(120))), [Curable, Broken]);
 }
 
 #[test]
@@ -224,7 +229,7 @@ fn an_x509_answer_is_only_a_risk_while_a_connection_of_ours_works() {
     for answer in [ServerUntrusted, ServerNameMismatch] {
         let kept = |disk| Round { kept_works: true, ..answered(answer, answer, disk) };
         assert_eq!(after(kept(answer), same()), []);
-        assert_eq!(after(kept(Unreadable), detached(120)), [Curable, Renewed]);
+        assert_eq!(after(kept(Unreadable), detached(120)), [Curable]);
         assert_eq!(after(answered(answer, Ok, Ok), same()), [Curable]);
         assert_eq!(after(answered(answer, answer, answer), assumed(same())), [Broken]);
     }
@@ -233,7 +238,95 @@ fn an_x509_answer_is_only_a_risk_while_a_connection_of_ours_works() {
 #[test]
 fn another_address_or_user_is_curable_only_by_a_disk_that_is_ok() {
     for answer in [Unreachable, Forbidden] {
-        assert_eq!(kinds_that_show(Curable, |disk| (answered(answer, disk, disk), same())), [Ok]);
-        assert_eq!(kinds_that_show(Broken, |disk| (answered(answer, disk, disk), same())), []);
+        assert_eq!(results_that_show(Curable, |disk| (answered(answer, disk, disk), same())), [Ok]);
+        assert_eq!(results_that_show(Broken, |disk| (answered(answer, disk, disk), same())), []);
+    }
+}
+
+/// Held works, and has `left` seconds of its `life`. Disk works, and lasts.
+fn expiring(left: i64, life: i64) -> Round {
+    Round { held_validity: Validity::new(&[(left - life, left)], 0), ..round(Ok, Ok) }
+}
+
+fn having_worked(situation: Situation) -> Situation {
+    Situation { held_has_worked: true, ..situation }
+}
+
+#[test]
+fn a_working_target_is_curable_in_the_last_tenth_and_the_last_ten_minutes() {
+    for (left, life, is_curable) in [
+        (599, 86_400, true),
+        (600, 86_400, false),
+        (23, 240, true),
+        (24, 240, false),
+        (0, 240, true),
+    ] {
+        let verdict = judge(&expiring(left, life), &differs());
+        assert_eq!((verdict.shows(Curable), verdict.at_risk), (is_curable, is_curable), "{left}");
+    }
+}
+
+#[test]
+fn an_expiry_is_cured_only_by_a_longer_lasting_file_of_the_same_user_that_works() {
+    let soon = expiring(60, 86_400);
+    let is_curable = |round, situation| judge(&round, &situation).shows(Curable);
+    assert!(is_curable(Round { answer: Some(Ok), ..soon }, having_worked(assumed(differs()))));
+    assert!(is_curable(Round { disk: Unreadable, ..soon }, detached(120)));
+    for (round, situation) in [
+        (soon, same()),
+        (Round { same_user: false, ..soon }, differs()),
+        (Round { disk: ServerUntrusted, ..soon }, differs()),
+        (Round { disk_validity: soon.held_validity, ..soon }, differs()),
+        (Round { disk: Unreadable, ..soon }, detached(119)),
+        (soon, having_worked(with(Provenance::Late, Disk::OtherCredentials))),
+    ] {
+        assert!(!is_curable(round, situation), "{round:?} {situation:?}");
+    }
+}
+
+#[test]
+fn another_users_file_is_no_renewal() {
+    assert_eq!(after(Round { same_user: false, ..round(Ok, Ok) }, differs()), []);
+}
+
+#[test]
+fn an_assumed_held_counts_only_once_it_has_worked() {
+    let (refused, fixed) = (round(Anonymous, Anonymous), round(Anonymous, Ok));
+    assert_eq!(after(fixed, assumed(differs())), [Renewed]);
+    assert_eq!(after(fixed, having_worked(assumed(differs()))), [Curable, Renewed]);
+    assert_eq!(after(refused, having_worked(assumed(same()))), [Broken]);
+    assert_eq!(after(refused, having_worked(assumed(differs()))), []);
+    assert_eq!(after(refused, having_worked(with(Provenance::Late, Disk::AsHeld))), []);
+}
+
+#[test]
+fn a_target_that_loads_another_kubeconfig_is_left_alone() {
+    let situation = Situation { other_kubeconfig: true, ..differs() };
+    assert_eq!(after(answered(CredentialsRejected, CredentialsRejected, Ok), situation), []);
+}
+
+#[test]
+fn each_client_has_a_state_and_an_action() {
+    let late = with(Provenance::Late, Disk::AsHeld);
+    for (round, situation, expected) in [
+        (round(Ok, Ok), same(), "ok none"),
+        (round(Ok, Ok), assumed(same()), "ok none"),
+        (round(Anonymous, Anonymous), same(), "broken fix-file"),
+        (answered(Ok, Forbidden, Forbidden), same(), "broken fix-file"),
+        (round(Anonymous, Ok), differs(), "broken restart"),
+        (answered(CredentialsRejected, Ok, Ok), late, "broken restart"),
+        (answered(Ok, ServerUntrusted, ServerUntrusted), same(), "stale fix-file"),
+        (round(Anonymous, Anonymous), late, "stale fix-file"),
+        (round(Ok, Ok), late, "stale restart"),
+        (round(Unreachable, Unreachable), late, "stale none"),
+        (round(Unreachable, Unreachable), same(), "unknown none"),
+        (round(Unsupported, Unsupported), same(), "unknown none"),
+    ] {
+        let Verdict { state, action, .. } = judge(&round, &situation);
+        assert_eq!(
+            format!("{} {}", state.name(), action.name()),
+            expected,
+            "{round:?} {situation:?}"
+        );
     }
 }

@@ -3,10 +3,11 @@
 mod shell;
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
+use super::socket;
 use crate::base::yaml;
 
 /// How many wrappers around one another are seen through.
@@ -29,7 +30,7 @@ impl Component {
         }
     }
 
-    fn default_secure_port(self) -> u16 {
+    pub(crate) fn default_secure_port(self) -> u16 {
         match self {
             Self::Scheduler => 10259,
             Self::ControllerManager => 10257,
@@ -162,12 +163,8 @@ impl CommandLine {
             Some(port) => port.parse().ok()?,
             None => self.component()?.default_secure_port(),
         };
-        let address = match self.flag("bind-address").unwrap_or("0.0.0.0").parse().ok()? {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-            address => address,
-        };
-        (port != 0).then_some(SocketAddr::new(address, port))
+        let address = self.flag("bind-address").unwrap_or("0.0.0.0").parse().ok()?;
+        (port != 0).then_some(socket::reachable(SocketAddr::new(address, port)))
     }
 
     /// Whether it authorizes the requests on its secure port with this kubeconfig. Only then does
@@ -244,7 +241,7 @@ mod tests {
     fn the_secure_address_follows_the_flags_and_the_defaults() {
         for (text, expected) in [
             ("/usr/local/bin/kube-scheduler", Some("127.0.0.1:10259")),
-            ("hyperkube kube-controller-manager --bind-address=::", Some("[::1]:10257")),
+            ("hyperkube kube-controller-manager --bind-address=::", Some("127.0.0.1:10257")),
             ("other --secure-port=7 --bind-address 192.0.2.1", Some("192.0.2.1:7")),
             ("kube-scheduler --secure-port=0", None),
             ("other", None),

@@ -1,10 +1,16 @@
-//! With `--events-for`, posts an Event for each restart that is asked for or withheld.
+//! With `--events-for`, posts an Event for each restart that is asked for or withheld, and
+//! while held nears its expiry.
 //!
 //! A restart is often needed just when no credentials work, so an Event waits until some do.
 
-use std::{fs::File, io::Write, rc::Rc, time::SystemTime};
+use std::{
+    fs::File,
+    io::Write,
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use crate::{
@@ -12,18 +18,20 @@ use crate::{
         Prober,
         events::{self, Event, NotSent, Pod},
     },
-    base::finding::Class,
+    base::finding::{Class, ProbeResult},
     decide::verdict::Condition,
     kubeconfig::Credentials,
     sidecar::{
         shared::Shared,
-        snapshot::{Action, CredentialStatus, Restart},
+        snapshot::{CredentialStatus, Disposition, Restart, Snapshot},
     },
+    tls::Certificate,
 };
 
 /// Beyond this many, the oldest is dropped.
 const MOST_WAITING: usize = 8;
 
+const EXPIRY_REMINDER: Duration = Duration::from_secs(3600);
 const TERMINATION_LOG: &str = "/dev/termination-log";
 
 pub(crate) async fn run(shared: Rc<Shared>) {
@@ -45,37 +53,68 @@ pub(crate) fn leave_unsent(shared: &Shared) {
 
 async fn collect(shared: &Shared) {
     let mut snapshots = shared.snapshots.subscribe();
-    // The target and the reasons for which it has had an Event.
+    // The target, and the reasons for which its present incident has had an Event.
     let (mut generation, mut told) = (0, Vec::new());
+    let mut remind_at = Instant::now();
     while snapshots.changed().await.is_ok() {
         let snapshot = shared.snapshot();
-        let action = snapshot.action();
-        // An untracked target has no successor that could be seen, so each incident stands for one.
-        let incident_is_over = action.is_none() && !snapshot.situation.target.is_tracked();
+        let disposition = snapshot.disposition();
+        let works = snapshot.held.finding.as_ref().is_some_and(|it| it.result == ProbeResult::Ok);
+        let incident_is_over = disposition.is_none() && works;
         if std::mem::replace(&mut generation, shared.generation()) != generation || incident_is_over
         {
             told.clear();
         }
-        if let Some(event) = action.map(|(action, restart)| event(&action, restart))
+        if let Some(event) = disposition.map(|(disposition, restart)| event(&disposition, restart))
             && !told.contains(&event.reason)
         {
             told.push(event.reason);
-            let mut queue = shared.unsent_events.borrow_mut();
-            if queue.len() == MOST_WAITING {
-                queue.pop_front();
-            }
-            queue.push_back(event);
+            enqueue(shared, event);
+        }
+        if let Some(event) = expiry_event(&snapshot).filter(|_| Instant::now() >= remind_at) {
+            remind_at = Instant::now() + EXPIRY_REMINDER;
+            enqueue(shared, event);
         }
     }
 }
 
-fn event(action: &Action, restart: &Restart) -> Event {
-    let message = format!("{}; cure: {}", restart.reason, restart.cure);
-    let (reason, message) = match action {
-        Action::Requested => ("RestartRequested", message),
-        Action::Withheld(why) => ("RestartWithheld", format!("{message}; not restarted: {why}")),
+fn enqueue(shared: &Shared, event: Event) {
+    let mut queue = shared.unsent_events.borrow_mut();
+    if queue.len() == MOST_WAITING {
+        queue.pop_front();
+    }
+    queue.push_back(event);
+}
+
+/// `None` unless a certificate of held has under 30 days and under a quarter of its life left.
+fn expiry_event(snapshot: &Snapshot) -> Option<Event> {
+    let held = &snapshot.held.outcome.as_ref()?.evidence;
+    let is_due = |certificate: &&Certificate| {
+        let left = certificate.not_after - held.time;
+        (0..30 * 86_400).contains(&left)
+            && 4 * left < certificate.not_after - certificate.not_before
     };
-    let routine = *action == Action::Requested && restart.condition == Condition::Renewed;
+    let due = held.expiring_certificates().filter(is_due).min_by_key(|it| it.not_after)?;
+    let disk = snapshot.disk.outcome.as_ref()?;
+    let lasts = disk.evidence.expiring_certificates().all(|it| it.not_after > due.not_after);
+    let advice = match disk.finding.result {
+        _ if snapshot.situation.disk.is_detached() => "the file was replaced on the host",
+        ProbeResult::Ok if lasts => "the file on disk is renewed, and takes effect at a restart",
+        _ => "the file on disk is not renewed: renew it",
+    };
+    let message = format!("{}; {advice}", snapshot.held_expiry()?);
+    Some(Event { reason: "CredentialsExpiring", message, routine: false, time: SystemTime::now() })
+}
+
+fn event(disposition: &Disposition, restart: &Restart) -> Event {
+    let message = format!("{}; cure: {}", restart.reason, restart.cure);
+    let (reason, message) = match disposition {
+        Disposition::Requested => ("RestartRequested", message),
+        Disposition::Withheld(why) => {
+            ("RestartWithheld", format!("{message}; not restarted: {why}"))
+        }
+    };
+    let routine = *disposition == Disposition::Requested && restart.condition == Condition::Renewed;
     Event { reason, message, routine, time: SystemTime::now() }
 }
 

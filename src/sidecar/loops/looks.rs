@@ -1,16 +1,18 @@
 //! Looks at the files and for the target every second, or every interval if that is shorter.
 
-use std::{rc::Rc, time::Duration};
+use std::{rc::Rc, sync::atomic::Ordering, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::{
-    kubeconfig::Source,
-    process::{answer::SecurePort, command_line::CommandLine},
+    decide::decider::PortTrust,
+    net::Scheme,
+    process::{answer::SecurePort, command_line::CommandLine, socket},
     sidecar::{
         settings::{AskTarget, RestartBy},
         shared::{Shared, pace},
+        snapshot::Snapshot,
         watcher::{NewTarget, Watcher},
     },
 };
@@ -24,7 +26,8 @@ pub(crate) struct Remount;
 
 pub(crate) async fn run(shared: Rc<Shared>) -> Remount {
     let name = shared.settings.process.name();
-    let mut watcher = Watcher::new(shared.loader.clone(), name.map(Into::into));
+    let socket = shared.settings.target_socket();
+    let mut watcher = Watcher::new(shared.loader.clone(), name.map(Into::into), socket);
     if !shared.has_looked.get() {
         let first = watcher.read(None).await;
         shared.decider.borrow_mut().look(first, shared.now());
@@ -38,6 +41,15 @@ pub(crate) async fn run(shared: Rc<Shared>) -> Remount {
         pace.tick().await;
         if let Some(remount) = look(&shared, &mut watcher).await {
             return remount;
+        }
+        let failures = shared.snapshot().failures_served.load(Ordering::Relaxed);
+        if shared.decider.borrow_mut().disowns_socket(failures, shared.now()) {
+            warn!(
+                "the socket has outlived the restart that kubelet must have made, so it is not the target's"
+            );
+            watcher.ignore_sockets();
+            shared.secure_port.take();
+            shared.publish(Snapshot::forget_target);
         }
         let tracked = shared.snapshot().situation.target.is_tracked();
         if let Some(name) = name.filter(|_| !tracked && Instant::now() >= warn_at) {
@@ -65,8 +77,7 @@ async fn look(shared: &Shared, watcher: &mut Watcher) -> Option<Remount> {
 
 /// Replaces all that was known about the previous target.
 fn welcome(shared: &Shared, NewTarget { handle, command_line, other_kubeconfig, .. }: NewTarget) {
-    let port = secure_port(&shared.settings.ask, &command_line, shared.loader.source());
-    shared.secure_port.replace(port);
+    shared.secure_port.replace(secure_port(shared, command_line.as_ref()));
     if shared.settings.restart_by == RestartBy::Signal {
         // No start-up probe holds a signal back, so a target whose port is not open yet must not
         // count as failing. Its own probes deal with one that never opens it.
@@ -79,19 +90,30 @@ fn welcome(shared: &Shared, NewTarget { handle, command_line, other_kubeconfig, 
     });
 }
 
-fn secure_port(ask: &AskTarget, command_line: &CommandLine, source: &Source) -> Option<SecurePort> {
-    match ask {
-        // With `--server` or `--context`, the sidecar tests other credentials than the review uses.
-        AskTarget::Auto if !source.is_overridden() => {
-            SecurePort::for_asking(command_line, source.file()?)
-        }
-        _ => None,
+/// Where `--ask-target auto` asks a new target, if it can be asked.
+fn secure_port(
+    shared: &Shared,
+    command_line: Option<&CommandLine>,
+) -> Option<(SecurePort, PortTrust)> {
+    let (settings, source) = (&shared.settings, shared.loader.source());
+    // With `--server` or `--context`, the sidecar tests other credentials than the review uses.
+    if settings.ask != AskTarget::Auto || source.is_overridden() {
+        return None;
     }
+    if let Some(command_line) = command_line {
+        return Some((SecurePort::for_asking(command_line, source.file()?)?, PortTrust::Vouched));
+    }
+    let is_secure = settings.health.as_ref().is_none_or(|it| it.server.scheme == Scheme::Https);
+    settings.component().filter(|_| is_secure)?;
+    let listener = shared.decider.borrow().situation(shared.now()).target.socket()?;
+    Some((SecurePort::at(socket::reachable(listener.address))?, PortTrust::Guessed))
 }
 
 fn warn_untracked(name: &str, visible: &str) {
     let cure = match std::process::id() {
-        1 => "set shareProcessNamespace: true on the pod",
+        1 => {
+            "set shareProcessNamespace: true on the pod, or name the target's port with --target-health"
+        }
         _ => "name the target with --target-process, or choose this with --target-process none",
     };
     warn!(name, visible, cure, "no target process is in view, so stale credentials go unnoticed");

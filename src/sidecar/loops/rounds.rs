@@ -8,7 +8,7 @@ use crate::{
     apiserver::Prober,
     base::finding::ProbeResult,
     decide::{
-        decider::{CONFIRMATIONS, HowItRan, Plan},
+        decider::{Plan, PortTrust, RECHECKS, Recheck, RoundTiming},
         round::Round,
         situation::Target,
         tracker::Reading,
@@ -66,37 +66,40 @@ pub(crate) async fn run(shared: Rc<Shared>) {
 
 impl Rounds {
     async fn round(&mut self, plan: &Plan<Credentials>, timed: bool) {
-        let (held, mut disk) = self.probe_both(plan).await;
-        let mut round = Round {
-            probe: held.outcome.finding.result,
-            kept_works: held.outcome.at_risk,
-            sends_token: plan.held.as_ref().is_ok_and(sends_token),
-            disk: disk.outcome.finding.result,
-            answer: None,
-        };
+        let (mut held, mut disk) = self.probe_both(plan).await;
+        let mut round = Round::of(&held.outcome, &disk.outcome);
         let disk_reading = plan.disk.as_ref().unwrap_or(&plan.held);
         let reply = self.ask(plan, &round, held.outcome.evidence.identified).await;
         let shared = self.shared.clone();
-        let answer = reply.as_ref().and_then(|reply| {
+        let answer = reply.as_ref().and_then(|(reply, port)| {
             let answer = reply.answer(disk_reading.as_ref().ok().zip(Some(&disk.outcome.evidence)));
-            answer.filter(|answer| shared.decider.borrow().admits(answer.result, shared.now()))
+            let decider = shared.decider.borrow();
+            answer.filter(|it| decider.admits(it.result, *port, round.probe, shared.now()))
         });
         round.answer = answer.as_ref().map(|answer| answer.result);
 
-        if shared.decider.borrow().needs_confirmation(plan, &round) {
-            disk = self.first_failure(disk_reading).await.unwrap_or(disk);
-            round.disk = disk.outcome.finding.result;
+        for _ in 0..RECHECKS {
+            let recheck = shared.decider.borrow().recheck(plan, &round);
+            match recheck {
+                Some(Recheck::Both) => (held, disk) = self.probe_both(plan).await,
+                Some(Recheck::Disk) => {
+                    self.disk.ask_as_much_as(&self.held);
+                    disk = probe(&mut self.disk, disk_reading).await;
+                }
+                None => break,
+            }
+            round = Round { answer: round.answer, ..Round::of(&held.outcome, &disk.outcome) };
         }
         let paused = held.took > shared.settings.probe.timeout + SLACK;
-        let how = HowItRan { timed: timed && !paused, asked: reply.is_some() };
-        if !shared.decider.borrow_mut().end(plan, round, how, shared.now()) {
+        let timing = RoundTiming { timed: timed && !paused, asked: reply.is_some() };
+        if !shared.decider.borrow_mut().end(plan, round, timing, shared.now()) {
             return;
         }
         let spent = shared.decider.borrow().answer_is_spent();
         shared.publish(|snapshot| {
             let answer = answer.map(|finding| Answer { finding, spent });
             snapshot.record_round(&round, held, disk, answer);
-            if let Some(reply) = reply {
+            if let Some((reply, _)) = reply {
                 snapshot.target.answer = round.answer;
                 snapshot.target.certificate =
                     reply.certificate.or(snapshot.target.certificate.take());
@@ -116,26 +119,14 @@ impl Rounds {
         tokio::join!(probe(&mut self.held, &plan.held), probe(&mut self.disk, disk))
     }
 
-    /// Probes disk a few times more, each on a new connection.
-    async fn first_failure(&mut self, disk: &Reading<Credentials>) -> Option<Probed> {
-        for _ in 0..CONFIRMATIONS {
-            self.disk.ask_as_much_as(&self.held);
-            let probed = probe(&mut self.disk, disk).await;
-            if probed.outcome.finding.result != ProbeResult::Ok {
-                return Some(probed);
-            }
-        }
-        None
-    }
-
     /// `None` if the target is not asked in this round.
     async fn ask(
         &mut self,
         plan: &Plan<Credentials>,
         round: &Round,
         reviewed: bool,
-    ) -> Option<TargetReply> {
-        let (port, settings) = (self.secure_port()?, &self.shared.settings);
+    ) -> Option<(TargetReply, PortTrust)> {
+        let ((port, trust), settings) = (self.secure_port()?, &self.shared.settings);
         let next_is_too_late = self.last_asked.elapsed() + settings.interval > ASK_EVERY + SLACK;
         if !self.shared.decider.borrow().wants_answer(plan, round, reviewed || next_is_too_late) {
             return None;
@@ -143,13 +134,14 @@ impl Rounds {
         self.last_asked = Instant::now();
         let reply = port.ask(settings.probe.timeout).await;
         // If the target has ended meanwhile, it may be its successor that replied.
-        Some(if self.shared.snapshot().target.has_ended() { TargetReply::default() } else { reply })
+        let has_ended = self.shared.snapshot().target.has_ended();
+        Some((if has_ended { TargetReply::default() } else { reply }, trust))
     }
 
-    fn secure_port(&self) -> Option<SecurePort> {
+    fn secure_port(&self) -> Option<(SecurePort, PortTrust)> {
         match (&self.shared.settings.ask, self.shared.snapshot().situation.target) {
             (_, Target::Gone(_)) => None,
-            (AskTarget::At(port), _) => Some(port.clone()),
+            (AskTarget::At(port), _) => Some((port.clone(), PortTrust::Vouched)),
             _ => self.shared.secure_port.borrow().clone(),
         }
     }
@@ -173,8 +165,4 @@ async fn probe(prober: &mut Prober, reading: &Reading<Credentials>) -> Probed {
         }
     };
     Probed { outcome: Arc::new(outcome), took: start.elapsed() }
-}
-
-fn sends_token(credentials: &Credentials) -> bool {
-    credentials.authorization().is_some() || credentials.fixed.plugin.is_some()
 }

@@ -107,7 +107,11 @@ fn credentials(page: &mut Page, snapshot: &Snapshot) {
         snapshot.durations.clone(),
     );
     page.0.register("rounds", "Rounds that have ended", ConstCounter::new(snapshot.rounds));
-    page.gauge("held_at_risk", "Whether only an old connection still works", snapshot.held.at_risk);
+    page.gauge(
+        "held_at_risk",
+        "Whether held works only on an old connection, or is about to expire",
+        snapshot.held.at_risk,
+    );
 }
 
 fn verdict(page: &mut Page, snapshot: &Snapshot) {
@@ -136,7 +140,7 @@ fn target(page: &mut Page, snapshot: &Snapshot) {
     let (target, disk) = (snapshot.situation.target, snapshot.situation.disk);
     for (name, help, value) in [
         ("target_tracked", "Whether a target has been seen", target.is_tracked()),
-        ("target_running", "Whether the target runs", target.process().is_some()),
+        ("target_running", "Whether the target runs", target.is_running()),
         ("held_unseen", "Whether held is only assumed", target.held_is_assumed()),
         (
             "held_late",

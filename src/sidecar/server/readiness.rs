@@ -1,7 +1,7 @@
 //! `/readyz`, in the manner of Kubernetes's own.
 
 use crate::{
-    base::finding::{Class, Finding},
+    base::finding::{Class, Finding, ProbeResult},
     sidecar::snapshot::{CredentialStatus, Snapshot},
 };
 
@@ -9,16 +9,12 @@ use crate::{
 type Check = Result<Option<&'static str>, String>;
 
 fn checks(snapshot: &Snapshot) -> [(&'static str, Check); 5] {
-    let held = usable(snapshot, &snapshot.held).map_err(|why| match snapshot.held.at_risk {
-        true => format!("at risk, as only an old connection can still work: {why}"),
-        false => why,
-    });
     let disk = match snapshot.situation.disk.is_detached() {
         true => Ok(Some("the mount is detached, so the host's file cannot be seen")),
         false => usable(snapshot, &snapshot.disk),
     };
     [
-        ("credentials", held),
+        ("credentials", credentials(snapshot)),
         ("kubeconfig", disk),
         ("apiserver", apiserver(snapshot)),
         ("target", target(snapshot)),
@@ -43,6 +39,21 @@ fn with_cure(finding: &Finding) -> String {
     format!("{finding}; cure: {}", finding.cure)
 }
 
+/// The pod's readiness, so it passes whenever the target is known to work.
+fn credentials(snapshot: &Snapshot) -> Check {
+    let is_guess = snapshot.situation.target.held_is_assumed();
+    match usable(snapshot, &snapshot.held) {
+        Ok(_) if snapshot.held.at_risk => Ok(Some("they are about to expire")),
+        Err(_) if is_guess && snapshot.target.answer == Some(ProbeResult::Ok) => {
+            Ok(Some("the target says that they work"))
+        }
+        Err(why) if snapshot.held.at_risk => {
+            Err(format!("at risk, as only an old connection can still work: {why}"))
+        }
+        check => check,
+    }
+}
+
 /// While the apiserver cannot judge the credentials, what the files themselves show still stands.
 fn usable(snapshot: &Snapshot, set: &CredentialStatus) -> Check {
     let finding = latest(snapshot, set)?;
@@ -60,8 +71,14 @@ fn apiserver(snapshot: &Snapshot) -> Check {
 }
 
 fn target(snapshot: &Snapshot) -> Check {
-    if let (Some(name), None) = (&snapshot.expected_process, snapshot.situation.target.process()) {
+    if let (Some(name), None) = (&snapshot.expected_process, snapshot.situation.target.instance()) {
         return Err(format!("no process named {name} is in view"));
+    }
+    if let Some(theirs) = &snapshot.target.other_kubeconfig {
+        return Err(format!(
+            "it loads another kubeconfig, {theirs}, so the probes restart nothing; cure: give the \
+             sidecar that one"
+        ));
     }
     if let Some(obstacle) = &snapshot.signal_obstacle {
         return Err(format!(

@@ -1,5 +1,7 @@
 //! A request and a snapshot to a response.
 
+use std::sync::atomic::Ordering;
+
 use http_body_util::Full;
 use hyper::{
     Method, Response, StatusCode, Uri,
@@ -47,7 +49,10 @@ impl Routes {
             ),
             _ if self == Self::Metrics => not_found(),
             "/healthz" => match snapshot.failing_healthz() {
-                Some(restart) => failing(format!("{}\ncure: {}\n", restart.reason, restart.cure)),
+                Some(restart) => {
+                    snapshot.failures_served.fetch_add(1, Ordering::Relaxed);
+                    failing(format!("{}\ncure: {}\n", restart.reason, restart.cure))
+                }
                 None => ok(),
             },
             "/livez" if snapshot.stalled() => failing(format!(
@@ -55,11 +60,10 @@ impl Routes {
                 snapshot.last_round.elapsed().as_secs()
             )),
             "/livez" => ok(),
-            "/status" => reply(
-                StatusCode::OK,
-                "application/json",
-                format!("{:#}\n", status::render(snapshot)),
-            ),
+            "/status" => {
+                let json = serde_json::to_string_pretty(&status::render(snapshot));
+                reply(StatusCode::OK, "application/json", json.unwrap_or_default() + "\n")
+            }
             "/readyz" => ready(None),
             path => path.strip_prefix("/readyz/").map_or_else(not_found, |name| ready(Some(name))),
         }

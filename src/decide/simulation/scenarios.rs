@@ -1,0 +1,66 @@
+//! The ways to run the sidecar that are simulated, each with the rates that were measured for it.
+
+use super::setup::{Setup, View};
+use crate::decide::verdict::Condition::{Broken, Curable, Renewed, Unavailable};
+
+pub(super) struct Scenario {
+    pub(super) name: &'static str,
+    /// No flag is given, so a single harmful restart fails the test.
+    pub(super) is_default: bool,
+    pub(super) adjust: fn(&mut Setup),
+    /// For 100,000 histories, in the order of `Count::ALL`. A run prints these.
+    pub(super) measured: [u64; 7],
+}
+
+pub(super) const SCENARIOS: [Scenario; 8] = [
+    Scenario {
+        name: "`install`",
+        is_default: true,
+        adjust: |setup| (setup.restart_on, setup.by_signal) = (&[Curable], true),
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "The sidecar, seeing the process",
+        is_default: true,
+        adjust: |_| (),
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "The sidecar, seeing the socket",
+        is_default: true,
+        adjust: |setup| (setup.view, setup.other_file) = (View::Socket, false),
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "The socket, and the sidecar is given the wrong file",
+        is_default: false,
+        adjust: |setup| (setup.view, setup.other_file) = (View::Socket, true),
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "The socket, and new files can expire before old ones",
+        is_default: false,
+        adjust: |setup| {
+            (setup.view, setup.other_file, setup.lives_vary) = (View::Socket, false, true);
+        },
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "Neither process nor socket",
+        is_default: false,
+        adjust: |setup| setup.view = View::Nothing,
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "`--restart-on=broken,renewed --cooldown=0`",
+        is_default: false,
+        adjust: |setup| (setup.restart_on, setup.cooldown) = (&[Broken, Renewed], 0),
+        measured: [0; 7],
+    },
+    Scenario {
+        name: "`--restart-on=broken,unavailable`",
+        is_default: false,
+        adjust: |setup| setup.restart_on = &[Broken, Unavailable],
+        measured: [0; 7],
+    },
+];

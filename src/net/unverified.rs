@@ -1,0 +1,34 @@
+//! A GET as kubelet's probes make it: with no proxy, no credentials and no check of the server.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Connection, Reply, Route, Url};
+use crate::{
+    base::finding::{Finding, Step},
+    tls::{Certificate, Handshake, Trust},
+};
+
+pub(crate) struct UnverifiedGet {
+    /// `None` if the time ran out.
+    pub(crate) reply: Option<Result<Reply, Finding>>,
+    /// The certificate on that port.
+    pub(crate) certificate: Option<Arc<Certificate>>,
+}
+
+/// A body over `body_limit` is an error. With a limit of 0, no body is read.
+pub(crate) async fn get_unverified(
+    server: &Url,
+    path: &str,
+    body_limit: usize,
+    timeout: Duration,
+) -> UnverifiedGet {
+    let route = Route { server: server.clone(), proxy: None, name: None, trust: Trust::Anyone };
+    let handshake = Handshake::new(Trust::Anyone, None);
+    let exchange = async {
+        let mut connection = Connection::open(&route, None, &handshake).await?;
+        connection.body_limit = body_limit;
+        connection.get(path, Step::Connection).await
+    };
+    let reply = tokio::time::timeout(timeout, exchange).await.ok();
+    UnverifiedGet { reply, certificate: handshake.witnessed().serving.clone() }
+}

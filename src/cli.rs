@@ -5,12 +5,13 @@ use std::{
     io::{self, Write},
 };
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::{
-    base::log::{Format, Level},
-    commands::{check, endpoints, flags::spelling, inject, install, scan, sidecar},
+    base::{flags, log},
+    commands::{check, endpoints, inject, install, scan},
+    sidecar,
 };
 
 const EXAMPLES: &str = "\
@@ -23,7 +24,7 @@ Examples:
       On a control-plane node, as root: show what protecting it would change.
   kube-authprobe inject kube-scheduler.yaml
       Print that static pod with the sidecar added.
-  kube-authprobe --kubeconfig /etc/kubernetes/scheduler.conf --restart-on broken,renewed
+  kube-authprobe --kubeconfig /etc/kubernetes/scheduler.conf --listen 127.0.0.1:10279
       Run as the sidecar, in the scheduler's pod.";
 
 /// Gets a Kubernetes control-plane client restarted when its authentication to the apiserver
@@ -33,37 +34,15 @@ Examples:
     name = "kube-authprobe",
     bin_name = "kube-authprobe",
     version,
-    after_help = EXAMPLES,
-    args_conflicts_with_subcommands = true,
-    args_override_self = true
+    after_help = EXAMPLES
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
     #[command(flatten)]
     pub(crate) sidecar: sidecar::Flags,
-    /// The form of the log, which goes to stderr
-    #[arg(
-        long,
-        global = true,
-        env = "AUTHPROBE_LOG_FORMAT",
-        value_name = "FORMAT",
-        default_value = "text",
-        display_order = 100
-    )]
-    pub(crate) log_format: Format,
-    /// The least severe level that is logged
-    #[arg(
-        long,
-        global = true,
-        env = "AUTHPROBE_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info",
-        display_order = 101
-    )]
-    pub(crate) log_level: Level,
-    #[arg(skip)]
-    pub(crate) several_kubeconfigs: bool,
+    #[command(flatten)]
+    pub(crate) log: log::Flags,
 }
 
 #[derive(Subcommand)]
@@ -88,9 +67,7 @@ impl Cli {
     /// The first argument is the program's name.
     pub(crate) fn read(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let words: Vec<_> = arguments.into_iter().skip(1).collect();
-        let parsed = spelling::parse(Self::command(), &words, |name| std::env::var_os(name))?;
-        let cli = Self::from_arg_matches(&parsed.matches)?;
-        Ok(Self { several_kubeconfigs: parsed.several_kubeconfigs, ..cli })
+        flags::parse(&words, |name| std::env::var_os(name))
     }
 
     pub(crate) fn print_completions(shell: Shell) {

@@ -8,9 +8,8 @@ use crate::{
     commands::endpoints::ServiceName,
     kubeconfig::Source,
     manifest::{Manifest, Options},
-    net::{Url, connection, dns, proxy},
+    net::{ListenAddress, Url, connection, dns, proxy},
     process::{answer, command_line::CommandLine, health::Endpoint, mounts, table},
-    sidecar::server::Address,
     tls::{Bundle, Certificate, KeyPair},
 };
 
@@ -53,7 +52,7 @@ pub fn pem(data: &[u8]) {
 /// What flags and variables hold.
 pub fn flags(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    let _ = (text.parse::<Endpoint>(), text.parse::<Address>(), text.parse::<ServiceName>());
+    let _ = (text.parse::<Endpoint>(), text.parse::<ListenAddress>(), text.parse::<ServiceName>());
     let _ = text.parse::<Right>().map(|right| assert_printable(&right.to_string()));
     let _ = text.parse::<dns::Query>().map(|query| assert_printable(&query.to_string()));
     let (url, rules) = text.split_once('\n').unwrap_or((&text, ""));

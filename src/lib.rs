@@ -20,7 +20,7 @@ mod tls;
 
 use std::{ffi::OsString, process::ExitCode};
 
-use tracing::{error, warn};
+use tracing::error;
 
 use base::log;
 use cli::{Cli, Command};
@@ -40,16 +40,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             return ExitCode::from(if usage.use_stderr() { 2 } else { 0 });
         }
     };
-    let log = log::start(cli.log_format, cli.log_level);
+    let log = log::start(&cli.log);
     std::panic::set_hook(Box::new(|panic| {
         // The panic's message is left out, as it may quote a secret from the input.
         error!(place = panic.location().map(ToString::to_string), "internal error");
     }));
-    if cli.several_kubeconfigs {
-        warn!(
-            "--kubeconfig names several files, and only the last counts; each client needs its own sidecar"
-        );
-    }
     let code = in_runtime(&cli).unwrap_or_else(|fatal| {
         error!("{fatal}");
         fatal.exit_code()

@@ -5,6 +5,7 @@ mod evidence;
 mod expiry;
 mod explain;
 mod file_faults;
+mod flags;
 mod kept;
 pub(crate) mod plugin;
 mod prober;
@@ -14,5 +15,6 @@ mod right;
 
 pub(crate) use evidence::{CertificateSummaries, Evidence};
 pub(crate) use expiry::{Expiring, Expiry};
+pub(crate) use flags::{ClientFlags, ProbeFlags};
 pub(crate) use prober::{Outcome, Prober, Settings};
 pub(crate) use right::Right;

@@ -12,6 +12,20 @@ use std::{
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Log")]
+pub(crate) struct Flags {
+    /// The form of the log, which goes to stderr
+    #[arg(long, global = true, env = "AUTHPROBE_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(default_value = "text")]
+    log_format: Format,
+    /// The least severe level that is logged
+    #[arg(long, global = true, env = "AUTHPROBE_LOG_LEVEL", value_name = "LEVEL")]
+    #[arg(default_value = "info")]
+    log_level: Level,
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
     Text,
@@ -19,7 +33,7 @@ pub(crate) enum Format {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Level {
+enum Level {
     Error,
     #[value(alias = "warning")]
     Warn,
@@ -40,12 +54,12 @@ pub(crate) struct Log(SyncSender<Message>);
 
 struct Queue(SyncSender<Message>);
 
-pub(crate) fn start(format: Format, level: Level) -> Log {
+pub(crate) fn start(flags: &Flags) -> Log {
     let (sender, messages) = mpsc::sync_channel(256);
     // Without the thread, every line is dropped; that is no reason to stop.
     let _ = std::thread::Builder::new().spawn(move || write(&messages));
     let log = Log(sender.clone());
-    let level = match level {
+    let level = match flags.log_level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
         Level::Info => LevelFilter::INFO,
@@ -53,7 +67,7 @@ pub(crate) fn start(format: Format, level: Level) -> Log {
         Level::Trace => LevelFilter::TRACE,
     };
     let layer = fmt::layer().with_target(false).with_writer(move || Queue(sender.clone()));
-    let layer = match format {
+    let layer = match flags.log_format {
         Format::Text => layer.boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };

@@ -3,6 +3,7 @@
 pub(crate) mod blocking;
 pub(crate) mod file;
 pub(crate) mod finding;
+pub(crate) mod flags;
 pub(crate) mod log;
 mod secret;
 mod side_by_side;

@@ -1,7 +1,7 @@
 //! What the commands that try a client's kubeconfig once have in common.
 
-use super::flags::ClientFlags;
 use crate::{
+    apiserver::ClientFlags,
     base::finding::{Class, ProbeResult},
     kubeconfig::{ClientFiles, NoKubeconfig},
 };

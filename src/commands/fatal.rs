@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{base::file, kubeconfig::NoKubeconfig, sidecar::server::Address};
+use crate::{base::file, kubeconfig::NoKubeconfig, net::ListenAddress};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fatal {
@@ -11,7 +11,7 @@ pub(crate) enum Fatal {
     #[error("{0}")]
     Usage(String),
     #[error("cannot listen on {0}: {cause}; choose another address or port", cause = file::cause(.1))]
-    Listen(Address, io::Error),
+    Listen(ListenAddress, io::Error),
     #[error("cannot start: {}", file::cause(.0))]
     Start(#[from] io::Error),
 }

@@ -4,7 +4,6 @@ pub(crate) mod check;
 mod client;
 pub(crate) mod endpoints;
 mod fatal;
-pub(crate) mod flags;
 pub(crate) mod inject;
 pub(crate) mod install;
 mod output;
@@ -12,4 +11,5 @@ pub(crate) mod scan;
 pub(crate) mod sidecar;
 pub(crate) mod signals;
 
+use crate::base::flags;
 pub(crate) use fatal::Fatal;

@@ -5,6 +5,7 @@ pub(crate) mod connection;
 mod dial;
 pub(crate) mod dns;
 mod failure;
+mod listen;
 pub(crate) mod proxy;
 mod route;
 mod unverified;
@@ -12,6 +13,7 @@ mod url;
 
 pub(crate) use authorization::Authorization;
 pub(crate) use connection::{Connection, Reply};
+pub(crate) use listen::ListenAddress;
 pub(crate) use route::Route;
 pub(crate) use unverified::get_unverified;
 pub(crate) use url::{Scheme, Url};

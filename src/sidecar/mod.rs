@@ -1,6 +1,7 @@
 //! The running sidecar. Its loops feed the decider and publish a snapshot, which the ports serve.
 
 mod change_log;
+mod flags;
 mod loops;
 pub(crate) mod server;
 mod settings;
@@ -12,6 +13,7 @@ mod status;
 mod supervisor;
 mod watcher;
 
+pub(crate) use flags::Flags;
 pub(crate) use loops::looks::Remount;
 pub(crate) use settings::{AskTarget, RestartBy, Settings, TargetProcess};
 pub(crate) use snapshot::Snapshot;

@@ -42,19 +42,20 @@ fn the_first_line_gives_the_policy() {
 fn each_spelling_means_what_the_plain_one_does() {
     let scene = Scene::new();
     let both: &[&str] = &["--restart-on=broken,renewed"];
-    let cases: [(&[&str], &[&str]); 14] = [
+    let cases: [(&[&str], &[&str]); 15] = [
         (&["--dry-run=false"], &[]),
         (&["--dry-run", "--dry-run=No"], &[]),
-        (&["--dry-run", "False"], &[]),
+        (&["--dry-run", "--dry-run="], &[]),
         (&["--dry-run=True"], &["--dry-run"]),
         (&["--restart-on= Broken, renewed,"], both),
         (&["--restart-on", "broken renewed"], both),
         (&["--restart-on=broken\nrenewed\n"], both),
         (&["--restart-on=broken", "--restart-on=", "--restart-on=renewed"], both),
         (&["--target-health=", "--require=", "--dns", "", "--interval= ", "--restart-on="], &[]),
-        (&["", "--log-level=INFO", ""], &[]),
-        (&["--interval 2S"], &["--interval=2s"]),
-        (&["--cooldown=0"], &[]),
+        (&["--log-level=INFO", "--kubeconfig=absent", "--kubeconfig", "config"], &[]),
+        (&["--interval", " 2S"], &["--interval=2s"]),
+        (&["--cooldown=0"], &["--cooldown=0s"]),
+        (&["--cooldown=15m"], &[]),
         (&["--target-process=None", "--ask-target=Never"], &["--target-process=none"]),
         (&["--kubeconfig=config\n"], &[]),
     ];
@@ -94,7 +95,7 @@ fn a_sure_mistake_is_refused_with_its_cause() {
         ("cooldown", "1h 5M", "write m for minutes"),
         ("interval", "30d", "to 1d"),
         ("timeout", "5", "a number with a unit"),
-        ("dry-run", "client", "true or false"),
+        ("dry-run", "client", "not a boolean"),
         ("ask-target", "false", "auto, never"),
     ] {
         let ended = scene.run(&[&format!("--{flag}={value}")]);
@@ -106,15 +107,33 @@ fn a_sure_mistake_is_refused_with_its_cause() {
     let help = finish(scene.program(&["--help"]).env("AUTHPROBE_INTERVAL", "1M"));
     assert_has(help, &["exit Some(0)", "[env: AUTHPROBE_INTERVAL=1M]"]);
     let ended = scene.run(&["--context", "--dry-run"]);
-    assert_has(ended, &["exit Some(2)", "--context needs a value"]);
+    assert_has(ended, &["exit Some(2)", "a value is required for '--context"]);
 }
 
 #[test]
-fn a_second_kubeconfig_wins_with_a_warning() {
+fn a_flag_may_come_before_its_command() {
     let scene = Scene::new();
-    let ended = scene.run(&["check", "--kubeconfig=absent", "--kubeconfig", "config"]);
-    assert_has(ended, &["exit Some(0)", "WARN", "only the last counts"]);
-    assert_eq!(scene.run(&["check", "--kubeconfig=config", "--kubeconfig=config"]).stderr, "");
+    let ended = scene.run(&["--log-level=trace", "check"]);
+    assert_has(ended, &["exit Some(0)", "TRACE"]);
+    assert_has(scene.run(&["--context", "check", "check"]), &["there is no context \"check\""]);
+    assert_has(scene.run(&["--interval=1s", "check"]), &["exit Some(2)", "'--interval'"]);
+}
+
+#[test]
+fn a_flag_that_is_empty_or_off_conflicts_with_none() {
+    let scene = Scene::new();
+    for (flags, code) in [
+        (["--all-contexts", "--context="], 0),
+        (["--all-contexts=false", "--context=main"], 0),
+        (["--all-contexts", "--context=main"], 2),
+    ] {
+        assert_eq!(scene.run(&[&["check"], &flags[..]].concat()).code, Some(code), "{flags:?}");
+    }
+}
+
+#[test]
+fn expires_within_may_be_years() {
+    assert_has(Scene::new().run(&["check", "--expires-within=50y"]), &["exit Some(1)", "expires"]);
 }
 
 #[test]

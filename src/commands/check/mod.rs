@@ -9,13 +9,10 @@ use std::time::Duration;
 use clap::Args;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{
-    Fatal, client,
-    flags::{ProbeFlags, at_least},
-    output,
-};
+use super::{Fatal, client, flags::at_least, output};
 use crate::kubeconfig::ClientFiles;
 use crate::{
+    apiserver::ProbeFlags,
     apiserver::{Prober, Settings},
     base::{finding::Finding, log::Format},
 };

@@ -11,10 +11,10 @@ use std::{io::Write, time::SystemTime};
 
 use clap::Args;
 
-use super::{Fatal, client, flags::ClientFlags, output};
+use super::{Fatal, client, output};
 use crate::kubeconfig::ClientFiles;
 use crate::{
-    apiserver::{Prober, Settings},
+    apiserver::{ClientFlags, Prober, Settings},
     base::{log::Format, text},
 };
 use api::Api;

@@ -3,8 +3,9 @@
 use clap::{Args, ValueEnum, builder::PossibleValue};
 
 use crate::{
-    commands::{Fatal, sidecar},
+    commands::Fatal,
     manifest::{self, Mode, Options},
+    sidecar,
 };
 
 #[derive(Args)]
@@ -60,7 +61,7 @@ impl InjectionFlags {
 pub(super) fn validate(flags: &[String]) -> Result<(), String> {
     // An address stands in for each `$(NAME)`, as it also has the form of a host and of a name.
     let filled = flags.iter().map(|flag| manifest::substitute(flag, |_| Some("192.0.2.1".into())));
-    sidecar::Flags::parse(&filled.collect::<Vec<_>>()).map(drop)
+    sidecar::Flags::read(&filled.collect::<Vec<_>>(), |_| None).map(drop)
 }
 
 /// Writes each `--NAME VALUE` as `--NAME=VALUE`. The sidecar takes no word that stands alone.

@@ -8,10 +8,11 @@ use super::{
     running,
 };
 use crate::{
-    commands::{inject::inject, sidecar},
+    commands::inject::inject,
     manifest::{self, Options, Plan},
+    net::ListenAddress,
     node::static_pods::StaticPod,
-    sidecar::server::{self, Address},
+    sidecar::{self, server},
 };
 
 /// Tried in turn when a component's usual port is taken.
@@ -82,7 +83,8 @@ impl<'a> Change<'a> {
         // kubelet will fill in each `$(NAME)`. A wildcard address fits wherever one can stand.
         let fill = |flag: &String| manifest::substitute(flag, |_| Some("0.0.0.0".into()));
         let arguments: Vec<_> = plan.arguments.iter().map(fill).collect();
-        let sidecar = sidecar::Flags::parse(&arguments).map_err(Failure::in_file(&pod.path))?;
+        let sidecar =
+            sidecar::Flags::read(&arguments, |_| None).map_err(Failure::in_file(&pod.path))?;
         Ok(Self { pod, text: injected.text, plan: plan.into(), sidecar })
     }
 
@@ -115,13 +117,13 @@ impl<'a> Change<'a> {
         self.text.as_bytes() != self.pod.bytes
     }
 
-    fn addresses(&self) -> impl Iterator<Item = (&'static str, Address)> {
+    fn addresses(&self) -> impl Iterator<Item = (&'static str, ListenAddress)> {
         let metrics = self.sidecar.metrics_listen.map(|address| ("--metrics-listen", address));
         [("--listen", self.sidecar.listen)].into_iter().chain(metrics)
     }
 
     fn ports(&self) -> Vec<u16> {
-        self.addresses().map(|(_, address)| port_of(address)).collect()
+        self.addresses().map(|(_, address)| address.port()).collect()
     }
 
     fn check_ports(&self, reserved: &[u16]) -> Result<(), Failure> {
@@ -130,7 +132,7 @@ impl<'a> Change<'a> {
         let released = outgoing.map(|it| it.ports()).unwrap_or_default();
         let mut taken = reserved.to_vec();
         for (flag, address) in self.addresses() {
-            let port = port_of(address);
+            let port = address.port();
             let bound = if taken.contains(&port) {
                 Err(io::Error::other("a sidecar on this node has that port already"))
             } else if released.contains(&port) {
@@ -157,11 +159,4 @@ pub(super) fn is_installed(pod: &StaticPod) -> bool {
 
 fn installed_options(pod: &StaticPod) -> Option<Options> {
     pod.manifest.pods().first()?.installed().ok()?
-}
-
-fn port_of(address: Address) -> u16 {
-    match address {
-        Address::Everywhere(port) => port,
-        Address::One(address) => address.port(),
-    }
 }

@@ -16,7 +16,6 @@ use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     rc::Rc,
-    str::FromStr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -34,40 +33,9 @@ use tokio::{
     task::{JoinHandle, LocalSet, spawn_local},
 };
 
-use crate::sidecar::Snapshot;
+use crate::{net::ListenAddress, sidecar::Snapshot};
 
-/// `HOST:PORT`, or `:PORT` for every interface.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Address {
-    Everywhere(u16),
-    One(SocketAddr),
-}
-
-impl FromStr for Address {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let address = match text.rsplit_once(':') {
-            Some(("", port)) => port.parse().ok().map(Self::Everywhere),
-            Some(("localhost", port)) => {
-                port.parse().ok().map(|port: u16| Self::One((Ipv4Addr::LOCALHOST, port).into()))
-            }
-            _ => text.parse().ok().map(Self::One),
-        };
-        address.ok_or("expected :PORT, or an IP address and a port such as 127.0.0.1:10279")
-    }
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Everywhere(port) => write!(f, ":{port}"),
-            Self::One(address) => address.fmt(f),
-        }
-    }
-}
-
-pub(crate) fn bind(address: Address) -> io::Result<std::net::TcpListener> {
+pub(crate) fn bind(address: ListenAddress) -> io::Result<std::net::TcpListener> {
     let listen = |address: SocketAddr| {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if address.is_ipv6() {
@@ -81,15 +49,15 @@ pub(crate) fn bind(address: Address) -> io::Result<std::net::TcpListener> {
         Ok(socket.into())
     };
     match address {
-        Address::One(address) => listen(address),
-        Address::Everywhere(port) => listen((Ipv6Addr::UNSPECIFIED, port).into())
+        ListenAddress::One(address) => listen(address),
+        ListenAddress::Everywhere(port) => listen((Ipv6Addr::UNSPECIFIED, port).into())
             .or_else(|_: io::Error| listen((Ipv4Addr::UNSPECIFIED, port).into())),
     }
 }
 
 /// Binds, and then serves in the background for as long as the process lives.
 pub(crate) fn start(
-    address: Address,
+    address: ListenAddress,
     routes: Routes,
     snapshots: Receiver<Arc<Snapshot>>,
 ) -> io::Result<SocketAddr> {

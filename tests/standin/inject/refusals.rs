@@ -157,7 +157,7 @@ fn flags_with_which_the_sidecar_would_not_start_are_wrong_usage() {
     for (flags, part) in [
         ("-- --intervall=5s", "--intervall"),
         ("-- --interval 5", "--interval"),
-        ("-- --interval", "needs a value"),
+        ("-- --interval", "a value is required"),
         ("-- check", "must begin with --NAME"),
         ("-- --help", "--help"),
         ("-- --dry-run", "--mode"),

@@ -1,0 +1,159 @@
+//! Reads flags and their variables, as manifests and charts write them.
+//!
+//! No shell stands between a manifest and the program, so a value may come with white space around
+//! it, or be empty where a template had nothing to put in. clap has no setting for either. So it
+//! reads the words twice: first as plain text, and then, with the values trimmed, by their types.
+
+use std::{
+    ffi::{OsStr, OsString},
+    time::Duration,
+};
+
+use clap::{
+    Arg, ArgAction, ArgMatches, Command, Parser,
+    builder::{BoolishValueParser, Resettable, TypedValueParser},
+    error::{ContextKind, ContextValue, Error, ErrorKind},
+    parser::ValueSource,
+    value_parser,
+};
+
+/// `words` come without the program's name. `variable` looks into the environment.
+pub(crate) fn parse<T: Parser>(
+    words: &[OsString],
+    variable: impl Fn(&OsStr) -> Option<OsString>,
+) -> Result<T, Error> {
+    let mut declared = T::command().no_binary_name(true).args_override_self(true);
+    let typed = with_each_flag(declared.clone(), tolerant);
+    let as_text = with_each_flag(typed.clone(), |flag| {
+        flag.value_parser(value_parser!(OsString)).conflicts_with(Resettable::Reset)
+    });
+    let given = match as_text.try_get_matches_from(words) {
+        // Only the declared command can list the variables and the possible values.
+        Err(help) if help.kind() == ErrorKind::DisplayHelp => {
+            return Err(declared.try_get_matches_from(words).err().unwrap_or(help));
+        }
+        given => given.map_err(hide_logins)?,
+    };
+
+    // Only a built command lists the global flags under each subcommand.
+    declared.build();
+    let subcommand = given
+        .subcommand()
+        .and_then(|(name, given)| declared.find_subcommand(name).map(|command| (command, given)));
+    let (command, own) = subcommand.unwrap_or((&declared, &given));
+    // A flag that comes before the subcommand counts as one of the subcommand's.
+    let before = subcommand.iter().flat_map(|_| on_command_line(&declared, &given));
+    let (flags, positionals): (Vec<_>, Vec<_>) =
+        before.chain(on_command_line(command, own)).partition(|(arg, _)| !arg.is_positional());
+    let variables: Vec<_> = (command.get_arguments())
+        .filter(|flag| flags.iter().all(|(given, _)| given.get_long() != flag.get_long()))
+        .filter_map(|flag| Some((flag, vec![variable(flag.get_env()?)?])))
+        .collect();
+
+    let mut trimmed = Vec::from_iter(given.subcommand_name().map(OsString::from));
+    for (flag, values) in flags.iter().chain(&variables) {
+        trimmed.extend(values.iter().flat_map(|value| trimmed_words(command, flag, value)));
+    }
+    for (positional, values) in positionals {
+        trimmed.extend(positional.is_last_set().then(|| "--".into()).into_iter().chain(values));
+    }
+    let matches = typed.try_get_matches_from(trimmed).map_err(|mut error| {
+        let wrong = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        let long = wrong.trim_start_matches('-').split([' ', '[']).next();
+        let source = variables.iter().find(|(flag, _)| flag.get_long() == long);
+        if let Some(name) = source.and_then(|(flag, _)| flag.get_env()) {
+            let wrong = format!("{wrong}, set by {}", name.display());
+            error.insert(ContextKind::InvalidArg, ContextValue::String(wrong));
+        }
+        hide_logins(error)
+    })?;
+    T::from_arg_matches(&matches)
+}
+
+fn with_each_flag(command: Command, change: fn(Arg) -> Arg) -> Command {
+    let change = |arg: Arg| if arg.is_positional() { arg } else { change(arg) };
+    command.mut_args(change).mut_subcommands(|subcommand| subcommand.mut_args(change))
+}
+
+/// A keyword may be in any letter case, and a switch takes `=true` or `=false`.
+fn tolerant(flag: Arg) -> Arg {
+    let flag = flag.env(None).ignore_case(true);
+    match flag.get_action() {
+        ArgAction::SetTrue => {
+            flag.num_args(0..=1).require_equals(true).value_parser(BoolishValueParser::new())
+        }
+        _ => flag,
+    }
+}
+
+fn on_command_line<'a>(
+    command: &'a Command,
+    given: &'a ArgMatches,
+) -> impl Iterator<Item = (&'a Arg, Vec<OsString>)> {
+    command.get_arguments().filter_map(|arg| {
+        let id = arg.get_id().as_str();
+        let values = given.try_get_raw(id).ok()??.map(OsString::from).collect();
+        (given.value_source(id)? == ValueSource::CommandLine).then_some((arg, values))
+    })
+}
+
+/// `--FLAG=ITEM` for each item of the value. An empty item, or a switch that is off, gives no word.
+fn trimmed_words(command: &Command, flag: &Arg, value: &OsStr) -> Vec<OsString> {
+    let prefix = format!("--{}=", flag.get_long().unwrap_or_default());
+    let word = |item: &OsStr| OsString::from_iter([prefix.as_ref(), item]);
+    let Some(value) = value.to_str() else { return vec![word(value)] };
+    let is_off = |item: &str| {
+        let on = BoolishValueParser::new().parse_ref(command, None, item.as_ref());
+        matches!((flag.get_action(), on), (ArgAction::SetTrue, Ok(false)))
+    };
+    let separators: &[char] = match flag.get_value_delimiter() {
+        None => &[],
+        Some(_) if flag.get_possible_values().is_empty() => &[',', '\n'],
+        Some(_) => &[',', '\n', ' '],
+    };
+    let items = value.split(separators).map(str::trim);
+    items.filter(|item| !item.is_empty() && !is_off(item)).map(|item| word(item.as_ref())).collect()
+}
+
+fn hide_logins(mut error: Error) -> Error {
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue};
+    for quoted in [InvalidValue, InvalidArg, InvalidSubcommand] {
+        if error.get(quoted).is_some_and(|value| value.to_string().contains('@')) {
+            let hidden = "(not shown: it may hold a password)";
+            error.insert(quoted, ContextValue::String(hidden.into()));
+        }
+    }
+    error
+}
+
+/// A value parser for free text, in which quotes would otherwise go unnoticed.
+pub(crate) fn unquoted<T: AsRef<OsStr>>(value: T) -> Result<T, &'static str> {
+    match value.as_ref().as_encoded_bytes() {
+        [b'"' | b'\'', .., b'"' | b'\''] => Err("only a shell takes quotes off, so leave them out"),
+        _ => Ok(value),
+    }
+}
+
+/// A value parser for a duration.
+pub(crate) fn at_least<const MILLISECONDS: u64>(text: &str) -> Result<Duration, String> {
+    // A hundred years keep every sum of times far from an overflow.
+    duration_within(text, MILLISECONDS, 36_500)
+}
+
+pub(crate) fn duration_within(
+    text: &str,
+    min_milliseconds: u64,
+    max_days: u64,
+) -> Result<Duration, String> {
+    // To `humantime`, M is a month; whoever writes it here means minutes.
+    if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
+        return Err("M would be months; write m for minutes, or d for days".into());
+    }
+    let duration = humantime::parse_duration(&text.to_ascii_lowercase())
+        .or(Err("expected a number with a unit, such as 500ms, 5s, 15m, 2h or 30d"))?;
+    let allowed = Duration::from_millis(min_milliseconds)..=Duration::from_secs(max_days * 86_400);
+    allowed
+        .contains(&duration)
+        .then_some(duration)
+        .ok_or(format!("must be from {min_milliseconds}ms to {max_days}d"))
+}

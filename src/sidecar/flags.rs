@@ -1,0 +1,183 @@
+//! The sidecar's flags. Whoever needs to understand a sidecar's command line reads it here.
+
+use std::{
+    ffi::{OsStr, OsString},
+    time::Duration,
+};
+
+use clap::{Args, Parser, ValueEnum, builder::PossibleValue, value_parser};
+
+use super::{AskTarget, RestartBy, Settings, TargetProcess};
+use crate::{
+    apiserver::{ProbeFlags, events},
+    base::{
+        flags::{self, at_least, duration_within},
+        log, text,
+    },
+    decide::verdict::{Condition, Policy},
+    net::{ListenAddress, dns},
+    process::health::Endpoint,
+};
+
+const TARGET: &str = "The client";
+const RESTARTS: &str = "Restarts";
+const REPORTS: &str = "Routes and Events";
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    pub(crate) probe: ProbeFlags,
+    /// The base name of the client's program, or none [default: kube-scheduler]
+    #[arg(long, env = "AUTHPROBE_TARGET_PROCESS", value_name = "NAME", help_heading = TARGET)]
+    #[arg(value_parser = base_name)]
+    pub(crate) target_process: Option<String>,
+    /// The client's own health route, which is passed through to /healthz
+    #[arg(long, env = "AUTHPROBE_TARGET_HEALTH", value_name = "URL", help_heading = TARGET)]
+    #[arg(hide_env_values = true)]
+    pub(crate) target_health: Option<Endpoint>,
+    /// Whether to make the client test its own credentials: auto, never, or the URL of its secure port
+    #[arg(long, env = "AUTHPROBE_ASK_TARGET", value_name = "WHEN", help_heading = TARGET)]
+    #[arg(default_value = "auto", value_parser = ask_target, hide_env_values = true)]
+    pub(crate) ask_target: AskTarget,
+    /// The time from one round to the next, from 100ms to 1d
+    #[arg(long, env = "AUTHPROBE_INTERVAL", value_name = "DURATION", help_heading = RESTARTS)]
+    #[arg(default_value = "5s", value_parser = interval)]
+    pub(crate) interval: Duration,
+    /// How many rounds must show a condition before a restart
+    #[arg(long, env = "AUTHPROBE_FAILURE_THRESHOLD", value_name = "N", help_heading = RESTARTS)]
+    #[arg(default_value = "3", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) failure_threshold: u32,
+    /// The conditions that restart the client; curable and target always do
+    #[arg(long, env = "AUTHPROBE_RESTART_ON", value_name = "LIST", help_heading = RESTARTS)]
+    #[arg(default_value = "broken", value_delimiter = ',')]
+    pub(crate) restart_on: Vec<Condition>,
+    /// How the client gets restarted
+    #[arg(long, env = "AUTHPROBE_RESTART_BY", value_name = "WAY", help_heading = RESTARTS)]
+    #[arg(default_value = "probe")]
+    pub(crate) restart_by: RestartBy,
+    /// After a restart that the sidecar asked for, how long broken, renewed and unavailable wait
+    #[arg(long, env = "AUTHPROBE_COOLDOWN", value_name = "DURATION", help_heading = RESTARTS)]
+    #[arg(default_value = "15m", value_parser = at_least::<0>)]
+    pub(crate) cooldown: Duration,
+    /// Log and export the verdict, but let only --target-health fail /healthz
+    #[arg(long, env = "AUTHPROBE_DRY_RUN", help_heading = RESTARTS)]
+    pub(crate) dry_run: bool,
+    /// Where to serve the routes
+    #[arg(long, env = "AUTHPROBE_LISTEN", value_name = "ADDR", help_heading = REPORTS)]
+    #[arg(default_value = ":10279")]
+    pub(crate) listen: ListenAddress,
+    /// Also serve /metrics, alone, on this address
+    #[arg(long, env = "AUTHPROBE_METRICS_LISTEN", value_name = "ADDR", help_heading = REPORTS)]
+    pub(crate) metrics_listen: Option<ListenAddress>,
+    /// Post an Event on this pod for each restart, which kubectl describe shows
+    #[arg(long, env = "AUTHPROBE_EVENTS_FOR", value_name = "NAMESPACE/POD/UID", help_heading = REPORTS)]
+    pub(crate) events_for: Option<events::Pod>,
+    /// A DNS query that must be answered for /readyz to pass; repeatable
+    #[arg(long, env = "AUTHPROBE_DNS", value_name = "ADDR:PORT/NAME", help_heading = REPORTS)]
+    #[arg(value_delimiter = ',')]
+    pub(crate) dns: Vec<dns::Query>,
+}
+
+/// The whole command line of a sidecar, which has no subcommand.
+#[derive(Parser)]
+#[command(disable_help_flag = true)]
+struct SidecarCommand {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    _log: log::Flags,
+}
+
+impl Flags {
+    /// Reads another sidecar's arguments and variables as that sidecar would. `words` come without
+    /// the program's name. The error is one line.
+    pub(crate) fn read(
+        words: &[String],
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
+        let words: Vec<_> = words.iter().map(OsString::from).collect();
+        let variable = |name: &OsStr| Some(variable(name.to_str()?)?.into());
+        let flags = flags::parse(&words, variable).map(|command: SidecarCommand| command.flags);
+        let flags = flags.map_err(|error| {
+            let text = error.to_string();
+            let cause = text.split("\n\n").next().unwrap_or_default();
+            cause.trim_start_matches("error: ").lines().map(str::trim).collect::<Vec<_>>().join(" ")
+        })?;
+        flags.validate().map(|()| flags)
+    }
+
+    /// Refuses flags that contradict each other.
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        if self.restart_by == RestartBy::Signal && self.target_process.as_deref() == Some("none") {
+            return Err(
+                "--restart-by signal needs a process to signal, but --target-process is none"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        Settings {
+            probe: self.probe.settings(),
+            policy: Policy {
+                restart_on: self.restart_on.clone(),
+                threshold: self.failure_threshold,
+                cooldown: self.cooldown,
+            },
+            interval: self.interval,
+            dry_run: self.dry_run,
+            restart_by: self.restart_by,
+            process: match self.target_process.as_deref() {
+                None => TargetProcess::Default,
+                Some("none") => TargetProcess::None,
+                Some(name) => TargetProcess::Named(name.into()),
+            },
+            ask: self.ask_target.clone(),
+            events_for: self.events_for.clone(),
+            health: self.target_health.clone(),
+            dns: self.dns.clone(),
+        }
+    }
+}
+
+impl ValueEnum for Condition {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(match self {
+            Self::Curable => {
+                "The client's credentials fail, and the file has others that work (always on)"
+            }
+            Self::Broken => "The client's credentials fail, whatever the file has",
+            Self::Renewed => {
+                "The file has changed since the client loaded it, and the new one works"
+            }
+            Self::Unavailable => "The apiserver cannot be reached, or is not ready",
+            Self::Target => "The client fails --target-health (always on)",
+        }))
+    }
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    duration_within(text, 100, 1)
+}
+
+fn ask_target(text: &str) -> Result<AskTarget, &'static str> {
+    const FORM: &str = "expected auto, never, or an http:// or https:// URL without a login";
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(AskTarget::Auto),
+        "never" => Ok(AskTarget::Never),
+        _ => text.parse().map(AskTarget::At).or(Err(FORM)),
+    }
+}
+
+fn base_name(text: &str) -> Result<String, &'static str> {
+    if text.eq_ignore_ascii_case("none") {
+        return Ok("none".into());
+    }
+    let plain = !text.contains(['/', '"', '\'']) && text::one_line(text) == text;
+    plain.then(|| text.into()).ok_or("expected a program's name without its folder")
+}

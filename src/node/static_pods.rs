@@ -5,14 +5,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde_json::Value;
+
 use crate::{
     base::file,
-    manifest::{self, Manifest},
+    manifest::{self, Manifest, Options},
     process::{
-        command_line::Component,
-        container::{self, Container},
+        command_line::{CommandLine, Component},
+        container::{self, Container, Member},
     },
 };
+
+/// The name of the sidecar's container, of its process, and of the file in `--bin-dir`.
+pub(super) const SIDECAR: &str = "kube-authprobe";
 
 #[derive(clap::Args)]
 pub(crate) struct ManifestsFlag {
@@ -34,6 +39,12 @@ pub(crate) struct StaticPod {
     pub(crate) namespace: String,
     pub(crate) name: String,
     pub(crate) component: Option<Component>,
+    /// The Pod object.
+    pub(crate) value: Value,
+    /// The component's own, behind any wrapper. It is empty in a pod without a component.
+    pub(crate) command_line: CommandLine,
+    /// The options with which the sidecar was injected, if it was.
+    pub(crate) installed: Option<Options>,
     /// The log prefixes of other pods whose names start with this one's.
     longer_prefixes: Vec<String>,
 }
@@ -79,6 +90,9 @@ impl StaticPod {
             namespace: namespace.into(),
             name: pod.name().into(),
             component: pod.component(),
+            value: pod.value().clone(),
+            command_line: pod.command_line().unwrap_or_default(),
+            installed: pod.installed().ok().flatten(),
             longer_prefixes: Vec::new(),
             bytes,
             manifest,
@@ -87,6 +101,34 @@ impl StaticPod {
 
     pub(crate) fn is_same_pod(&self, other: &Self) -> bool {
         (&self.namespace, &self.name) == (&other.namespace, &other.name)
+    }
+
+    /// Another of these files that defines the same pod.
+    pub(crate) fn second_file<'a>(&self, all: &'a [Self]) -> Option<&'a Path> {
+        Some(&all.iter().find(|other| other.is_same_pod(self) && other.path != self.path)?.path)
+    }
+
+    pub(crate) fn is_on_host_network(&self) -> bool {
+        self.value.pointer("/spec/hostNetwork") == Some(&Value::Bool(true))
+    }
+
+    /// The component's process. It is the oldest, as `kubectl exec` may have started another.
+    pub(crate) fn target(&self) -> Option<Member> {
+        self.members(self.command_line.program()).min_by_key(|member| member.process)
+    }
+
+    /// The sidecar's process.
+    pub(crate) fn sidecar(&self) -> Option<Member> {
+        // If kubelet keeps its logs elsewhere, only this flag tells the pods' sidecars apart.
+        let is_its = |member: &Member| {
+            member.container.log_folder().is_some()
+                || member.command_line.flag("target-process") == Some(self.command_line.program())
+        };
+        self.members(SIDECAR).filter(is_its).min_by_key(|member| member.process)
+    }
+
+    fn members(&self, program: &str) -> impl Iterator<Item = Member> {
+        container::members(program).filter(|member| self.runs(&member.container))
     }
 
     /// Whether the container belongs to this pod, as this or an earlier manifest defined it. If

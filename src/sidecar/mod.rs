@@ -17,6 +17,5 @@ pub(crate) use flags::Flags;
 pub(crate) use loops::looks::Remount;
 pub(crate) use settings::{AskTarget, RestartBy, Settings, TargetProcess};
 pub(crate) use snapshot::Snapshot;
-#[allow(unused_imports)]
 pub(crate) use status::Status;
 pub(crate) use supervisor::Sidecar;

@@ -6,36 +6,36 @@ use std::{
     path::Path,
 };
 
-use crate::{base::text, commands::output};
+use crate::base::text;
 
 /// Why the command cannot go on, and what to do about it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Failure(pub(super) String);
+pub(crate) struct Failure(pub(super) String);
 
 impl Failure {
     /// For `map_err`: "cannot VERB PATH: ERROR".
-    pub(super) fn to<E: Display>(verb: &str, path: &Path) -> impl FnOnce(E) -> Self {
+    pub(crate) fn to<E: Display>(verb: &str, path: &Path) -> impl FnOnce(E) -> Self {
         move |error| Self(format!("cannot {verb} {}: {error}", path.display()))
     }
 
     /// For `map_err`: "PATH: ERROR".
-    pub(super) fn in_file<E: Display>(path: &Path) -> impl FnOnce(E) -> Self {
+    pub(crate) fn in_file<E: Display>(path: &Path) -> impl FnOnce(E) -> Self {
         move |error| Self(format!("{}: {error}", path.display()))
     }
 
-    pub(super) fn print(&self) {
+    pub(crate) fn print(&self) {
         // The terminal may be gone, and the undoing must go on all the same.
         let _ = writeln!(io::stderr(), "error: {}", printable(&self.0));
     }
 }
 
-pub(super) fn say(line: impl Display) {
-    output::print(&format!("{}\n", printable(&line.to_string())));
+pub(crate) fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{}", printable(&line.to_string()));
 }
 
 /// A word for a command that the operator may paste into a shell.
-pub(super) fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_=,:./+".contains(c);
     match shlex::try_quote(word) {
         Ok(quoted) if !word.chars().all(plain) => quoted.into(),

@@ -1,18 +1,19 @@
 //! Carries out the changes, one component after the other, and undoes what fails.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::{
-    binary::{self, Binary},
-    change::Change,
-    folder,
-    interrupts::Interrupts,
-    proof,
-    report::{Failure, say},
-    running::{self, SETTLE},
-    swap::Swap,
+use super::{binary::Binary, change::Change, proof};
+use crate::{
+    manifest::Mode,
+    node::{
+        folder,
+        interrupts::Interrupts,
+        progress::{Failure, say},
+        restart::{Restart, SETTLE},
+        swap::Swap,
+    },
+    process::container::Member,
 };
-use crate::{manifest::Mode, process::container::Member};
 
 /// kubelet lists its folder this often, and notices a change behind a link only then.
 const KUBELET_REREADS: Duration = Duration::from_secs(20);
@@ -106,14 +107,14 @@ impl Step<'_> {
     fn time_to_settle(&self) -> Duration {
         let pod = self.change.pod;
         let is_older = |target: Member| target.process.predates(&pod.path);
-        let may_be_unread = self.manifest.is_none() && running::target(pod).is_some_and(is_older);
+        let may_be_unread = self.manifest.is_none() && pod.target().is_some_and(is_older);
         if may_be_unread { KUBELET_REREADS + SETTLE } else { SETTLE }
     }
 
     async fn apply_and_prove(&mut self, binary: &Binary, wait: Duration) -> Result<(), Failure> {
         let Change { pod, plan, .. } = self.change;
-        let (start, started_at) = (Instant::now(), SystemTime::now());
-        self.old_target = self.manifest.as_ref().and_then(|_| running::target(pod));
+        let start = Instant::now();
+        self.old_target = self.manifest.as_ref().and_then(|_| pod.target());
         for swap in [&mut self.binary, &mut self.manifest].into_iter().flatten() {
             swap.apply()?;
             say(format_args!("{}: wrote {}", pod.name, swap.path().display()));
@@ -122,15 +123,8 @@ impl Step<'_> {
             say(format_args!("{}: nothing to change in {}", pod.name, pod.path.display()));
         }
         let old_target = self.old_target.as_ref().map(|target| target.process);
-        let look = async || proof::look(self.change, binary, old_target).await;
-        if let Err(why) = running::wait_for(pod, wait, self.time_to_settle(), look).await {
-            for container in [&plan.container, binary::NAME] {
-                if let Some(line) = running::last_log_line(pod, container, started_at) {
-                    say(format_args!("{}: {container} last logged: {line}", pod.name));
-                }
-            }
-            return Err(Failure(why));
-        }
+        let restart = Restart::new(pod, old_target, wait).lasting(self.time_to_settle());
+        restart.prove(async |target| proof::look(self.change, binary, target).await).await?;
         say(format_args!(
             "{}: {} (mode {}, sidecar at {}, {}s)",
             pod.name,
@@ -150,16 +144,16 @@ impl Step<'_> {
             say(format_args!("{}: the sidecar stays installed; uninstall takes it out", pod.name));
         }
         if let Some(old) = &self.old_target {
-            let look = async || match running::target(pod) {
-                Some(it) if it.container.pod_uid == old.container.pod_uid => Ok(it.process),
-                _ => Err("the earlier pod does not run yet".into()),
+            let is_old_pod = async |target: &Member| {
+                let is_same = target.container.pod_uid == old.container.pod_uid;
+                is_same.then_some(()).ok_or("the earlier pod does not run yet".into())
             };
-            if running::wait_for(pod, wait, SETTLE, look).await.is_ok() {
+            if Restart::new(pod, None, wait).prove(is_old_pod).await.is_ok() {
                 say(format_args!("{}: it runs as it did before", pod.name));
                 return Ok(());
             }
         }
-        running::target(pod).ok_or(Failure("it does NOT run: see kubelet's log".into()))?;
+        pod.target().ok_or(Failure("it does NOT run: see kubelet's log".into()))?;
         say(format_args!("{}: it runs", pod.name));
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::report::Failure;
+use super::progress::Failure;
 
 /// One replacement of one file. Dropping it removes the files that wait beside that file.
 pub(super) struct Swap {

@@ -9,13 +9,11 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
 
-use super::{
-    report::{Failure, say},
+use crate::node::{
+    progress::{Failure, say},
+    static_pods::SIDECAR,
     swap::{self, Access, Swap},
 };
-
-/// The name of the file in `--bin-dir`, and of the sidecar's container and process.
-pub(super) const NAME: &str = "kube-authprobe";
 
 const TMPFS: FsWord = 0x0102_1994;
 
@@ -97,7 +95,7 @@ fn others_can_write(folder: &Metadata) -> bool {
 }
 
 pub(super) fn path_in(folder: &Path) -> PathBuf {
-    folder.join(NAME)
+    folder.join(SIDECAR)
 }
 
 /// The kernel tells a program where it put the dynamic loader. For a static one, that address is 0.

@@ -2,36 +2,27 @@
 
 use std::{net::SocketAddr, path::Path, time::Duration};
 
-use serde_json::Value;
-
-use super::{
-    binary::Binary,
-    change::Change,
-    running::{self, Pending},
-};
+use super::{binary::Binary, change::Change};
 use crate::{
-    base::{finding::Step, text},
+    base::{finding::ProbeResult, text},
     manifest::Mode,
-    net::{Connection, Reply, Route, Url},
+    net::{Reply, Url, get_unverified},
+    node::restart::Pending,
     process::{Process, container::Member},
-    tls::{Handshake, Trust},
+    sidecar::Status,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(3);
+const BODY_LIMIT: usize = 1 << 20;
 
-/// The target and the sidecar, if all is as the change asks. `old_target` is the one that the
-/// change has ended.
+/// The sidecar's process, if it guards this target as the change asks.
 pub(super) async fn look(
     change: &Change<'_>,
     binary: &Binary,
-    old_target: Option<Process>,
-) -> Result<(Process, Process), Pending> {
+    target: &Member,
+) -> Result<Process, Pending> {
     let Change { pod, plan, .. } = change;
-    let target = running::target(pod).ok_or("it does not run")?;
-    if Some(target.process) == old_target {
-        return Err("kubelet has not stopped the old pod".into());
-    }
-    let sidecar = running::sidecar(pod).ok_or("the sidecar does not run")?;
+    let sidecar = pod.sidecar().ok_or("the sidecar does not run")?;
     if sidecar.container.pod_uid != target.container.pod_uid
         || !matches_plan(&sidecar, change, binary)
     {
@@ -45,7 +36,7 @@ pub(super) async fn look(
     if !readiness.status.is_success() {
         return Err(Pending::Yet(readiness.told("the sidecar's /readyz")));
     }
-    Ok((target.process, sidecar.process))
+    Ok(sidecar.process)
 }
 
 fn matches_plan(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
@@ -59,39 +50,37 @@ fn matches_plan(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
 }
 
 /// Checks what `/readyz` does not: the mode, the target, and a differing or detached kubeconfig.
-fn judge(status: &Value, mode: Mode) -> Result<(), Pending> {
-    let field = |pointer| status.pointer(pointer).unwrap_or(&Value::Null);
-    let words = |pointer| text::sanitize(field(pointer).as_str().unwrap_or_default());
-    let running_mode = match (field("/dry_run").as_bool(), field("/restart_by").as_str()) {
-        (Some(true), _) => Mode::Observe,
-        (_, Some("signal")) => Mode::Signal,
+fn judge(status: &Status, mode: Mode) -> Result<(), Pending> {
+    let running_mode = match (status.dry_run, &*status.restart_by) {
+        (true, _) => Mode::Observe,
+        (_, "signal") => Mode::Signal,
         _ => Mode::Probe,
     };
     if running_mode != mode {
         return Err(Pending::Yet(format!("the sidecar is in mode {}", running_mode.name())));
     }
-    if field("/target/pid").is_null() {
+    if status.target.pid.is_none() {
         return Err("the sidecar has not found its target".into());
     }
-    if field("/target/kubeconfig_differs") == true {
+    if status.target.kubeconfig_differs {
         return Err(Pending::Never(
             "the sidecar tests another kubeconfig than its target's".into(),
         ));
     }
-    if field("/disk/detached") == true {
+    if status.disk.detached {
         return Err(Pending::Never(
             "the kubeconfig was moved or replaced on the host, and the pod still sees the old \
              file: check the new file, then uninstall and install again"
                 .into(),
         ));
     }
-    match field("/disk/result").as_str() {
-        Some("ok") => Ok(()),
+    match status.disk.probe.result {
+        Some(ProbeResult::Ok) => Ok(()),
         None => Err("the sidecar has not finished its first round".into()),
-        Some(_) => Err(Pending::Yet(format!(
+        Some(result) => Err(Pending::Yet(format!(
             "the sidecar finds the kubeconfig {}: {}",
-            words("/disk/result"),
-            words("/disk/detail")
+            result.name(),
+            text::sanitize(status.disk.probe.detail.as_deref().unwrap_or_default())
         ))),
     }
 }
@@ -99,43 +88,33 @@ fn judge(status: &Value, mode: Mode) -> Result<(), Pending> {
 async fn get(address: SocketAddr, path: &str) -> Result<Reply, Pending> {
     let ask = async {
         let server = Url::parse(&format!("http://{address}")).ok()?;
-        let route = Route { server, proxy: None, name: None, trust: Trust::Anyone };
-        let handshake = Handshake::new(Trust::Anyone, None);
-        let mut connection = Connection::open(&route, None, &handshake).await.ok()?;
-        connection.get(path, Step::Connection).await.ok()
+        get_unverified(&server, path, BODY_LIMIT, TIMEOUT).await.reply?.ok()
     };
-    let reply = tokio::time::timeout(TIMEOUT, ask).await.ok().flatten();
-    reply.ok_or_else(|| Pending::Yet(format!("the sidecar does not answer at {address}")))
+    ask.await.ok_or_else(|| Pending::Yet(format!("the sidecar does not answer at {address}")))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn each_part_of_the_status_can_withhold_the_proof() {
-        let good = json!({
-            "dry_run": false, "restart_by": "signal",
-            "target": {"pid": 7, "kubeconfig_differs": false},
-            "disk": {"result": "ok", "detail": "", "detached": false},
-        });
+        let mut good = Status { restart_by: "signal".into(), ..Status::default() };
+        (good.target.pid, good.disk.probe.result) = (Some(7), Some(ProbeResult::Ok));
         assert!(judge(&good, Mode::Signal).is_ok());
-        for (pointer, value, expected) in [
-            ("/dry_run", json!(true), "in mode observe"),
-            ("/restart_by", json!("probe"), "in mode probe"),
-            ("/target/pid", json!(null), "not found its target"),
-            ("/target/kubeconfig_differs", json!(true), "another kubeconfig"),
-            ("/disk/detached", json!(true), "moved or replaced"),
-            ("/disk/result", json!(null), "first round"),
-            ("/disk/result", json!("unreachable"), "unreachable"),
-        ] {
+        let withholds = |spoil: fn(&mut Status), expected: &str| {
             let mut status = good.clone();
-            *status.pointer_mut(pointer).unwrap() = value;
+            spoil(&mut status);
             let (Pending::Yet(why) | Pending::Never(why)) =
                 judge(&status, Mode::Signal).unwrap_err();
             assert!(why.contains(expected), "{why}");
-        }
+        };
+        withholds(|it| it.dry_run = true, "in mode observe");
+        withholds(|it| it.restart_by = "probe".into(), "in mode probe");
+        withholds(|it| it.target.pid = None, "not found its target");
+        withholds(|it| it.target.kubeconfig_differs = true, "another kubeconfig");
+        withholds(|it| it.disk.detached = true, "moved or replaced");
+        withholds(|it| it.disk.probe.result = None, "first round");
+        withholds(|it| it.disk.probe.result = Some(ProbeResult::Unreachable), "unreachable");
     }
 }

@@ -6,25 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{Args, ValueEnum, builder::PossibleValue};
-
 use super::{
-    report::{Failure, say},
+    progress::{Failure, say},
+    static_pods::{self, StaticPod},
     swap::{self, Access, Swap},
 };
-use crate::{
-    node::static_pods::{self, ManifestsFlag, StaticPod},
-    process::command_line::Component,
-};
-
-#[derive(Args)]
-pub(super) struct Selection {
-    /// The components to work on [default: whichever of the two this node has]
-    #[arg(value_name = "COMPONENT")]
-    components: Vec<Component>,
-    #[command(flatten)]
-    manifests: ManifestsFlag,
-}
+use crate::process::command_line::Component;
 
 pub(super) struct Folder {
     pub(super) path: PathBuf,
@@ -34,11 +21,10 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn open(selection: &Selection) -> Result<Self, Failure> {
+    pub(super) fn open(path: &Path) -> Result<Self, Failure> {
         if !rustix::process::geteuid().is_root() {
             return Err(Failure("run this as root, on a control-plane node".into()));
         }
-        let path = &selection.manifests.folder;
         let unreadable = |error| {
             Failure(format!(
                 "cannot read {}: {error}; on a control-plane node, give kubelet's folder of \
@@ -58,23 +44,23 @@ impl Folder {
         for (file, why) in &listing.skipped {
             say(format_args!("warning: skipping {}: {why}", file.display()));
         }
-        Ok(Self { path: path.clone(), pods: listing.pods, _lock: lock })
+        Ok(Self { path: path.into(), pods: listing.pods, _lock: lock })
     }
 
-    /// The pods of the chosen components, the scheduler's first.
-    pub(super) fn select(&self, selection: &Selection) -> Result<Vec<&StaticPod>, Failure> {
+    /// The pods of the chosen components, or of both if none is chosen. The scheduler's is first.
+    pub(super) fn select(&self, chosen: &[Component]) -> Result<Vec<&StaticPod>, Failure> {
         let missing = |what: &str| {
             let folder = self.path.display();
             Failure(format!("{folder} has no static pod of {what}: is --manifests right?"))
         };
         let mut selected = Vec::new();
         for component in Component::ALL {
-            let named = selection.components.contains(&component);
+            let named = chosen.contains(&component);
             let of_it = |pod: &&StaticPod| pod.component == Some(component);
             if named && !self.pods.iter().any(|pod| of_it(&pod)) {
                 return Err(missing(component.name()));
             }
-            if named || selection.components.is_empty() {
+            if named || chosen.is_empty() {
                 selected.extend(self.pods.iter().filter(of_it));
             }
         }
@@ -86,13 +72,13 @@ impl Folder {
     }
 
     fn check_defined_once(&self, pod: &StaticPod) -> Result<(), Failure> {
-        match self.pods.iter().find(|other| other.is_same_pod(pod) && other.path != pod.path) {
+        match pod.second_file(&self.pods) {
             None => Ok(()),
             Some(other) => Err(Failure(format!(
                 "{} and {} both define the pod {}, and kubelet silently runs the last by name: \
                  move one out of the folder, which stops the pod for up to 20 seconds",
                 pod.path.display(),
-                other.path.display(),
+                other.display(),
                 pod.name,
             ))),
         }
@@ -101,25 +87,10 @@ impl Folder {
 
 /// `None` if the pod's manifest has this text already. A manifest that is a link stays one.
 pub(super) fn prepare_manifest(pod: &StaticPod, text: &str) -> Result<Option<Swap>, Failure> {
-    let path = real_path(&pod.path)?;
+    let path = fs::canonicalize(&pod.path).map_err(Failure::to("find", &pod.path))?;
     if text.as_bytes() == pod.bytes {
         swap::remove_leftovers(&path);
         return Ok(None);
     }
     Swap::prepare(&path, Some(pod.bytes.clone()), text.into(), Access::AsBefore).map(Some)
-}
-
-fn real_path(path: &Path) -> Result<PathBuf, Failure> {
-    fs::canonicalize(path).map_err(Failure::to("find", path))
-}
-
-impl ValueEnum for Component {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
-    }
-
-    /// kubeadm's commands leave out the `kube-`, so that is accepted too.
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name()).alias(self.name().trim_start_matches("kube-")))
-    }
 }

@@ -1,17 +1,13 @@
 //! Works out each pod's new manifest, with ports that its sidecar can have.
 
-use std::{io, ops::RangeInclusive, sync::Arc};
+use std::{io, ops::RangeInclusive, path::Path};
 
-use super::{
-    binary::{self, Binary},
-    report::Failure,
-    running,
-};
+use super::binary::{self, Binary};
 use crate::{
-    commands::inject::inject,
+    base::file,
     manifest::{self, Options, Plan},
     net::ListenAddress,
-    node::static_pods::StaticPod,
+    node::{progress::Failure, static_pods::StaticPod},
     sidecar::{self, server},
 };
 
@@ -22,7 +18,7 @@ const SPARE_PORTS: RangeInclusive<u16> = 10281..=10299;
 pub(super) struct Change<'a> {
     pub(super) pod: &'a StaticPod,
     pub(super) text: String,
-    pub(super) plan: Arc<Plan>,
+    pub(super) plan: Plan,
     pub(super) sidecar: sidecar::Flags,
 }
 
@@ -35,7 +31,7 @@ pub(super) fn work_out<'a>(
 ) -> Result<Vec<Change<'a>>, Failure> {
     let mut changes: Vec<Change> = Vec::new();
     for pod in selected {
-        let mut options = given.or(installed_options(pod).unwrap_or_default());
+        let mut options = given.or(pod.installed.clone().unwrap_or_default());
         if options.image.is_none() {
             options.binary_sha256 = Some(binary_sha256.into());
         }
@@ -76,7 +72,11 @@ pub(super) fn check_none_is_left_out(
 
 impl<'a> Change<'a> {
     fn new(pod: &'a StaticPod, options: &Options) -> Result<Self, Failure> {
-        let injected = inject(&pod.manifest, options).map_err(Failure::in_file(&pod.path))?;
+        let read_host = |path: &Path| {
+            file::read(path, manifest::LIMIT).map(|it| it.to_vec()).map_err(|why| why.to_string())
+        };
+        let injected =
+            pod.manifest.inject(options, &read_host).map_err(Failure::in_file(&pod.path))?;
         let Ok([plan]) = <[Plan; 1]>::try_from(injected.plans) else {
             return Err(Failure::in_file(&pod.path)("a static pod's file must define one pod"));
         };
@@ -85,12 +85,12 @@ impl<'a> Change<'a> {
         let arguments: Vec<_> = plan.arguments.iter().map(fill).collect();
         let sidecar =
             sidecar::Flags::read(&arguments, |_| None).map_err(Failure::in_file(&pod.path))?;
-        Ok(Self { pod, text: injected.text, plan: plan.into(), sidecar })
+        Ok(Self { pod, text: injected.text, plan, sidecar })
     }
 
     /// The sidecar that the pod has now, if any.
     fn as_installed(pod: &'a StaticPod) -> Option<Self> {
-        is_installed(pod).then(|| Self::new(pod, &Options::default()).ok())?
+        pod.installed.as_ref().and_then(|_| Self::new(pod, &Options::default()).ok())
     }
 
     fn with_free_ports(
@@ -105,7 +105,7 @@ impl<'a> Change<'a> {
         let Err(taken) = wanted.check_ports(reserved) else {
             return Ok(wanted);
         };
-        if is_installed(pod) {
+        if pod.installed.is_some() {
             return Err(taken);
         }
         // `--listen` outranks `port`, so a port that the operator chose is refused and not moved.
@@ -128,7 +128,7 @@ impl<'a> Change<'a> {
 
     fn check_ports(&self, reserved: &[u16]) -> Result<(), Failure> {
         // The sidecar that runs now gives up its ports when its pod is replaced.
-        let outgoing = running::sidecar(self.pod).and_then(|_| Self::as_installed(self.pod));
+        let outgoing = self.pod.sidecar().and_then(|_| Self::as_installed(self.pod));
         let released = outgoing.map(|it| it.ports()).unwrap_or_default();
         let mut taken = reserved.to_vec();
         for (flag, address) in self.addresses() {
@@ -151,12 +151,4 @@ impl<'a> Change<'a> {
         }
         Ok(())
     }
-}
-
-pub(super) fn is_installed(pod: &StaticPod) -> bool {
-    installed_options(pod).is_some()
-}
-
-fn installed_options(pod: &StaticPod) -> Option<Options> {
-    pod.manifest.pods().first()?.installed().ok()?
 }

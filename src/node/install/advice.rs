@@ -7,9 +7,14 @@ use similar::TextDiff;
 use super::{
     binary::{self, Binary},
     change::Change,
-    report::{quoted, say},
 };
-use crate::process::command_line::Component;
+use crate::{
+    node::{
+        progress::{quoted, say},
+        static_pods::SIDECAR,
+    },
+    process::command_line::Component,
+};
 
 const KUBEADM_MANIFESTS: &str = "/etc/kubernetes/manifests";
 
@@ -58,7 +63,7 @@ fn is_from_kubeadm(Change { pod, plan, .. }: &Change) -> bool {
 }
 
 fn command(Change { pod, plan, .. }: &Change, folder: &Path) -> Vec<String> {
-    let program = plan.bin_dir.as_deref().map_or(binary::NAME.into(), binary::path_in);
+    let program = plan.bin_dir.as_deref().map_or(SIDECAR.into(), binary::path_in);
     let mut words = vec![program.display().to_string(), "install".into()];
     words.extend(pod.component.map(|component| component.name().into()));
     let options = &plan.options;

@@ -1,0 +1,171 @@
+//! The proof that a restart has worked: a new process runs, passes the caller's test, and lasts.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    progress::{Failure, say},
+    static_pods::{SIDECAR, StaticPod},
+};
+use crate::{
+    base::text,
+    process::{
+        Process,
+        container::{self, Member, POD_LOGS},
+    },
+};
+
+/// A program that cannot start usually exits within a second or two, so one counts as running only
+/// once it has lasted this long.
+pub(super) const SETTLE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(250);
+
+/// What a static pod's component must show after its manifest was replaced, or it was signalled.
+pub(super) struct Restart<'a> {
+    pod: &'a StaticPod,
+    /// The process that must be gone. Without one, any process of the component will do.
+    old: Option<Process>,
+    limit: Duration,
+    settle: Duration,
+    began: SystemTime,
+}
+
+impl<'a> Restart<'a> {
+    pub(super) fn new(pod: &'a StaticPod, old: Option<Process>, limit: Duration) -> Self {
+        Self { pod, old, limit, settle: SETTLE, began: SystemTime::now() }
+    }
+
+    pub(super) fn lasting(self, settle: Duration) -> Self {
+        Self { settle, ..self }
+    }
+
+    /// Waits until a new process of the component has passed `test` for long enough. If `test` gives
+    /// another value than before, that time starts again. A failure prints the pod's last log lines.
+    pub(super) async fn prove<T: PartialEq>(
+        &self,
+        test: impl AsyncFn(&Member) -> Result<T, Pending>,
+    ) -> Result<(), Failure> {
+        let Self { pod, old, limit, settle, began } = *self;
+        let look = async || {
+            let target = pod.target().ok_or("it does not run")?;
+            if Some(target.process) == old {
+                return Err("kubelet has not stopped the old pod".into());
+            }
+            Ok((target.process, test(&target).await?))
+        };
+        let Err(why) = wait_for(&pod.name, limit, settle, look).await else { return Ok(()) };
+        let containers = pod.value.pointer("/spec/containers").and_then(|list| list.as_array());
+        let names = containers.into_iter().flatten().filter_map(|it| it.get("name")?.as_str());
+        for name in names.filter(|name| *name != SIDECAR).chain([SIDECAR]) {
+            if let Some(line) = last_log_line(pod, name, began) {
+                say(format_args!("{}: {name} last logged: {line}", pod.name));
+            }
+        }
+        Err(Failure(why))
+    }
+}
+
+/// Why a wait is not over.
+pub(super) enum Pending {
+    /// Time may change this.
+    Yet(String),
+    /// Time will not change this.
+    Never(String),
+}
+
+impl From<&str> for Pending {
+    fn from(why: &str) -> Self {
+        Self::Yet(why.into())
+    }
+}
+
+/// Waits until `look` has given the same thing for `steady`, and prints each new reason why it has
+/// not. When `limit` has passed, the last reason is the error.
+pub(super) async fn wait_for<T: PartialEq>(
+    name: &str,
+    limit: Duration,
+    steady: Duration,
+    look: impl AsyncFn() -> Result<T, Pending>,
+) -> Result<T, String> {
+    let start = Instant::now();
+    let mut seen: Option<(T, Instant)> = None;
+    let mut last_reason = String::new();
+    loop {
+        let reason = match look().await {
+            Ok(found) => {
+                let same = seen.take().filter(|(earlier, _)| *earlier == found);
+                let since = same.map_or_else(Instant::now, |(_, since)| since);
+                if since.elapsed() >= steady {
+                    return Ok(found);
+                }
+                seen = Some((found, since));
+                "it runs, and must keep running".into()
+            }
+            Err(Pending::Never(why)) => return Err(why),
+            Err(Pending::Yet(why)) => {
+                seen = None;
+                why
+            }
+        };
+        // A success that was first seen before the deadline still gets all of `steady`.
+        if seen.as_ref().map_or_else(Instant::now, |(_, since)| *since) > start + limit {
+            return Err(format!("after {}, {reason}", humantime::format_duration(limit)));
+        }
+        if reason != last_reason {
+            say(format_args!("{name}: waiting ({}s): {reason}", start.elapsed().as_secs()));
+            last_reason = reason;
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// The last line that a container of this pod has logged since that time. kubelet deletes the log
+/// along with the pod, so it must be read before a change is undone.
+fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime) -> Option<String> {
+    let folders = container::log_folders().filter(|folder| pod.logs_in(folder));
+    let files = folders.flat_map(|it| fs::read_dir(Path::new(POD_LOGS).join(it).join(container)));
+    let dated = files
+        .flatten()
+        .flatten()
+        .filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file.path())));
+    let (_, newest) = dated.filter(|(written, _)| *written > since).max()?;
+
+    let mut file = File::open(newest).ok()?;
+    let length = file.metadata().ok()?.len();
+    file.seek(SeekFrom::Start(length.saturating_sub(4096))).ok()?;
+    let mut tail = Vec::new();
+    file.take(4096).read_to_end(&mut tail).ok()?;
+    // The runtime puts a time, a stream and a flag before each line.
+    let tail = String::from_utf8_lossy(&tail);
+    let mut lines = tail.lines().rev().filter_map(|line| line.splitn(4, ' ').nth(3));
+    lines.find(|line| !line.is_empty()).map(text::sanitize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The outcome and the second of a wait of 10 s, in which `pid` says what runs at each second.
+    async fn wait(pid: fn(u64) -> Result<u64, Pending>) -> (Result<u64, String>, u64) {
+        let start = Instant::now();
+        let look = async || pid(start.elapsed().as_secs());
+        (wait_for("pod", Duration::from_secs(10), SETTLE, look).await, start.elapsed().as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_process_that_lasts_is_proof() {
+        assert_eq!(wait(|_| Ok(7)).await, (Ok(7), 5));
+        let late = |second| if second < 9 { Err("down".into()) } else { Ok(7) };
+        assert_eq!(wait(late).await, (Ok(7), 14));
+        let crashes_every_four_seconds = |second| Ok(second / 4);
+        assert!(wait(crashes_every_four_seconds).await.0.is_err());
+        assert_eq!(wait(|_| Err("down".into())).await, (Err("after 10s, down".into()), 10));
+        assert_eq!(wait(|_| Err(Pending::Never("no".into()))).await, (Err("no".into()), 0));
+    }
+}

@@ -5,11 +5,11 @@ use std::path::Path;
 use crate::{
     apiserver::{Right, plugin},
     base::text,
-    commands::endpoints::ServiceName,
     kubeconfig::Source,
     manifest::{Manifest, Options},
     net::{ListenAddress, Url, connection, dns, proxy},
     process::{answer, command_line::CommandLine, health::Endpoint, mounts, table},
+    services::ServiceName,
     tls::{Bundle, Certificate, KeyPair},
 };
 

@@ -12,6 +12,7 @@ mod manifest;
 mod net;
 mod node;
 mod process;
+mod services;
 mod sidecar;
 #[cfg(test)]
 #[path = "../tests/support/mod.rs"]

@@ -3,17 +3,14 @@
 use std::{
     fmt,
     str::FromStr,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{SystemTime, UNIX_EPOCH},
 };
 
-use hyper::{Method, StatusCode};
+use hyper::Method;
 use serde_json::{Value, json};
 
-use super::Prober;
-use crate::{
-    base::{finding::Step, text},
-    kubeconfig::Credentials,
-};
+use super::Client;
+use crate::base::text;
 
 /// The value of `--events-for`.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,33 +33,29 @@ pub(crate) struct Event {
 pub(crate) enum NotSent {
     /// Another try may work.
     ForNow(String),
-    Refused(String),
+    Refused {
+        detail: String,
+        cure: &'static str,
+    },
 }
 
-pub(crate) async fn post(
-    prober: &mut Prober,
-    credentials: &Credentials,
-    pod: &Pod,
-    event: &Event,
-    timeout: Duration,
-) -> Result<(), NotSent> {
+pub(crate) async fn post(client: &mut Client, pod: &Pod, event: &Event) -> Result<(), NotSent> {
     let path = format!("/api/v1/namespaces/{}/events", pod.namespace);
-    let exchange = async {
-        let mut connection = prober.connect(credentials).await?;
-        connection.send(Method::POST, &path, Some(object(pod, event)), Step::Rights).await
-    };
-    let reply = tokio::time::timeout(timeout, exchange)
-        .await
-        .map_err(|_| NotSent::ForNow("no answer within --timeout".into()))?
-        .map_err(|finding| NotSent::ForNow(finding.to_string()))?;
-    match reply.status {
+    let reply = client.send(Method::POST, &path, Some(object(pod, event))).await;
+    let reply = reply.map_err(|finding| NotSent::ForNow(finding.to_string()))?;
+    let detail = reply.told("'create events'");
+    let cure = match reply.status.as_u16() {
         // A conflict means that an earlier try arrived, and only its answer was lost.
-        status if status.is_success() || status == StatusCode::CONFLICT => Ok(()),
-        status if status.is_server_error() || [401, 429].contains(&status.as_u16()) => {
-            Err(NotSent::ForNow(reply.told("'create events'")))
+        200..300 | 409 => return Ok(()),
+        401 | 429 | 500.. => return Err(NotSent::ForNow(detail)),
+        403 => "let this identity create events in the pod's namespace, or drop --events-for",
+        404 => {
+            "the pod's namespace is not in the cluster that the kubeconfig reaches, as in a hosted \
+             control plane: drop --events-for"
         }
-        _ => Err(NotSent::Refused(reply.told("'create events'"))),
-    }
+        _ => "correct --events-for, or drop it",
+    };
+    Err(NotSent::Refused { detail, cure })
 }
 
 fn object(pod: &Pod, event: &Event) -> Value {

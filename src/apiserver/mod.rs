@@ -1,5 +1,6 @@
 //! Puts questions to the apiserver with a client's credentials, and says what the answers mean.
 
+mod client;
 pub(crate) mod events;
 mod evidence;
 mod expiry;
@@ -13,6 +14,7 @@ mod questions;
 pub(crate) mod renewal;
 mod right;
 
+pub(crate) use client::{Client, Selector, escaped};
 pub(crate) use evidence::{CertificateSummaries, Evidence};
 pub(crate) use expiry::{Expiring, Expiry};
 pub(crate) use flags::{ClientFlags, ProbeFlags};

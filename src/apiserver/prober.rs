@@ -200,8 +200,8 @@ impl Prober {
         self.auth(credentials, Instant::now() + self.settings.timeout).await.map(drop)
     }
 
-    /// A connection for a command that has its own questions.
-    pub(crate) async fn connect(
+    /// A connection on which the caller sends its own requests.
+    pub(super) async fn connect(
         &mut self,
         credentials: &Credentials,
     ) -> Result<Connection, Finding> {

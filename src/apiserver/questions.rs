@@ -15,7 +15,7 @@ use crate::{
 };
 
 const WHO_AM_I: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-const MAY_I: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+pub(super) const MAY_I: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const MAY_THEY: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 const ANONYMOUS: &str = "system:anonymous";
 
@@ -168,7 +168,7 @@ fn json(answer: &Reply) -> Value {
     serde_json::from_slice(&answer.body).unwrap_or_default()
 }
 
-fn decision(answer: &Reply) -> Option<bool> {
+pub(super) fn decision(answer: &Reply) -> Option<bool> {
     json(answer).pointer("/status/allowed").and_then(Value::as_bool)
 }
 

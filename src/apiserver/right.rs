@@ -12,13 +12,18 @@ pub(crate) struct Right {
     attributes: Value,
 }
 
+/// The question whether the asker has the right with these attributes.
+pub(super) fn review(attributes: &Value) -> Value {
+    json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": attributes},
+    })
+}
+
 impl Right {
     pub(super) fn review(&self) -> Value {
-        json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": "SelfSubjectAccessReview",
-            "spec": {"resourceAttributes": self.attributes},
-        })
+        review(&self.attributes)
     }
 
     /// The same question about the anonymous user, who may not ask it about itself.

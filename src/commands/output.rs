@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::base::terminal::is_capable;
-pub(super) use table::{Cell, Colour, paragraph, table, time_left};
+pub(super) use table::{Cell, Colour, paragraph, table, time_left, wide_table};
 
 /// A reader that has gone, as `head` does, changes no exit code.
 pub(super) fn print(report: &str) {

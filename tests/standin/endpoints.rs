@@ -79,7 +79,7 @@ ADDRESS   POD    NODE  REASON        AGE      DETAIL
 10.0.0.1  dns-a  -     pod-finished  unknown  its phase is Succeeded
 10.0.0.2  dns-a  -     pod-finished  unknown  its phase is Succeeded
 fd00::1   dns-a  -     pod-finished  unknown  its phase is Succeeded
-system/dns: 4 ready in EndpointSlices, 3 dead
+system/dns: 4 ready in EndpointSlices, 1 not judged for lack of a pod, 3 dead
 ";
     let ended = scene.run(&["endpoints", "system/dns"]);
     assert_eq!((ended.code, &*ended.stdout), (Some(1), expected));
@@ -159,6 +159,39 @@ fn a_terminating_address_counts_only_in_a_family_with_no_ready_one_and_never_if_
             };
             Some((200, answer.to_string()))
         }));
-        assert_has(scene.run(&["endpoints", "system/dns"]), &["exit Some(0)", summary]);
+        assert_has(scene.run(&["endpoints", "system/dns"]), &[summary]);
+    }
+}
+
+#[test]
+fn a_service_is_ok_only_if_an_address_was_judged_to_be_alive() {
+    let pod = |name| json!({"addresses": [name], "targetRef": {"kind": "Pod", "name": name, "uid": name}});
+    let (bare, unready) = (
+        json!({"addresses": ["bare"]}),
+        json!({"addresses": ["a"], "conditions": {"ready": false}}),
+    );
+    for (addresses, code, result, words) in [
+        (json!([]), 8, "no-address", "0 ready in Endpoints\n"),
+        (json!([unready]), 8, "no-address", "has no ready address"),
+        (json!([pod("failed")]), 8, "no-address", "1 dead, 1 of them deleted"),
+        (json!([bare]), 4, "unsupported", "1 not judged for lack of a pod\n"),
+        (json!([bare, pod("running")]), 0, "ok", "1 not judged for lack of a pod, 0 dead\n"),
+    ] {
+        let scene = Scene::new();
+        scene.api.state().hook = Some(Box::new(move |request| {
+            let pod = |name: &str| {
+                let status = json!({"phase": name[..1].to_uppercase() + &name[1..]});
+                json!({"metadata": {"name": name, "uid": name}, "status": status})
+            };
+            let items = match request.path.split('?').next()?.rsplit('/').next()? {
+                "endpointslices" if addresses != json!([]) => json!([{"endpoints": addresses}]),
+                "pods" => json!([pod("failed"), pod("running")]),
+                _ => json!([]),
+            };
+            Some((200, json!({"items": items}).to_string()))
+        }));
+        let run = |format| scene.run(&["endpoints", "system/dns", "--delete-dead", format]);
+        assert_has(run("--output=text"), &[&format!("exit Some({code})"), words]);
+        assert_eq!(run("--output=json").json()["result"], result);
     }
 }

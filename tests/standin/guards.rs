@@ -118,6 +118,17 @@ fn a_dry_run_posts_what_it_withholds_and_a_refusal_is_logged_once() {
 }
 
 #[test]
+fn only_a_403_to_an_event_is_blamed_on_rights() {
+    for (status, cure) in [(403, "let this identity create"), (404, "is not in the cluster")] {
+        let scene = Scene::new();
+        take_events(&scene, status);
+        let (sidecar, _target) = scene.pod(&["--restart-on=renewed", EVENTS_FOR]);
+        scene.set(&scene.api.config());
+        sidecar.process.wait_for_log(cure);
+    }
+}
+
+#[test]
 fn in_signal_mode_a_new_target_is_not_ended_for_a_health_url_that_it_has_not_passed_yet() {
     let (scene, health) = (Scene::new(), TargetPort::new((200, "ok")));
     // A dry run sends no signal, and still shows the verdict.

@@ -21,24 +21,30 @@ impl Cell {
 }
 
 /// The first column holds names, and loses the middle of those that would make a line too long.
-pub(crate) fn table<const N: usize>(head: [&str; N], rows: Vec<[Cell; N]>, colour: bool) -> String {
+pub(crate) fn table<const N: usize>(
+    head: [&str; N],
+    mut rows: Vec<[Cell; N]>,
+    colour: bool,
+) -> String {
+    let taken: usize = widths(head, &rows).iter().skip(1).map(|width| width + 2).sum();
+    for Cell(name, _) in rows.iter_mut().filter_map(|row| row.first_mut()) {
+        *name = shortened(name, WIDTH.saturating_sub(taken).max(12));
+    }
+    wide_table(head, rows, colour)
+}
+
+/// Shortens nothing, however long the lines become.
+pub(crate) fn wide_table<const N: usize>(
+    head: [&str; N],
+    rows: Vec<[Cell; N]>,
+    colour: bool,
+) -> String {
+    let widths = widths(head, &rows);
     let head = head.map(|title| Cell(title.into(), Some(Colour::Bold)));
-    let rows: Vec<_> = [head].into_iter().chain(rows).collect();
-    let mut widths = [0; N];
-    for row in &rows {
-        for (width, cell) in widths.iter_mut().zip(row) {
-            *width = cell.0.chars().count().max(*width);
-        }
-    }
-    if let Some((names, others)) = widths.split_first_mut() {
-        let taken: usize = others.iter().map(|width| width + 2).sum();
-        *names = (*names).min(WIDTH.saturating_sub(taken).max(12));
-    }
     let mut page = String::new();
-    for row in rows {
+    for row in [head].into_iter().chain(rows) {
         let mut line = String::new();
         for (Cell(text, wanted), width) in row.into_iter().zip(widths) {
-            let text = shortened(&text, width);
             line += &match wanted.filter(|_| colour) {
                 Some(code) => format!("\x1b[{}m{text}\x1b[0m", code as u8),
                 None => text.clone(),
@@ -49,6 +55,16 @@ pub(crate) fn table<const N: usize>(head: [&str; N], rows: Vec<[Cell; N]>, colou
         page.push('\n');
     }
     page
+}
+
+fn widths<const N: usize>(head: [&str; N], rows: &[[Cell; N]]) -> [usize; N] {
+    let mut widths = head.map(str::len);
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.0.chars().count().max(*width);
+        }
+    }
+    widths
 }
 
 fn shortened(text: &str, width: usize) -> String {

@@ -15,7 +15,7 @@ use tracing::{debug, warn};
 
 use crate::{
     apiserver::{
-        Prober,
+        Client,
         events::{self, Event, NotSent, Pod},
     },
     base::finding::{Class, ProbeResult},
@@ -128,22 +128,19 @@ async fn send(shared: &Shared, pod: &Pod) {
         else {
             continue;
         };
-        let settings = &shared.settings.probe;
-        let mut prober = Prober::new(settings.clone(), false);
-        match events::post(&mut prober, &credentials, pod, &event, settings.timeout).await {
+        let mut client = Client::new(credentials, shared.settings.probe.timeout);
+        match events::post(&mut client, pod, &event).await {
             Ok(()) => debug!(reason = event.reason, "posted an Event"),
             Err(NotSent::ForNow(detail)) => {
                 debug!(detail, "an Event cannot be posted yet");
                 sleep(shared.settings.interval).await;
                 continue;
             }
-            Err(NotSent::Refused(detail)) if !refusal_was_logged => {
+            Err(NotSent::Refused { detail, cure }) if !refusal_was_logged => {
                 refusal_was_logged = true;
-                let cure =
-                    "let this identity create events in the pod's namespace, or drop --events-for";
                 warn!(detail, cure, "the apiserver refuses an Event, which changes nothing else");
             }
-            Err(NotSent::Refused(_)) => {}
+            Err(NotSent::Refused { .. }) => {}
         }
         queue.borrow_mut().retain(|waiting| waiting.time != event.time);
     }

@@ -12,18 +12,18 @@ pub(super) struct Cluster {
     pub(super) nodes: BTreeMap<String, Object>,
 }
 
-pub(super) struct Dead {
-    pub(super) address: Address,
-    pub(super) reason: Reason,
-    pub(super) detail: String,
+pub(crate) struct Dead {
+    pub(crate) address: Address,
+    pub(crate) reason: Reason,
+    pub(crate) detail: String,
     /// `None` where nothing records it, as for an object that is gone.
-    pub(super) since: Option<i64>,
+    pub(crate) since: Option<i64>,
     /// `None` without `--delete-dead`.
-    pub(super) fate: Option<Fate>,
+    pub(crate) fate: Option<Fate>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     PodFinished,
     PodMissing,
     NodeGone,
@@ -32,14 +32,14 @@ pub(super) enum Reason {
 
 /// What `--delete-dead` did with a pod.
 #[derive(Clone, PartialEq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Deleted,
     /// It is still there, for this reason.
     Left(String),
 }
 
 impl Reason {
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::PodFinished => "pod-finished",
             Self::PodMissing => "pod-missing",
@@ -50,7 +50,7 @@ impl Reason {
 }
 
 impl Dead {
-    pub(super) fn is_deleted(&self) -> bool {
+    pub(crate) fn is_deleted(&self) -> bool {
         self.fate == Some(Fate::Deleted)
     }
 }

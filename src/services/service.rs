@@ -3,11 +3,13 @@
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use super::{
-    api::{Api, escaped},
     dead::Cluster,
     objects::{Address, Endpoints, Object, ServiceSpec, Slice},
 };
-use crate::base::finding::{Finding, ProbeResult, Step};
+use crate::{
+    apiserver::{Client, Selector, escaped},
+    base::finding::{Finding, ProbeResult, Step},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ServiceName {
@@ -17,7 +19,7 @@ pub(crate) struct ServiceName {
 
 /// The addresses that the Service lists, and the kind of object that they came from.
 pub(super) async fn addresses(
-    api: &mut Api,
+    client: &mut Client,
     ServiceName { namespace, name }: &ServiceName,
 ) -> Result<(&'static str, BTreeSet<Address>), Finding> {
     let in_namespace = |mut address: Address| {
@@ -27,8 +29,9 @@ pub(super) async fn addresses(
         address
     };
     let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
-    let selector = format!("kubernetes.io/service-name={name}");
-    let slices = api.list::<Slice>(&path, &selector, "list endpointslices").await?;
+    let labels = &format!("kubernetes.io/service-name={name}");
+    let selector = Selector { labels, ..Selector::default() };
+    let slices = client.list::<Slice>(&path, selector, "list endpointslices").await?;
     if let Some(slices) = slices.filter(|slices| !slices.is_empty()) {
         return Ok((
             "EndpointSlices",
@@ -36,13 +39,13 @@ pub(super) async fn addresses(
         ));
     }
     let path = format!("/api/v1/namespaces/{namespace}/endpoints/{name}");
-    let endpoints: Option<Endpoints> = api.get(&path, "get endpoints").await?;
+    let endpoints: Option<Endpoints> = client.get(&path, "get endpoints").await?;
     Ok(("Endpoints", endpoints.unwrap_or_default().addresses().map(in_namespace).collect()))
 }
 
 /// Call this after reading the addresses, so that a pod that is not found is gone, and not just new.
 pub(super) async fn pods_and_nodes(
-    api: &mut Api,
+    client: &mut Client,
     service: &ServiceSpec,
     addresses: &[Address],
 ) -> Result<Cluster, Finding> {
@@ -53,13 +56,14 @@ pub(super) async fn pods_and_nodes(
     let mut selectors = vec![labels.collect::<Vec<_>>().join(","), String::new()];
     selectors.dedup();
     // A pod that the selector does not find may only have lost its label, so look once more.
-    for selector in selectors {
+    for labels in &selectors {
+        let selector = Selector { labels, ..Selector::default() };
         let unfound = addresses.iter().filter(|address| cluster.pod(address).is_none());
         let unfound = unfound.filter_map(|address| address.pod.as_ref());
         for namespace in unfound.map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
             let path = format!("/api/v1/namespaces/{}/pods", escaped(namespace));
-            let pods = api
-                .list::<Object>(&path, &selector, "list pods")
+            let pods = client
+                .list::<Object>(&path, selector, "list pods")
                 .await?
                 .ok_or_else(|| no_such("pods"))?;
             cluster.pods.extend(
@@ -68,8 +72,8 @@ pub(super) async fn pods_and_nodes(
         }
     }
     if !cluster.pods.is_empty() {
-        let nodes = api
-            .list::<Object>("/api/v1/nodes", "", "list nodes")
+        let nodes = client
+            .list::<Object>("/api/v1/nodes", Selector::default(), "list nodes")
             .await?
             .ok_or_else(|| no_such("nodes"))?;
         cluster.nodes = nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect();

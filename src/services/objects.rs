@@ -4,13 +4,6 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
 
-#[derive(Deserialize)]
-pub(super) struct List<T> {
-    #[serde(default)]
-    pub(super) metadata: Metadata,
-    pub(super) items: Option<Vec<T>>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {
@@ -19,7 +12,6 @@ pub(super) struct Metadata {
     pub(super) resource_version: Option<String>,
     pub(super) finalizers: Option<Vec<String>>,
     pub(super) managed_fields: Option<Vec<Write>>,
-    pub(super) r#continue: String,
 }
 
 /// One client's last change to an object.
@@ -145,19 +137,19 @@ struct EntryConditions {
 
 #[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(default)]
-pub(super) struct Reference {
+pub(crate) struct Reference {
     kind: String,
-    pub(super) namespace: String,
-    pub(super) name: String,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
     pub(super) uid: String,
 }
 
 /// An address that a Service lists as ready, or as terminating but still serving.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Address {
-    pub(super) ip: String,
-    pub(super) pod: Option<Reference>,
-    pub(super) node: Option<String>,
+pub(crate) struct Address {
+    pub(crate) ip: String,
+    pub(crate) pod: Option<Reference>,
+    pub(crate) node: Option<String>,
     pub(super) ready: bool,
 }
 

@@ -2,24 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use hyper::{Method, StatusCode};
+use serde_json::json;
+
 use super::{
-    api::{Api, Deletion},
     dead::{Cluster, Dead, Fate, Reason},
-    objects::{Object, ServiceSpec},
+    objects::{Metadata, Object, ServiceSpec},
     service,
 };
-use crate::base::{finding::Finding, text};
+use crate::{
+    apiserver::{Client, escaped},
+    base::{finding::Finding, text},
+};
 
 /// Gives each of `dead` its fate. A delete that fails does not stop the others; the first such
 /// failure is returned at the end.
 pub(super) async fn finished_pods(
-    api: &mut Api,
+    client: &mut Client,
     namespace: &str,
     service: &ServiceSpec,
     cluster: &Cluster,
     dead: &mut [Dead],
 ) -> Result<(), Finding> {
-    let mut deleter = Deleter { api, namespace, first_failure: None };
+    let mut deleter = Deleter { client, namespace, first_failure: None };
     let mut pending = Vec::new();
     for dead in dead {
         let obstacle = obstacle(dead, cluster, namespace);
@@ -31,7 +36,7 @@ pub(super) async fn finished_pods(
     // A 1.17 apiserver changes the version itself, half-way through a delete. So a pod that has
     // changed is read again, and gets a second try if it is still the same finished pod.
     let addresses: Vec<_> = changed.iter().map(|dead| dead.address.clone()).collect();
-    let fresh = service::pods_and_nodes(deleter.api, service, &addresses).await?;
+    let fresh = service::pods_and_nodes(deleter.client, service, &addresses).await?;
     let still_finished = |dead: &&mut Dead| {
         let both = cluster.pod(&dead.address).zip(fresh.pod(&dead.address));
         both.is_some_and(|(was, is)| was.metadata.uid == is.metadata.uid && is.is_finished())
@@ -59,7 +64,7 @@ fn obstacle(dead: &Dead, cluster: &Cluster, namespace: &str) -> Option<&'static 
 }
 
 struct Deleter<'a> {
-    api: &'a mut Api,
+    client: &'a mut Client,
     namespace: &'a str,
     first_failure: Option<Finding>,
 }
@@ -80,7 +85,7 @@ impl Deleter<'_> {
         }
         let mut changed = Vec::new();
         for (pod, mut entries) in by_name.into_values() {
-            let deletion = self.api.delete(self.namespace, pod).await?;
+            let deletion = delete_pod(self.client, self.namespace, pod).await?;
             for dead in &mut entries {
                 dead.fate = Some(fate(&deletion));
             }
@@ -94,6 +99,53 @@ impl Deleter<'_> {
         }
         Ok(changed)
     }
+}
+
+/// The apiserver's answer to a delete.
+enum Deletion {
+    Gone,
+    /// The pod is marked for deletion, and stays until these finalizers are removed.
+    Held(Vec<String>),
+    /// The pod's UID or version is no longer the one that was read.
+    Changed,
+    /// An admission webhook or policy refused, with this message.
+    NotAdmitted(String),
+    /// The request failed, but one for another pod may succeed.
+    Failed(Finding),
+}
+
+/// The UID in the preconditions protects a namesake, and the version protects a mirror pod that
+/// runs again. Together they also make it safe to send the request twice.
+async fn delete_pod(
+    client: &mut Client,
+    namespace: &str,
+    pod: &Object,
+) -> Result<Deletion, Finding> {
+    let Metadata { name, uid, resource_version, .. } = &pod.metadata;
+    let path = format!("/api/v1/namespaces/{}/pods/{}", escaped(namespace), escaped(name));
+    let preconditions = json!({"uid": uid, "resourceVersion": resource_version});
+    let options =
+        json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+    let right = json!({"verb": "delete", "resource": "pods", "namespace": namespace, "name": name});
+    let reply = client.send(Method::DELETE, &path, Some(options)).await?;
+    Ok(match reply.status {
+        status if status.is_success() => {
+            let returned = serde_json::from_slice::<Object>(&reply.body).ok();
+            let finalizers = returned.and_then(|pod| pod.metadata.finalizers);
+            finalizers.filter(|names| !names.is_empty()).map_or(Deletion::Gone, Deletion::Held)
+        }
+        StatusCode::NOT_FOUND => Deletion::Gone,
+        StatusCode::CONFLICT => Deletion::Changed,
+        // More deletes would only add to the apiserver's load.
+        StatusCode::TOO_MANY_REQUESTS => {
+            return Err(client.refusal(&reply, "delete pods").await);
+        }
+        // Admission can refuse with any status, also with the 403 that RBAC uses.
+        status if status.is_client_error() && client.is_allowed(&right).await => {
+            Deletion::NotAdmitted(reply.message)
+        }
+        _ => Deletion::Failed(client.refusal(&reply, "delete pods").await),
+    })
 }
 
 fn fate(deletion: &Deletion) -> Fate {

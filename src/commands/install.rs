@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, builder::PossibleValue};
 
-use super::{Fatal, inject::InjectionFlags};
+use super::{Fatal, inject::InjectionFlags, output};
 use crate::{
-    base::flags::at_least,
+    base::{flags::at_least, log::Format},
     node::{
         install::{self, Request},
         interrupts::Interrupts,
-        progress::{Failure, say},
+        report::Report,
         static_pods::ManifestsFlag,
         uninstall,
     },
@@ -19,24 +19,24 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Examples:
-  Protect both components; run it again to verify the node, or to upgrade the sidecar
-    kube-authprobe install
+  Protect both components, with metrics; run it again to verify, restore or upgrade the sidecar
+    kube-authprobe install --metrics
   Only log what the sidecar would do
     kube-authprobe install --mode observe
   See the change to one manifest, and make none
-    kube-authprobe install kube-scheduler --mode signal --dry-run
+    kube-authprobe install kube-scheduler --dry-run
   Give the sidecar a flag
-    kube-authprobe install kube-scheduler -- --metrics-listen=:10280";
+    kube-authprobe install kube-scheduler -- --interval=10s";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Flags {
     #[command(flatten)]
-    selection: Selection,
+    common: CommonFlags,
     /// Make the checks and print the difference, but change nothing
     #[arg(long, env = "AUTHPROBE_DRY_RUN")]
     dry_run: bool,
-    /// How long each component has to prove itself before its change is undone
+    /// How long to wait for a trial pod, and for the proof of a change before it is undone
     #[arg(long, env = "AUTHPROBE_WAIT", value_name = "DURATION", default_value = "2m", value_parser = at_least::<1000>)]
     wait: Duration,
     #[command(flatten)]
@@ -46,39 +46,51 @@ pub(crate) struct Flags {
 #[derive(Args)]
 pub(crate) struct UninstallFlags {
     #[command(flatten)]
-    selection: Selection,
+    common: CommonFlags,
 }
 
 #[derive(Args)]
-struct Selection {
+struct CommonFlags {
     /// The components to work on [default: whichever of the two this node has]
     #[arg(value_name = "COMPONENT")]
     components: Vec<Component>,
     #[command(flatten)]
     manifests: ManifestsFlag,
+    /// The form of the report; progress goes to stderr
+    #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    output: Format,
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     let request = Request {
-        manifests: &flags.selection.manifests.folder,
-        components: &flags.selection.components,
+        manifests: &flags.common.manifests.folder,
+        components: &flags.common.components,
         options: flags.injection.options()?,
         dry_run: flags.dry_run,
         wait: flags.wait,
     };
-    let proved =
-        install::run(&request, &mut Interrupts::catch()?).await.unwrap_or_else(|refusal| {
-            refusal.print();
-            say("Nothing was changed.");
-            false
-        });
-    Ok(u8::from(!proved))
+    let report = install::run(&request, &mut Interrupts::catch()?).await;
+    Ok(finish(&report, flags.common.output))
 }
 
 pub(crate) async fn uninstall(flags: &UninstallFlags) -> Result<u8, Fatal> {
-    let Selection { components, manifests } = &flags.selection;
-    let removed = uninstall::run(&manifests.folder, components, &mut Interrupts::catch()?).await;
-    Ok(removed.inspect_err(Failure::print).map_or(1, |()| 0))
+    let CommonFlags { components, manifests, output } = &flags.common;
+    let report = uninstall::run(&manifests.folder, components, &mut Interrupts::catch()?).await;
+    Ok(finish(&report, *output))
+}
+
+/// Prints the report, and gives the exit code.
+fn finish(report: &Report, format: Format) -> u8 {
+    match format {
+        Format::Json => output::print(&format!("{:#}\n", serde_json::json!(report))),
+        Format::Text => {
+            for component in &report.components {
+                output::print(&format!("{}: {}\n", component.name, component.detail));
+                component.difference.iter().for_each(|line| output::print(&format!("{line}\n")));
+            }
+        }
+    }
+    u8::from(!report.errors.is_empty())
 }
 
 impl ValueEnum for Component {

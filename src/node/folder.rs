@@ -10,6 +10,7 @@ use super::{
     progress::{Failure, say},
     static_pods::{self, StaticPod},
     swap::{self, Access, Swap},
+    trial,
 };
 use crate::process::command_line::Component;
 
@@ -40,6 +41,7 @@ impl Folder {
             )),
             TryLockError::Error(error) => Failure::to("lock", path)(error),
         })?;
+        trial::remove_leftover(path);
         let listing = static_pods::list(path).map_err(unreadable)?;
         for (file, why) in &listing.skipped {
             say(format_args!("warning: skipping {}: {why}", file.display()));

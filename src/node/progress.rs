@@ -1,4 +1,4 @@
-//! What `install` and `uninstall` tell the operator: progress on stdout, and a failure on stderr.
+//! What a command that changes the node tells the operator on stderr while it works.
 
 use std::{
     fmt::Display,
@@ -23,19 +23,15 @@ impl Failure {
     pub(crate) fn in_file<E: Display>(path: &Path) -> impl FnOnce(E) -> Self {
         move |error| Self(format!("{}: {error}", path.display()))
     }
-
-    pub(crate) fn print(&self) {
-        // The terminal may be gone, and the undoing must go on all the same.
-        let _ = writeln!(io::stderr(), "error: {}", printable(&self.0));
-    }
 }
 
-pub(crate) fn say(line: impl Display) {
-    let _ = writeln!(io::stdout(), "{}", printable(&line.to_string()));
+pub(super) fn say(line: impl Display) {
+    // The terminal may be gone, and an undo must go on all the same.
+    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
 }
 
 /// A word for a command that the operator may paste into a shell.
-pub(crate) fn quoted(word: &str) -> String {
+pub(super) fn quoted(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_=,:./+".contains(c);
     match shlex::try_quote(word) {
         Ok(quoted) if !word.chars().all(plain) => quoted.into(),
@@ -43,15 +39,20 @@ pub(crate) fn quoted(word: &str) -> String {
     }
 }
 
-/// One line, without the logins of URLs: a manifest's proxy variables may hold passwords.
-fn printable(line: &str) -> String {
-    let without_login = |word: &str| match (word.split_once("://"), word.rsplit_once('@')) {
-        (Some((scheme, _)), Some((_, host))) if !scheme.contains('@') => {
-            format!("{scheme}://(login)@{host}")
-        }
-        _ => word.into(),
-    };
+/// One line, without the login of any address in it.
+pub(super) fn printable(line: &str) -> String {
     text::one_line(&line.split(' ').map(without_login).collect::<Vec<_>>().join(" "))
+}
+
+/// Go takes `user:password@host` for an address too, so no scheme is required.
+pub(super) fn without_login(value: &str) -> String {
+    match value.rsplit_once('@') {
+        Some((before, host)) if !host.starts_with("sha256:") => {
+            let flag = before.split_inclusive('=').next().filter(|it| it.ends_with('='));
+            format!("{}(login)@{host}", flag.filter(|it| it.starts_with("--")).unwrap_or_default())
+        }
+        _ => value.into(),
+    }
 }
 
 #[cfg(test)]
@@ -60,7 +61,8 @@ mod tests {
 
     #[test]
     fn a_line_holds_no_login_and_no_control_character() {
-        let line = "+ value: http://me:p@ss@proxy:3128 image@sha256:1\x1b[0m";
-        assert_eq!(printable(line), r"+ value: http://(login)@proxy:3128 image@sha256:1\u{1b}[0m");
+        let line = "http://me:p@ss@a:1 me:p=ss@b --server=me:pass@c image@sha256:1\x1b[0m";
+        let expected = r"(login)@a:1 (login)@b --server=(login)@c image@sha256:1\u{1b}[0m";
+        assert_eq!(printable(line), expected);
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{Read, Seek, SeekFrom},
+    net::SocketAddr,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     base::text,
+    net::{Reply, Url, get_unverified},
     process::{
         Process,
         container::{self, Member, POD_LOGS},
@@ -60,8 +62,7 @@ impl<'a> Restart<'a> {
             Ok((target.process, test(&target).await?))
         };
         let Err(why) = wait_for(&pod.name, limit, settle, look).await else { return Ok(()) };
-        let containers = pod.value.pointer("/spec/containers").and_then(|list| list.as_array());
-        let names = containers.into_iter().flatten().filter_map(|it| it.get("name")?.as_str());
+        let names = pod.containers().map(|(name, _)| name);
         for name in names.filter(|name| *name != SIDECAR).chain([SIDECAR]) {
             if let Some(line) = last_log_line(pod, name, began) {
                 say(format_args!("{}: {name} last logged: {line}", pod.name));
@@ -125,6 +126,15 @@ pub(super) async fn wait_for<T: PartialEq>(
     }
 }
 
+/// A GET on a sidecar's port.
+pub(super) async fn ask_sidecar(address: SocketAddr, path: &str) -> Result<Reply, Pending> {
+    let ask = async {
+        let server = Url::parse(&format!("http://{address}")).ok()?;
+        get_unverified(&server, path, 1 << 20, Duration::from_secs(3)).await.reply?.ok()
+    };
+    ask.await.ok_or_else(|| Pending::Yet(format!("the sidecar does not answer at {address}")))
+}
+
 /// The last line that a container of this pod has logged since that time. kubelet deletes the log
 /// along with the pod, so it must be read before a change is undone.
 fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime) -> Option<String> {
@@ -135,16 +145,21 @@ fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime) -> Option<
         .flatten()
         .filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file.path())));
     let (_, newest) = dated.filter(|(written, _)| *written > since).max()?;
+    last_lines(&newest).pop()
+}
 
-    let mut file = File::open(newest).ok()?;
-    let length = file.metadata().ok()?.len();
-    file.seek(SeekFrom::Start(length.saturating_sub(4096))).ok()?;
+/// The end of a container's log, without empty lines.
+pub(super) fn last_lines(log: &Path) -> Vec<String> {
+    const TAIL: u64 = 4096;
     let mut tail = Vec::new();
-    file.take(4096).read_to_end(&mut tail).ok()?;
-    // The runtime puts a time, a stream and a flag before each line.
+    let _ = File::open(log).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
+        file.take(TAIL).read_to_end(&mut tail)
+    });
     let tail = String::from_utf8_lossy(&tail);
-    let mut lines = tail.lines().rev().filter_map(|line| line.splitn(4, ' ').nth(3));
-    lines.find(|line| !line.is_empty()).map(text::sanitize)
+    // The runtime puts a time, a stream and a flag before each line.
+    let lines = tail.lines().map(|line| line.splitn(4, ' ').nth(3).unwrap_or(line));
+    lines.filter(|line| !line.is_empty()).map(text::sanitize).collect()
 }
 
 #[cfg(test)]

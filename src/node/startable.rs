@@ -1,65 +1,131 @@
 //! Whether a component that runs could start again. Whatever would stop one asks here first.
+//!
+//! A running component proves only that its files were good when it read them. So a file that has
+//! changed since then is an obstacle, unless the caller has just tested it.
 
 use std::{
-    fmt,
+    fmt, fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use serde_json::Value;
 
 use super::{static_pods::StaticPod, view::View};
-use crate::process::container::Member;
+use crate::{
+    apiserver::{Prober, Settings},
+    base::{finding::Finding, text},
+    kubeconfig::ClientFiles,
+    process::{Process, command_line::CommandLine, container::Member},
+};
 
 /// Far more than the files that kubelet and the runtime make for a new pod.
 const ROOM: u64 = 16 << 20;
 
-/// A reason why a component might not start again.
+/// Flags with one of these words in their name give a place to write to, a file that may be absent,
+/// or a path that is not in the file system.
+const NOT_INPUTS: [&str; 9] =
+    ["bootstrap", "cgroup", "cgroups", "dir", "lock", "log", "paths", "prefix", "write"];
+
+/// A reason why a component might not start again. Paths are the host's.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Obstacle {
     MissingFile { flag: String, path: PathBuf },
+    ChangedFile { flag: String, path: PathBuf },
     MissingVolume(String),
     FullDisk { of: &'static str },
 }
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "it might not start again, as ")?;
-        match self {
-            Self::MissingFile { flag, path } => {
-                write!(f, "{}, its {flag}, is missing", path.display())
+        f.write_str(&text::sanitize(&match self {
+            Self::MissingFile { flag, path } => format!("{} ({flag}) is missing", path.display()),
+            Self::ChangedFile { flag, path } => {
+                format!("{} ({flag}) has changed since it started", path.display())
             }
-            Self::MissingVolume(path) => write!(f, "{path}, one of its volumes, is missing"),
-            Self::FullDisk { of } => write!(f, "the disk of {of} is full"),
-        }
+            Self::MissingVolume(path) => format!("{path}, one of its volumes, is missing"),
+            Self::FullDisk { of } => format!("the disk of {of} is full"),
+        }))
     }
 }
 
-pub(crate) fn check(pod: &StaticPod, target: &Member) -> Result<(), Obstacle> {
+/// Refuses to have this pod's component stopped if there is any obstacle. `tested` are files, by
+/// their paths in the pod, that the caller has just found to work.
+pub(super) fn check(pod: &StaticPod, target: &Member, tested: &[&Path]) -> Result<(), String> {
     let view = View::of_pod(pod, Some(target.process));
-    for (flag, path) in input_files(target.command_line.words()) {
-        if let Some(path) = view.on_host(path).filter(|path| !path.exists()) {
-            return Err(Obstacle::MissingFile { flag: flag.into(), path });
-        }
-    }
-    if let Some(path) = missing_volume(&pod.value) {
-        return Err(Obstacle::MissingVolume(path.into()));
-    }
+    let on_host = |path: &Path| view.on_host(path);
+    let tested: Vec<_> = tested.iter().filter_map(|path| on_host(path)).collect();
+    let mut obstacles =
+        file_obstacles(&target.command_line, Some(target.process), on_host, &tested);
+    obstacles.extend(missing_volume(&pod.value).map(|path| Obstacle::MissingVolume(path.into())));
     for (inside, of) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
-        if is_full(Path::new(&format!("/proc/{}/root{inside}", target.process.pid))) {
-            return Err(Obstacle::FullDisk { of });
+        if is_full(&as_seen_by(target.process, Path::new(inside))) {
+            obstacles.push(Obstacle::FullDisk { of });
         }
     }
-    Ok(())
+    if obstacles.is_empty() {
+        return Ok(());
+    }
+    let cure = match obstacles.iter().all(|it| matches!(it, Obstacle::ChangedFile { .. })) {
+        true => format!(
+            "if that change is right, restart it by hand first (kill {})",
+            target.process.pid
+        ),
+        false => "put that right first".into(),
+    };
+    let obstacles = text::list(obstacles.iter().map(Obstacle::to_string), 5);
+    Err(format!("it might not start again, as {obstacles}: {cure}"))
 }
 
-/// Each flag whose value is an absolute path, but for those that name a place to write to.
+/// The files on this command line that are missing, or have changed since `process` started.
+/// `on_host` says where each is, or `None` to leave it out. A file in `tested` may have changed.
+pub(crate) fn file_obstacles(
+    line: &CommandLine,
+    process: Option<Process>,
+    on_host: impl Fn(&Path) -> Option<PathBuf>,
+    tested: &[PathBuf],
+) -> Vec<Obstacle> {
+    let obstacle = |(flag, named): (&str, &Path)| {
+        let (flag, path) = (flag.into(), on_host(named)?);
+        let Ok(found) = fs::metadata(&path) else {
+            return Some(Obstacle::MissingFile { flag, path });
+        };
+        let process = process.filter(|_| found.is_file() && !tested.contains(&path))?;
+        // When its whole folder is replaced, a file keeps its times.
+        let is_another = fs::metadata(as_seen_by(process, named))
+            .is_ok_and(|held| (held.dev(), held.ino()) != (found.dev(), found.ino()));
+        (is_another || process.predates(&path)).then_some(Obstacle::ChangedFile { flag, path })
+    };
+    input_files(line.words()).filter_map(obstacle).collect()
+}
+
+/// One round of `check`, on the kubeconfig that a new pod would find at this path.
+pub(super) async fn probe_kubeconfig(
+    view: &View,
+    target: &Member,
+    path: &Path,
+    settings: Settings,
+) -> Finding {
+    let files = ClientFiles::of(view.source(&target.command_line, path), settings.timeout);
+    match files.load().await {
+        Ok(credentials) => Prober::new(settings, false).probe(&credentials).await.finding,
+        Err(finding) => finding,
+    }
+}
+
+fn as_seen_by(process: Process, path: &Path) -> PathBuf {
+    Path::new(&format!("/proc/{}/root", process.pid)).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Each absolute path among the values of the flags that name inputs, with its flag.
 fn input_files(words: &[String]) -> impl Iterator<Item = (&str, &Path)> {
     let flags = words.iter().zip(words.iter().skip(1).map(String::as_str).chain([""]));
     flags
         .map(|(word, next)| word.split_once('=').unwrap_or((word, next)))
         .filter(|(flag, value)| flag.starts_with("--") && value.starts_with('/'))
-        .filter(|(flag, _)| !flag.ends_with("dir") && !flag.starts_with("--log"))
+        .filter(|(flag, _)| !flag.split(['-', '_']).any(|word| NOT_INPUTS.contains(&word)))
         .flat_map(|(flag, value)| value.split([',', ':']).map(move |path| (flag, Path::new(path))))
+        .filter(|(_, path)| path.is_absolute())
 }
 
 /// A hostPath that kubelet will insist on, and will not create.
@@ -84,14 +150,42 @@ fn is_full(path: &Path) -> bool {
 mod tests {
     use super::*;
 
+    fn line(text: &str) -> CommandLine {
+        CommandLine::new(text.split_whitespace().map(String::from).collect())
+    }
+
     #[test]
-    fn only_files_that_a_component_reads_must_exist() {
-        let line =
-            "/bin/x --a=/a --b /b --empty= --sni=/c,/d:name --cert-dir=/e --log_file=/f --v=2";
-        let words: Vec<_> = line.split(' ').map(String::from).collect();
-        let absolute = input_files(&words).filter(|(_, path)| path.is_absolute());
-        let found: Vec<_> = absolute.map(|(flag, it)| format!("{flag} {}", it.display())).collect();
-        assert_eq!(found, ["--a /a", "--b /b", "--sni /c", "--sni /d"]);
+    fn only_files_that_a_component_reads_are_inputs() {
+        let line = line(
+            "/bin/x --a=/a --b /b --empty= --sni=/c,/d:name --root-ca-file=/e --v=2 --cert-dir=/x \
+             --log_file=/x --audit-log-path=/x --authorization-always-allow-paths=/healthz \
+             --etcd-prefix=/x --bootstrap-kubeconfig=/x --write-config-to=/x --cgroup-root=/x",
+        );
+        let found = input_files(line.words()).map(|(flag, it)| format!("{flag} {}", it.display()));
+        let expected = ["--a /a", "--b /b", "--sni /c", "--sni /d", "--root-ca-file /e"];
+        assert_eq!(found.collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_file_is_an_obstacle_if_it_is_missing_or_newer_than_the_process_and_untested() {
+        let host = tempfile::tempdir().unwrap();
+        let at = |name: &str| host.path().join(name);
+        fs::write(at("key"), "").unwrap();
+        fs::write(at("kubeconfig"), "").unwrap();
+        fs::create_dir(at("plugins")).unwrap();
+        let line = line(
+            "x --key=/pod/key --kubeconfig=/pod/kubeconfig --plugins=/pod/plugins \
+             --config=/pod/gone --policy=/image/policy",
+        );
+        let on_host = |path: &Path| Some(host.path().join(path.strip_prefix("/pod").ok()?));
+        let found = |process| file_obstacles(&line, process, on_host, &[at("kubeconfig")]);
+
+        let missing = || Obstacle::MissingFile { flag: "--config".into(), path: at("gone") };
+        let changed = Obstacle::ChangedFile { flag: "--key".into(), path: at("key") };
+        let started_at = |started| Some(Process { started, pid: std::process::id() });
+        assert_eq!(found(started_at(0)), [changed, missing()]);
+        assert_eq!(found(started_at(1 << 40)), [missing()]);
+        assert_eq!(found(None), [missing()]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -14,10 +15,13 @@ use crate::{
         command_line::{CommandLine, Component},
         container::{self, Container, Member},
     },
+    sidecar::Flags,
 };
 
 /// The name of the sidecar's container, of its process, and of the file in `--bin-dir`.
 pub(super) const SIDECAR: &str = "kube-authprobe";
+/// The manifest of the trial pod, which is none of the node's own.
+pub(super) const TRIAL_FILE: &str = "kube-authprobe-trial.json";
 
 #[derive(clap::Args)]
 pub(crate) struct ManifestsFlag {
@@ -61,6 +65,7 @@ pub(crate) struct Listing {
 pub(crate) fn list(folder: &Path) -> io::Result<Listing> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.retain(|entry| entry.file_name() != TRIAL_FILE);
     entries.sort_by_key(fs::DirEntry::file_name);
     let mut listing = Listing::default();
     for path in entries.iter().map(fs::DirEntry::path).filter(|path| !path.is_dir()) {
@@ -76,6 +81,18 @@ pub(crate) fn list(folder: &Path) -> io::Result<Listing> {
         pod.longer_prefixes = longer.cloned().collect();
     }
     Ok(listing)
+}
+
+/// The Pod object in a text that injecting or removing gave.
+pub(super) fn object_in(text: &str) -> Value {
+    let manifest = Manifest::parse(text.as_bytes()).ok();
+    manifest.and_then(|it| Some(it.pods().first()?.value().clone())).unwrap_or_default()
+}
+
+pub(super) fn parse_sidecar_flags(arguments: &[String]) -> Result<Flags, String> {
+    // kubelet will fill in each `$(NAME)`. A wildcard address fits wherever one can stand.
+    let fill = |flag: &String| manifest::substitute(flag, |_| Some("0.0.0.0".into()));
+    Flags::read(&arguments.iter().map(fill).collect::<Vec<_>>(), |_| None)
 }
 
 impl StaticPod {
@@ -112,6 +129,18 @@ impl StaticPod {
         self.value.pointer("/spec/hostNetwork") == Some(&Value::Bool(true))
     }
 
+    /// Each container in the manifest, with its name.
+    pub(super) fn containers(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let containers = self.value.pointer("/spec/containers").and_then(Value::as_array);
+        containers.into_iter().flatten().filter_map(|it| Some((it.get("name")?.as_str()?, it)))
+    }
+
+    /// The flags of the sidecar in the manifest, with any edits by hand.
+    pub(crate) fn sidecar_flags(&self) -> Option<Flags> {
+        let (_, sidecar) = self.containers().find(|(name, _)| *name == SIDECAR)?;
+        parse_sidecar_flags(&Vec::deserialize(sidecar.get("args")?).ok()?).ok()
+    }
+
     /// The component's process. It is the oldest, as `kubectl exec` may have started another.
     pub(crate) fn target(&self) -> Option<Member> {
         self.members(self.command_line.program()).min_by_key(|member| member.process)
@@ -134,7 +163,9 @@ impl StaticPod {
     /// Whether the container belongs to this pod, as this or an earlier manifest defined it. If
     /// kubelet keeps its logs elsewhere, static pods cannot be told apart, and any of them matches.
     pub(crate) fn runs(&self, container: &Container) -> bool {
-        container.is_in_static_pod()
+        // A manifest may fix its UID in any form. Injecting changes it, and records the former one.
+        let has_fixed_uid = || String::from_utf8_lossy(&self.bytes).contains(&container.pod_uid);
+        (container.is_in_static_pod() || has_fixed_uid())
             && match container.log_folder() {
                 Some(folder) => self.logs_in(&folder),
                 None => container::log_folders().next().is_none(),

@@ -11,6 +11,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::{
+    fs::{XattrFlags, fremovexattr, fsetxattr, getxattr, listxattr},
+    io::Errno,
+};
+
 use super::progress::Failure;
 
 /// One replacement of one file. Dropping it removes the files that wait beside that file.
@@ -25,7 +30,10 @@ pub(super) struct Swap {
 /// Who owns the new file, and who may use it.
 #[derive(Clone, Copy)]
 pub(super) enum Access {
+    /// The old file's owner, mode and extended attributes, which hold its access list.
     AsBefore,
+    /// Only root may read it.
+    Private,
     /// It belongs to root, and anyone may run it, as the sidecar has its target's user.
     Program,
 }
@@ -51,9 +59,11 @@ impl Swap {
         file.write_all(&self.new)?;
         match access {
             Access::Program => file.set_permissions(Permissions::from_mode(0o755))?,
+            Access::Private => {}
             Access::AsBefore => {
                 let before = fs::metadata(&self.path)?;
                 fchown(&file, Some(before.uid()), Some(before.gid()))?;
+                copy_attributes(&self.path, &file)?;
                 file.set_permissions(before.permissions())?;
             }
         }
@@ -72,6 +82,10 @@ impl Swap {
         self.move_in(NEW, self.old.as_deref()).map_err(Failure::to("replace", &self.path))?;
         self.applied = true;
         Ok(())
+    }
+
+    pub(super) fn is_applied(&self) -> bool {
+        self.applied
     }
 
     /// A newly created file stays, because an installed manifest may already name it.
@@ -102,12 +116,37 @@ impl Drop for Swap {
     }
 }
 
+fn copy_attributes(from: &Path, to: &File) -> io::Result<()> {
+    /// The kernel's limit for a value, and for the list of names.
+    const MOST: usize = 64 << 10;
+    // The new file may have inherited a list from its folder.
+    let _ = fremovexattr(to, "system.posix_acl_access");
+    let (mut names, mut value) = (vec![0; MOST], vec![0; MOST]);
+    let length = match listxattr(from, &mut *names) {
+        Err(Errno::NOTSUP) => 0,
+        listed => listed?,
+    };
+    names.truncate(length);
+    // The kernel computes these two from the content.
+    let is_copied = |name: &&[u8]| ![&b""[..], b"security.ima", b"security.evm"].contains(name);
+    for name in names.split(|byte| *byte == 0).filter(is_copied) {
+        let length = getxattr(from, name, &mut *value)?;
+        fsetxattr(to, name, value.get(..length).unwrap_or_default(), XattrFlags::empty())?;
+    }
+    Ok(())
+}
+
 const NEW: &str = ".authprobe-new";
 const OLD: &str = ".authprobe-old";
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {
     let name = [".".as_ref(), path.file_name().unwrap_or_default(), suffix.as_ref()];
     path.with_file_name(OsString::from_iter(name))
+}
+
+/// Where the new content of this file waits until its swap is applied.
+pub(super) fn waiting(path: &Path) -> PathBuf {
+    beside(path, NEW)
 }
 
 /// Removes what a swap keeps beside this file. A run that was killed leaves that behind.
@@ -160,6 +199,36 @@ mod tests {
         assert_only("old");
         drop(swap);
         assert_eq!(names(folder.path()), ["pod.yaml"]);
+    }
+
+    #[test]
+    fn an_access_list_is_neither_lost_nor_gained() {
+        // A version, then a tag, rights and an id for the owner, user 1234, group, mask and others.
+        let entries = [(1_u16, 6_u16, !0), (2, 6, 1234_u32), (4, 0, !0), (16, 6, !0), (32, 0, !0)];
+        let mut list = 2_u32.to_le_bytes().to_vec();
+        for (tag, rights, id) in entries {
+            list.extend(
+                [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat(),
+            );
+        }
+        let set = |path: &Path, name| rustix::fs::setxattr(path, name, &list, XattrFlags::empty());
+        let access = |path: &Path| {
+            let mut value = [0; 100];
+            let length = getxattr(path, "system.posix_acl_access", &mut value);
+            (length.map(|length| value[..length].to_vec()), fs::metadata(path).unwrap().mode())
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let [with, without] = ["with", "without"].map(|name| folder.path().join(name));
+        fs::write(&with, "old").unwrap();
+        fs::write(&without, "old").unwrap();
+        set(&with, "system.posix_acl_access").unwrap();
+        set(folder.path(), "system.posix_acl_default").unwrap();
+        for path in [with, without] {
+            let before = access(&path);
+            let swap = Swap::prepare(&path, Some("old".into()), "new".into(), Access::AsBefore);
+            swap.unwrap().apply().unwrap();
+            assert_eq!(access(&path), before);
+        }
     }
 
     #[test]

@@ -1,109 +1,162 @@
 //! `uninstall`: the way out, which needs neither the apiserver nor the sidecar.
 
-use std::{path::Path, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    time::Duration,
+};
 
 use super::{
     folder::{self, Folder},
+    installed::Installed,
     interrupts::Interrupts,
     progress::{Failure, say},
+    report::{ComponentReport, Report},
     restart::{self, Restart},
     startable,
-    static_pods::StaticPod,
-    swap::Swap,
+    static_pods::{self, SIDECAR, StaticPod},
+    trial,
     view::View,
 };
 use crate::{
-    kubeconfig::ClientFiles,
+    apiserver::Settings,
+    base::finding::{Class, ProbeResult},
     process::{
-        Process,
         command_line::{Component, Kubeconfig},
         container::Member,
     },
 };
 
 /// Longer than kubelet takes to list its folder again and stop a pod that ignores SIGTERM.
-const WAIT: Duration = Duration::from_secs(60);
-
-struct Removal<'a> {
-    pod: &'a StaticPod,
-    manifest: Swap,
-    old_target: Option<Process>,
-}
+const WAIT: Duration = Duration::from_secs(90);
 
 pub(crate) async fn run(
     manifests: &Path,
     components: &[Component],
     interrupts: &mut Interrupts,
+) -> Report {
+    let mut report = Report::default();
+    if let Err(failure) = remove_each(manifests, components, interrupts, &mut report).await {
+        report.fail(&failure);
+    }
+    if report.changed {
+        say("The binary stays in place. If a kubeadm patch adds the sidecar, remove that too.");
+    }
+    report
+}
+
+async fn remove_each(
+    manifests: &Path,
+    components: &[Component],
+    interrupts: &mut Interrupts,
+    report: &mut Report,
 ) -> Result<(), Failure> {
     let folder = Folder::open(manifests)?;
-    let mut removals = Vec::new();
     for pod in folder.select(components)? {
-        removals.extend(Removal::prepare(pod).await?);
-    }
-    // Every manifest changes before any wait, so that neither a signal nor a component that does
-    // not start leaves the job half done.
-    for Removal { pod, manifest, .. } in &mut removals {
-        manifest.apply()?;
-        say(format_args!("{}: took the sidecar out of {}", pod.name, manifest.path().display()));
-    }
-    for removal in &removals {
-        interrupts.run(removal.wait_for_new_pod()).await?;
-    }
-    if !removals.is_empty() {
-        say("The binary stays in place. If a kubeadm patch adds the sidecar, remove that too.");
+        match interrupts.run(remove(pod, report)).await {
+            Err(failure) if interrupts.received() => return Err(failure),
+            // The next pod's sidecar may be down, and must then go in any case.
+            Err(failure) => report.fail(&failure),
+            Ok(()) => {}
+        }
     }
     Ok(())
 }
 
-impl<'a> Removal<'a> {
-    /// `None` if the pod has no sidecar.
-    async fn prepare(pod: &'a StaticPod) -> Result<Option<Self>, Failure> {
-        let removed = pod.manifest.remove().map_err(Failure::in_file(&pod.path))?;
-        let manifest = match removed.pods.is_empty() {
-            true => None,
-            false => folder::prepare_manifest(pod, &removed.text)?,
-        };
-        let Some(manifest) = manifest else {
-            say(format_args!("{}: has no sidecar", pod.name));
-            return Ok(None);
-        };
-        let target = pod.target();
-        if let Some(target) = &target {
-            let advice = "uninstall would restart it, so put that right first";
-            let refuse = |why| Failure(format!("{}: {why}; {advice}", pod.name));
-            startable::check(pod, target).map_err(|why| refuse(why.to_string()))?;
-            kubeconfig_loads(pod, target).await.map_err(refuse)?;
+async fn remove(pod: &StaticPod, report: &mut Report) -> Result<(), Failure> {
+    let forget = || Installed::read()?.set(pod, None);
+    let in_pod = |why: String| Failure(format!("{}: {why}", pod.name));
+    let removed = pod.manifest.remove().map_err(Failure::in_file(&pod.path))?;
+    let manifest = match removed.pods.is_empty() {
+        true => None,
+        false => folder::prepare_manifest(pod, &removed.text)?,
+    };
+    let Some(mut manifest) = manifest else {
+        report.add(ComponentReport::new(pod, forget()?, None, "has no sidecar"));
+        return Ok(());
+    };
+    let target = pod.target();
+    if let Some(target) = &target
+        && !is_restarted_anyway(pod).await
+    {
+        if report.changed && !report.errors.is_empty() {
+            return Err(in_pod("it was left running, because of the error above".into()));
         }
-        Ok(Some(Self { pod, manifest, old_target: target.map(|it| it.process) }))
+        check(pod, target).await.map_err(in_pod)?;
+        let future = static_pods::object_in(&removed.text);
+        trial::run(pod, target, &future, WAIT).await?;
     }
-
-    /// A target that does not come back is only a warning, as the cause may be the apiserver.
-    async fn wait_for_new_pod(&self) -> Result<(), Failure> {
-        let Self { pod, old_target, .. } = self;
-        let stopped = async || match (pod.sidecar(), pod.target()) {
-            (None, None) => Ok(()),
-            (None, Some(target)) if Some(target.process) != *old_target => Ok(()),
-            _ => Err("kubelet has not stopped the old pod".into()),
-        };
-        let waited = restart::wait_for(&pod.name, WAIT, Duration::ZERO, stopped).await;
-        waited.map_err(|why| Failure(format!("{}: {why}; see kubelet's log", pod.name)))?;
-
-        match Restart::new(pod, *old_target, WAIT).prove(async |_| Ok(())).await {
-            Ok(_) => say(format_args!("{}: it runs without the sidecar", pod.name)),
-            Err(why) => say(format_args!("warning: {}: {why}; kubelet keeps trying", pod.name)),
-        }
-        Ok(())
+    let restart = Restart::new(pod, target.map(|it| it.process), WAIT);
+    manifest.apply()?;
+    report.changed = true;
+    say(format_args!("{}: took the sidecar out of {}", pod.name, manifest.path().display()));
+    if let Err(failure) = forget() {
+        report.fail(&failure);
     }
+    let has_no_sidecar = async |_: &Member| match pod.sidecar() {
+        Some(_) => Err("kubelet has not stopped the old pod".into()),
+        None => Ok(()),
+    };
+    let proved = restart.prove(has_no_sidecar).await;
+    proved.map_err(|why| in_pod(format!("it has not come back: {why}; see kubelet's log")))?;
+    report.add(ComponentReport::new(pod, true, None, "it runs without the sidecar"));
+    Ok(())
 }
 
-/// `uninstall` must work without the apiserver, so this only loads the file.
-async fn kubeconfig_loads(pod: &StaticPod, target: &Member) -> Result<(), String> {
+/// In mode `probe`, kubelet ends the component again and again while its sidecar is down.
+async fn is_restarted_anyway(pod: &StaticPod) -> bool {
+    let port = pod.installed.as_ref().and_then(|options| options.port).unwrap_or_default();
+    let others = pod.containers().filter(|(name, _)| *name != SIDECAR);
+    let mut probes = others.filter_map(|(_, it)| it.pointer("/livenessProbe/httpGet"));
+    let Some(probe) = probes.find(|probe| probe["port"] == port) else { return false };
+    let host = probe["host"].as_str().and_then(|host| host.parse().ok());
+    let address = SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
+    pod.sidecar().is_none() || restart::ask_sidecar(address, "/livez").await.is_err()
+}
+
+async fn check(pod: &StaticPod, target: &Member) -> Result<(), String> {
+    say(format_args!("{}: checking {}", pod.name, pod.path.display()));
     let view = View::of_pod(pod, Some(target.process));
-    let Kubeconfig::File(path) = view.kubeconfig(&target.command_line) else { return Ok(()) };
-    match ClientFiles::of(view.source(&target.command_line, &path), Duration::ZERO).load().await {
-        Err(finding) if path.is_absolute() && finding.result.prevents_start() => {
-            Err(format!("it might not start again, as its kubeconfig does not load: {finding}"))
+    let Kubeconfig::File(path) = view.kubeconfig(&target.command_line) else {
+        return startable::check(pod, target, &[]);
+    };
+    let settings = pod
+        .sidecar_flags()
+        .map_or(Settings { rights: Vec::new(), timeout: Duration::from_secs(5) }, |flags| {
+            flags.probe.settings()
+        });
+    let finding = startable::probe_kubeconfig(&view, target, &path, settings).await;
+    let has_changed = view.locate(&path).is_some_and(|file| target.process.predates(&file));
+    if would_do_harm(finding.result, has_changed) {
+        return Err(format!(
+            "a restart would load a kubeconfig that fails ({finding}): put that right first"
+        ));
+    }
+    startable::check(pod, target, &[&path])
+}
+
+/// Whether a restart onto a kubeconfig with this result could leave the component worse off. An
+/// outage says nothing against the file, and an unchanged file is what the component has already.
+fn would_do_harm(result: ProbeResult, has_changed: bool) -> bool {
+    result.prevents_start()
+        || has_changed && matches!(result.class(), Class::Broken | Class::Denied)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_kubeconfig_that_is_worse_than_the_held_one_keeps_the_sidecar_in() {
+        for (result, if_changed, if_unchanged) in [
+            (ProbeResult::Ok, false, false),
+            (ProbeResult::Unreachable, false, false),
+            (ProbeResult::CredentialsRejected, true, false),
+            (ProbeResult::Forbidden, true, false),
+            (ProbeResult::Unreadable, true, true),
+        ] {
+            let found = [true, false].map(|has_changed| would_do_harm(result, has_changed));
+            assert_eq!(found, [if_changed, if_unchanged], "{result:?}");
         }
-        _ => Ok(()),
     }
 }

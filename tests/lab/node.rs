@@ -30,8 +30,7 @@ impl Lab {
             let ended = finish(&mut command("ctr version"));
             (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)
         });
-        let busybox = tools().join("debian/bin/busybox");
-        import(PAUSE, &[("/busybox", &busybox)], &["/busybox", "sleep", "inf"]);
+        import_pause_image();
         for name in components {
             let program = tools().join(format!("kubernetes-{}/bin/{name}", self.version));
             let files =
@@ -62,6 +61,21 @@ impl Lab {
         let mut kubeadm = command("kubeadm init phase control-plane");
         kubeadm.args([component, "--kubernetes-version", self.version]);
         succeed(kubeadm.arg("--patches").arg(patches));
+    }
+}
+
+pub fn import_pause_image() {
+    let busybox = tools().join("debian/bin/busybox");
+    import(PAUSE, &[("/busybox", &busybox)], &["/busybox", "sleep", "inf"]);
+}
+
+/// By each of its names, as a prune does. kubelet can then make no pod.
+pub fn remove_pause_image() {
+    let images = run("ctr -n k8s.io images list");
+    let rows: Vec<Vec<_>> = images.lines().map(|row| row.split_whitespace().collect()).collect();
+    let digest = rows.iter().find(|row| row[0] == PAUSE).unwrap()[2];
+    for row in rows.iter().filter(|row| row[2] == digest) {
+        run(&format!("ctr -n k8s.io images remove {}", row[0]));
     }
 }
 

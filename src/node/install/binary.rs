@@ -33,6 +33,13 @@ impl Binary {
         fs::read(path).is_ok_and(|bytes| bytes == self.0)
     }
 
+    /// A link would lead elsewhere in the sidecar's container.
+    pub(super) fn is_installed_in(&self, folder: &Path) -> bool {
+        let path = path_in(folder);
+        fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.mode() & 1 != 0)
+            && self.is_at(&path)
+    }
+
     /// Refuses a folder from which the sidecar could not run, or could be replaced by another user.
     pub(super) fn check_fits(folder: &Path, manifests: &Path) -> Result<(), Failure> {
         if !is_static()? {
@@ -69,13 +76,11 @@ impl Binary {
     /// `None` if the folder has this binary already.
     pub(super) fn prepare_in(&self, folder: &Path) -> Result<Option<Swap>, Failure> {
         let path = path_in(folder);
-        let old = swap::read_if_there(&path).map_err(Failure::to("read", &path))?;
-        let runnable =
-            fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.mode() & 1 != 0);
-        if runnable && old.as_ref() == Some(&self.0) {
+        if self.is_installed_in(folder) {
             swap::remove_leftovers(&path);
             return Ok(None);
         }
+        let old = swap::read_if_there(&path).map_err(Failure::to("read", &path))?;
         if !folder.is_dir() {
             // Whatever the umask, a sidecar that is not root must be able to enter it.
             DirBuilder::new()

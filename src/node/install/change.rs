@@ -2,13 +2,19 @@
 
 use std::{io, ops::RangeInclusive, path::Path};
 
+use serde_json::Value;
+
 use super::binary::{self, Binary};
 use crate::{
     base::file,
     manifest::{self, Options, Plan},
     net::ListenAddress,
-    node::{progress::Failure, static_pods::StaticPod},
-    sidecar::{self, server},
+    node::{
+        installed::{self, Installed},
+        progress::{Failure, say},
+        static_pods::{self, StaticPod},
+    },
+    sidecar::{Flags, server},
 };
 
 /// Tried in turn when a component's usual port is taken.
@@ -18,8 +24,10 @@ const SPARE_PORTS: RangeInclusive<u16> = 10281..=10299;
 pub(super) struct Change<'a> {
     pub(super) pod: &'a StaticPod,
     pub(super) text: String,
+    /// The Pod object in that text.
+    pub(super) value: Value,
     pub(super) plan: Plan,
-    pub(super) sidecar: sidecar::Flags,
+    pub(super) sidecar: Flags,
 }
 
 /// A change for each of `selected`, which are among `all` the node's static pods.
@@ -27,18 +35,26 @@ pub(super) fn work_out<'a>(
     selected: &[&'a StaticPod],
     all: &[StaticPod],
     given: &Options,
-    binary_sha256: &str,
+    record: &Installed,
+    binary: &Binary,
 ) -> Result<Vec<Change<'a>>, Failure> {
+    let sha256 = binary.sha256();
     let mut changes: Vec<Change> = Vec::new();
     for pod in selected {
-        let mut options = given.or(pod.installed.clone().unwrap_or_default());
+        let recorded = record.options(pod);
+        if pod.installed.is_none() && recorded.is_some() {
+            say(format_args!("{}: restoring the options in {}", pod.name, installed::PATH));
+        }
+        let mut options =
+            given.or(pod.installed.as_ref().or(recorded).cloned().unwrap_or_default());
         if options.image.is_none() {
-            options.binary_sha256 = Some(binary_sha256.into());
+            options.binary_sha256 = Some(sha256.clone());
         }
         // A sidecar that is down for the moment has no socket, but will want its ports again.
         let others = all.iter().filter(|other| !other.is_same_pod(pod));
-        let installed = others.filter_map(Change::as_installed).flat_map(|it| it.ports());
-        let reserved: Vec<_> = installed.chain(changes.iter().flat_map(Change::ports)).collect();
+        let installed = others.filter_map(StaticPod::sidecar_flags).flat_map(|it| ports(&it));
+        let reserved: Vec<_> =
+            installed.chain(changes.iter().flat_map(|it| ports(&it.sidecar))).collect();
         changes.push(Change::with_free_ports(pod, &options, &reserved)?);
     }
     Ok(changes)
@@ -52,7 +68,8 @@ pub(super) fn check_none_is_left_out(
     binary: &Binary,
 ) -> Result<(), Failure> {
     let others = all.iter().filter(|pod| !changes.iter().any(|it| it.pod.is_same_pod(pod)));
-    for other in others.filter_map(Change::as_installed) {
+    let installed = others.filter(|pod| pod.installed.is_some());
+    for other in installed.filter_map(|pod| Change::new(pod, &Options::default()).ok()) {
         let is_shared = changes.iter().any(|change| change.plan.bin_dir == other.plan.bin_dir);
         if let Some(path) = other.plan.bin_dir.as_deref().map(binary::path_in)
             && is_shared
@@ -80,17 +97,14 @@ impl<'a> Change<'a> {
         let Ok([plan]) = <[Plan; 1]>::try_from(injected.plans) else {
             return Err(Failure::in_file(&pod.path)("a static pod's file must define one pod"));
         };
-        // kubelet will fill in each `$(NAME)`. A wildcard address fits wherever one can stand.
-        let fill = |flag: &String| manifest::substitute(flag, |_| Some("0.0.0.0".into()));
-        let arguments: Vec<_> = plan.arguments.iter().map(fill).collect();
-        let sidecar =
-            sidecar::Flags::read(&arguments, |_| None).map_err(Failure::in_file(&pod.path))?;
-        Ok(Self { pod, text: injected.text, plan, sidecar })
-    }
-
-    /// The sidecar that the pod has now, if any.
-    fn as_installed(pod: &'a StaticPod) -> Option<Self> {
-        pod.installed.as_ref().and_then(|_| Self::new(pod, &Options::default()).ok())
+        let sidecar = static_pods::parse_sidecar_flags(&plan.arguments).map_err(|why| {
+            Failure(format!(
+                "{}: the sidecar would not start ({why}): give that flag after --",
+                pod.name
+            ))
+        })?;
+        let value = static_pods::object_in(&injected.text);
+        Ok(Self { pod, text: injected.text, value, plan, sidecar })
     }
 
     fn with_free_ports(
@@ -113,25 +127,21 @@ impl<'a> Change<'a> {
         SPARE_PORTS.filter_map(on_port).find(|it| it.check_ports(reserved).is_ok()).ok_or(taken)
     }
 
+    /// What the node's record keeps.
+    pub(super) fn chosen(&self) -> Options {
+        Options { binary_sha256: None, ..self.plan.options.clone() }
+    }
+
     pub(super) fn alters_manifest(&self) -> bool {
         self.text.as_bytes() != self.pod.bytes
     }
 
-    fn addresses(&self) -> impl Iterator<Item = (&'static str, ListenAddress)> {
-        let metrics = self.sidecar.metrics_listen.map(|address| ("--metrics-listen", address));
-        [("--listen", self.sidecar.listen)].into_iter().chain(metrics)
-    }
-
-    fn ports(&self) -> Vec<u16> {
-        self.addresses().map(|(_, address)| address.port()).collect()
-    }
-
     fn check_ports(&self, reserved: &[u16]) -> Result<(), Failure> {
         // The sidecar that runs now gives up its ports when its pod is replaced.
-        let outgoing = self.pod.sidecar().and_then(|_| Self::as_installed(self.pod));
-        let released = outgoing.map(|it| it.ports()).unwrap_or_default();
+        let outgoing = self.pod.sidecar().and_then(|_| self.pod.sidecar_flags());
+        let released = outgoing.as_ref().map(ports).unwrap_or_default();
         let mut taken = reserved.to_vec();
-        for (flag, address) in self.addresses() {
+        for (flag, address) in addresses(&self.sidecar) {
             let port = address.port();
             let bound = if taken.contains(&port) {
                 Err(io::Error::other("a sidecar on this node has that port already"))
@@ -151,4 +161,13 @@ impl<'a> Change<'a> {
         }
         Ok(())
     }
+}
+
+fn addresses(sidecar: &Flags) -> impl Iterator<Item = (&'static str, ListenAddress)> {
+    let metrics = sidecar.metrics_listen.map(|address| ("--metrics-listen", address));
+    [("--listen", sidecar.listen)].into_iter().chain(metrics)
+}
+
+fn ports(sidecar: &Flags) -> Vec<u16> {
+    addresses(sidecar).map(|(_, address)| address.port()).collect()
 }

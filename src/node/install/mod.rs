@@ -1,11 +1,12 @@
 //! `install`: `inject`, applied to this node's static pods.
 //!
-//! It works out each [`change`], makes all its checks before it touches anything, and then takes the
-//! [`steps`]: swap the files, wait for [`proof`], and undo what fails.
+//! It works out each [`change`], and makes all its [`checks`] and trials before it replaces any file.
+//! Then it takes the [`steps`]: swap the files, wait for [`proof`], and undo what fails.
 
-mod advice;
 mod binary;
 mod change;
+mod checks;
+mod difference;
 mod proof;
 mod steps;
 
@@ -13,26 +14,18 @@ use std::{path::Path, time::Duration};
 
 use super::{
     folder::Folder,
+    installed::Installed,
     interrupts::Interrupts,
-    progress::{Failure, say},
-    restart, startable,
-    view::View,
+    progress::{Failure, quoted, say},
+    report::{ComponentReport, Report},
 };
 use crate::{
-    apiserver::Prober,
-    base::finding::ProbeResult,
-    kubeconfig::ClientFiles,
-    manifest::Options,
-    process::{
-        command_line::{Component, Kubeconfig},
-        container::Member,
-    },
+    manifest::{Mode, Options},
+    process::command_line::Component,
 };
 use binary::Binary;
 use change::Change;
-
-/// kubelet may be in the middle of replacing the pod, as just after kubeadm has written it.
-const GRACE: Duration = Duration::from_secs(20);
+use steps::Step;
 
 pub(crate) struct Request<'a> {
     pub(crate) manifests: &'a Path,
@@ -42,79 +35,88 @@ pub(crate) struct Request<'a> {
     pub(crate) wait: Duration,
 }
 
-/// Whether every component was proved, or a refusal that came before any file was replaced.
-pub(crate) async fn run(
-    request: &Request<'_>,
-    interrupts: &mut Interrupts,
-) -> Result<bool, Failure> {
-    let folder = Folder::open(request.manifests)?;
-    let binary = Binary::own()?;
-    let selected = folder.select(request.components)?;
-    let changes = change::work_out(&selected, &folder.pods, &request.options, &binary.sha256())?;
-    change::check_none_is_left_out(&changes, &folder.pods, &binary)?;
-    for change in &changes {
-        interrupts.run(check(change, &folder, request.wait)).await?;
+pub(crate) async fn run(request: &Request<'_>, interrupts: &mut Interrupts) -> Report {
+    let mut report = Report::default();
+    if let Err(refusal) = install(request, interrupts, &mut report).await {
+        report.fail(&refusal);
+        say("Nothing was changed.");
     }
-    if request.dry_run {
-        changes.iter().for_each(|change| advice::print_difference(change, &binary));
-        return Ok(true);
-    }
-    let steps = steps::prepare(&changes, &binary)?;
-    let proved = steps::carry_out(steps, &binary, request.wait, interrupts).await;
-    if proved {
-        advice::print_how_to_keep(&changes, &folder.path);
-    }
-    Ok(proved)
+    report
 }
 
-/// A new manifest restarts its component, which must therefore run now and be able to start again.
-async fn check(change: &Change<'_>, folder: &Folder, wait: Duration) -> Result<(), Failure> {
-    let Change { pod, plan, .. } = change;
-    if let Some(bin_dir) = &plan.bin_dir {
-        Binary::check_fits(bin_dir, &folder.path)?;
+/// An error is a refusal that came before any file was replaced. Later ones are in the report.
+async fn install(
+    request: &Request<'_>,
+    interrupts: &mut Interrupts,
+    report: &mut Report,
+) -> Result<(), Failure> {
+    let folder = Folder::open(request.manifests)?;
+    let (binary, mut record) = (Binary::own()?, Installed::read()?);
+    let selected = folder.select(request.components)?;
+    let changes = change::work_out(&selected, &folder.pods, &request.options, &record, &binary)?;
+    change::check_none_is_left_out(&changes, &folder.pods, &binary)?;
+    let mut steps = Vec::new();
+    for change in &changes {
+        if let Some(bin_dir) = &change.plan.bin_dir {
+            Binary::check_fits(bin_dir, &folder.path)?;
+        }
+        let old_target = match change.alters_manifest() {
+            true => Some(interrupts.run(checks::before_restart(change, request.wait)).await?),
+            false => None,
+        };
+        steps.push(Step::new(change, &binary, old_target));
     }
-    if !change.alters_manifest() {
+    if request.dry_run {
+        steps.iter().for_each(|step| report.add(foretell(step, &record)));
         return Ok(());
     }
-    let refuse = |why: String| Failure(format!("{}: {why}", pod.name));
-    say(format_args!("{}: checking {}", pod.name, pod.path.display()));
-    if !pod.is_on_host_network() {
-        return Err(refuse("the pod is not on the host's network: use inject for it".into()));
+    steps::prepare(&mut steps, &binary)?;
+    for step in &steps {
+        interrupts.run(step.rehearse(request.wait)).await?;
     }
-    let look = async || pod.target().ok_or("it does not run".into());
-    let target = restart::wait_for(&pod.name, wait.min(GRACE), Duration::ZERO, look).await;
-    let target = target.map_err(|why| match pod.installed {
-        Some(_) => refuse(format!("{why}: if the sidecar is the cause, uninstall first")),
-        None => refuse(format!("{why}: get it running first")),
-    })?;
-    startable::check(pod, &target).map_err(|why| refuse(why.to_string()))?;
-    let passed = check_kubeconfig(change, &target).await.map_err(refuse)?;
-    say(format_args!("{}: it runs, and its kubeconfig works ({passed})", pod.name));
-    for warning in &plan.warnings {
-        say(format_args!("warning: {}: {warning}", pod.name));
+    for step in steps::carry_out(steps, &binary, request.wait, interrupts, report).await {
+        let Change { pod, plan, .. } = step.change;
+        let recorded = record.set(pod, Some(step.change.chosen()));
+        let recorded = recorded.inspect_err(|failure| report.fail(failure)).unwrap_or(false);
+        let state = if plan.mode == Mode::Observe { "observed" } else { "protected" };
+        let (mode, seconds) = (plan.mode.name(), step.took.as_secs());
+        let detail = format!("{state} (mode {mode}, sidecar at {}, {seconds}s)", plan.address);
+        let changed = step.changes_a_file() || recorded;
+        report.add(ComponentReport::new(pod, changed, Some(plan.mode), &detail));
+    }
+    if report.changed && report.errors.is_empty() {
+        say(
+            "Whatever writes the manifests anew, as kubeadm upgrade does, drops the sidecar. Then run:",
+        );
+        say(format_args!("  {}", command(request, &changes)));
     }
     Ok(())
 }
 
-/// One round of `check`, on what the target would load.
-async fn check_kubeconfig(change: &Change<'_>, target: &Member) -> Result<String, String> {
-    let view = View::of_pod(change.pod, Some(target.process));
-    let path = change.plan.kubeconfig.as_ref().ok_or("it names no kubeconfig")?;
-    if let Kubeconfig::File(own) = view.kubeconfig(&target.command_line)
-        && own.is_absolute()
-        && view.locate(&own) != view.locate(path)
-    {
-        let (own, path) = (own.display(), path.display());
-        return Err(format!("it loads {own}, not {path}: give --target-kubeconfig={own}"));
-    }
-    let settings = change.sidecar.probe.settings();
-    let files = ClientFiles::of(view.source(&target.command_line, path), settings.timeout);
-    let finding = match files.load().await {
-        Ok(credentials) => Prober::new(settings, false).probe(&credentials).await.finding,
-        Err(finding) => finding,
+/// For `--dry-run`.
+fn foretell(step: &Step<'_>, record: &Installed) -> ComponentReport {
+    let Change { pod, value, plan, .. } = step.change;
+    let manifest = pod.path.display();
+    let mut detail = match step.change.alters_manifest() {
+        true => format!("would change {manifest}"),
+        false => format!("nothing to change in {manifest}"),
     };
-    match finding.result {
-        ProbeResult::Ok => Ok(finding.detail.to_string()),
-        _ => Err(format!("its kubeconfig does not pass check: {finding}; cure: {}", finding.cure)),
+    if let Some(folder) = plan.bin_dir.as_ref().filter(|_| step.needs_binary) {
+        detail += &format!("; would copy this binary to {}", binary::path_in(folder).display());
     }
+    let changed = step.changes_a_file() || record.options(pod) != Some(&step.change.chosen());
+    let difference = difference::lines(&pod.value, value);
+    ComponentReport { difference, ..ComponentReport::new(pod, changed, Some(plan.mode), &detail) }
+}
+
+/// The options are in the node's record, so this only repeats the choice of pods.
+fn command(request: &Request<'_>, changes: &[Change<'_>]) -> String {
+    let folder = changes.iter().find_map(|change| change.plan.bin_dir.as_deref());
+    let program = binary::path_in(folder.unwrap_or(Path::new("")));
+    let mut words = vec![program.display().to_string(), "install".into()];
+    words.extend(request.components.iter().map(|component| component.name().into()));
+    if request.manifests != Path::new("/etc/kubernetes/manifests") {
+        words.push(format!("--manifests={}", request.manifests.display()));
+    }
+    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
 }

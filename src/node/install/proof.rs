@@ -1,19 +1,15 @@
 //! The proof that a component is protected, from the node's processes and the sidecar's answers.
 
-use std::{net::SocketAddr, path::Path, time::Duration};
+use std::path::Path;
 
 use super::{binary::Binary, change::Change};
 use crate::{
     base::{finding::ProbeResult, text},
     manifest::Mode,
-    net::{Reply, Url, get_unverified},
-    node::restart::Pending,
+    node::restart::{Pending, ask_sidecar},
     process::{Process, container::Member},
     sidecar::Status,
 };
-
-const TIMEOUT: Duration = Duration::from_secs(3);
-const BODY_LIMIT: usize = 1 << 20;
 
 /// The sidecar's process, if it guards this target as the change asks.
 pub(super) async fn look(
@@ -29,10 +25,10 @@ pub(super) async fn look(
         return Err("the sidecar that runs has another binary or other flags".into());
     }
     // A sidecar that cannot have its port exits at once. So if this one lasts, it is what answers.
-    let status = get(plan.address, "/status").await?;
+    let status = ask_sidecar(plan.address, "/status").await?;
     let status = serde_json::from_slice(&status.body);
     judge(&status.or(Err("another program answers on the sidecar's port"))?, plan.mode)?;
-    let readiness = get(plan.address, "/readyz").await?;
+    let readiness = ask_sidecar(plan.address, "/readyz").await?;
     if !readiness.status.is_success() {
         return Err(Pending::Yet(readiness.told("the sidecar's /readyz")));
     }
@@ -83,14 +79,6 @@ fn judge(status: &Status, mode: Mode) -> Result<(), Pending> {
             text::sanitize(status.disk.probe.detail.as_deref().unwrap_or_default())
         ))),
     }
-}
-
-async fn get(address: SocketAddr, path: &str) -> Result<Reply, Pending> {
-    let ask = async {
-        let server = Url::parse(&format!("http://{address}")).ok()?;
-        get_unverified(&server, path, BODY_LIMIT, TIMEOUT).await.reply?.ok()
-    };
-    ask.await.ok_or_else(|| Pending::Yet(format!("the sidecar does not answer at {address}")))
 }
 
 #[cfg(test)]

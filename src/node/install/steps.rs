@@ -1,59 +1,68 @@
 //! Carries out the changes, one component after the other, and undoes what fails.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
 
 use super::{binary::Binary, change::Change, proof};
 use crate::{
-    manifest::Mode,
     node::{
         folder,
         interrupts::Interrupts,
         progress::{Failure, say},
+        report::Report,
         restart::{Restart, SETTLE},
-        swap::Swap,
+        static_pods::SIDECAR,
+        swap::{self, Swap},
+        trial,
     },
     process::container::Member,
 };
 
 /// kubelet lists its folder this often, and notices a change behind a link only then.
 const KUBELET_REREADS: Duration = Duration::from_secs(20);
+/// The longest that kubelet waits before it starts a container that has failed.
+const KUBELET_BACKS_OFF: Duration = Duration::from_secs(300);
 
-/// The files to replace for one component. Either is `None` if it is as it should be.
+/// The work for one component.
 pub(super) struct Step<'a> {
-    change: &'a Change<'a>,
+    pub(super) change: &'a Change<'a>,
+    /// Whether its `--bin-dir` lacked this binary.
+    pub(super) needs_binary: bool,
+    /// The target that the new manifest will end.
+    old_target: Option<Member>,
+    /// The files to replace. Of the steps that share a binary, only the first has its swap.
     binary: Option<Swap>,
     manifest: Option<Swap>,
-    /// The target that ran when the manifest was replaced.
-    old_target: Option<Member>,
+    /// From the swap to the proof.
+    pub(super) took: Duration,
 }
 
 /// Writes every new file beside the old one, so that a full disk shows before anything restarts.
-pub(super) fn prepare<'a>(
-    changes: &'a [Change<'a>],
-    binary: &Binary,
-) -> Result<Vec<Step<'a>>, Failure> {
-    let mut steps: Vec<Step> = Vec::new();
-    for change in changes {
-        let is_first =
-            |folder: &_| steps.iter().all(|it| it.change.plan.bin_dir.as_ref() != Some(folder));
-        let binary = match &change.plan.bin_dir {
-            Some(folder) if is_first(folder) => binary.prepare_in(folder)?,
-            _ => None,
-        };
-        let manifest = folder::prepare_manifest(change.pod, &change.text)?;
-        steps.push(Step { change, binary, manifest, old_target: None });
+pub(super) fn prepare(steps: &mut [Step<'_>], binary: &Binary) -> Result<(), Failure> {
+    let mut folders = Vec::new();
+    for step in steps {
+        let Change { pod, text, plan, .. } = step.change;
+        if let Some(folder) = plan.bin_dir.as_ref().filter(|it| !folders.contains(it)) {
+            step.binary = binary.prepare_in(folder)?;
+            folders.push(folder);
+        }
+        step.manifest = folder::prepare_manifest(pod, text)?;
     }
-    Ok(steps)
+    Ok(())
 }
 
-/// Whether every component was proved to be protected. A failure is printed here, as the undoing
-/// that follows it takes a while.
-pub(super) async fn carry_out(
-    steps: Vec<Step<'_>>,
+/// Gives the steps that were proved and stay. It stops at the first failure.
+pub(super) async fn carry_out<'a>(
+    steps: Vec<Step<'a>>,
     binary: &Binary,
     wait: Duration,
     interrupts: &mut Interrupts,
-) -> bool {
+    report: &mut Report,
+) -> Vec<Step<'a>> {
     let mut begun = Vec::new();
     for mut step in steps {
         let done = interrupts.run(step.apply_and_prove(binary, wait)).await;
@@ -64,14 +73,20 @@ pub(super) async fn carry_out(
             // The components share the binary. If the old one comes back, so must the manifests of
             // all that were moved to the new one. Otherwise those that were proved stay protected.
             let first = begun.iter().position(Step::replaced_a_binary).unwrap_or(begun.len() - 1);
-            undo(begun.split_off(first), &why, wait, interrupts).await;
-            return false;
+            undo(begun.split_off(first), &why, wait, interrupts, report).await;
+            break;
         }
     }
-    true
+    begun
 }
 
-async fn undo(steps: Vec<Step<'_>>, why: &Failure, wait: Duration, interrupts: &mut Interrupts) {
+async fn undo(
+    steps: Vec<Step<'_>>,
+    why: &Failure,
+    wait: Duration,
+    interrupts: &mut Interrupts,
+    report: &mut Report,
+) {
     // Every file goes back before anything that could block, such as printing. Binaries go first,
     // as the old pods will run them.
     let binaries = steps
@@ -81,21 +96,55 @@ async fn undo(steps: Vec<Step<'_>>, why: &Failure, wait: Duration, interrupts: &
     let manifests = steps.iter().filter_map(|step| step.manifest.as_ref());
     let swaps = binaries.chain(manifests).filter(|swap| swap.can_be_undone());
     let undone: Vec<_> = swaps.map(|swap| swap.undo().map(|()| swap.path())).collect();
-    why.print();
+    report.fail(why);
+    let swaps = steps.iter().flat_map(|step| [&step.binary, &step.manifest]).flatten();
+    report.changed |=
+        swaps.filter(|swap| swap.is_applied()).count() > undone.iter().flatten().count();
     for result in undone {
         match result {
             Ok(path) => say(format_args!("put back {}", path.display())),
-            Err(failure) => failure.print(),
+            Err(failure) => report.fail(&failure),
         }
     }
     for step in steps {
         if let Err(why) = interrupts.run(step.wait_for_old_pod(wait)).await {
-            Failure(format!("{}: {why}", step.change.pod.name)).print();
+            report.fail(&Failure(format!("{}: {why}", step.change.pod.name)));
         }
     }
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    pub(super) fn new(change: &'a Change<'a>, binary: &Binary, old_target: Option<Member>) -> Self {
+        let needs_binary =
+            change.plan.bin_dir.as_ref().is_some_and(|it| !binary.is_installed_in(it));
+        Self {
+            change,
+            needs_binary,
+            old_target,
+            binary: None,
+            manifest: None,
+            took: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn changes_a_file(&self) -> bool {
+        self.needs_binary || self.change.alters_manifest()
+    }
+
+    /// Runs the trial pod, if this step would restart the component.
+    pub(super) async fn rehearse(&self, wait: Duration) -> Result<(), Failure> {
+        let Some(target) = &self.old_target else { return Ok(()) };
+        let mut future = self.change.value.clone();
+        let containers = future.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
+        let sidecar = containers.into_iter().flatten().find(|it| it["name"] == SIDECAR);
+        if let Some(Value::String(program)) = sidecar.and_then(|it| it.pointer_mut("/command/0"))
+            && self.needs_binary
+        {
+            *program = swap::waiting(Path::new(program)).to_string_lossy().into();
+        }
+        trial::run(self.change.pod, target, &future, wait).await
+    }
+
     /// A manifest that needs no change has this binary's hash already. The file that was there is
     /// then a damaged one, and not worth putting back.
     fn replaced_a_binary(&self) -> bool {
@@ -112,9 +161,10 @@ impl Step<'_> {
     }
 
     async fn apply_and_prove(&mut self, binary: &Binary, wait: Duration) -> Result<(), Failure> {
-        let Change { pod, plan, .. } = self.change;
+        let pod = self.change.pod;
         let start = Instant::now();
-        self.old_target = self.manifest.as_ref().and_then(|_| pod.target());
+        // A trial may have taken minutes, in which the target may have been started again.
+        let old_target = self.manifest.as_ref().and_then(|_| pod.target()).map(|it| it.process);
         for swap in [&mut self.binary, &mut self.manifest].into_iter().flatten() {
             swap.apply()?;
             say(format_args!("{}: wrote {}", pod.name, swap.path().display()));
@@ -122,17 +172,14 @@ impl Step<'_> {
         if self.manifest.is_none() {
             say(format_args!("{}: nothing to change in {}", pod.name, pod.path.display()));
         }
-        let old_target = self.old_target.as_ref().map(|target| target.process);
-        let restart = Restart::new(pod, old_target, wait).lasting(self.time_to_settle());
+        let mut limit = wait;
+        if self.manifest.is_none() && self.needs_binary {
+            say(format_args!("{}: kubelet may take 5 minutes to try the sidecar again", pod.name));
+            limit += KUBELET_BACKS_OFF;
+        }
+        let restart = Restart::new(pod, old_target, limit).lasting(self.time_to_settle());
         restart.prove(async |target| proof::look(self.change, binary, target).await).await?;
-        say(format_args!(
-            "{}: {} (mode {}, sidecar at {}, {}s)",
-            pod.name,
-            if plan.mode == Mode::Observe { "observed" } else { "protected" },
-            plan.mode.name(),
-            plan.address,
-            start.elapsed().as_secs()
-        ));
+        self.took = start.elapsed();
         Ok(())
     }
 

@@ -2,7 +2,9 @@
 
 mod interrupts;
 pub(crate) mod manual;
+mod protection;
 mod refusals;
+mod rehearsal;
 mod shapes;
 mod undo;
 
@@ -12,7 +14,7 @@ use std::{
     io::{BufRead, BufReader, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{Child, ChildStderr, Command, Stdio},
 };
 
 use rustix::process::{Pid, kill_process};
@@ -32,6 +34,8 @@ const BOTH: [&str; 2] = [SCHEDULER, MANAGER];
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const KUBECONFIG: &str = "/etc/kubernetes/scheduler.conf";
 const INSTALLED: &str = "/opt/kube-authprobe/kube-authprobe";
+const RECORD: &str = "/etc/kube-authprobe/installed.json";
+const TRIAL: &str = "/etc/kubernetes/manifests/kube-authprobe-trial.json";
 /// Nothing listens there, so a sidecar with this flag runs but is never ready.
 const NEVER_READY: &str = "--dns=127.0.0.1:1/lab.test";
 
@@ -79,8 +83,9 @@ fn wait_until_replaced(component: &str, old: Option<u32>) {
 
 /// `program`, with arguments that hold no spaces.
 fn command_of(program: impl AsRef<Path>, arguments: &str) -> Command {
-    let mut command = isolated(program);
-    command.args(arguments.split_whitespace());
+    // Whatever started the tests may have had a signal ignored, which `install` would respect.
+    let mut command = isolated("env");
+    command.arg("--default-signal").arg(program.as_ref()).args(arguments.split_whitespace());
     command
 }
 
@@ -96,6 +101,27 @@ fn ends(command: &mut Command, code: i32, parts: &[&str]) -> String {
     assert_has(&ended, parts);
     eprintln!("{:?}: {ended}", command.get_args().collect::<Vec<_>>());
     ended.to_string()
+}
+
+/// Whether the command, which must succeed, says in JSON that it changed anything.
+#[track_caller]
+fn changes(arguments: &str) -> bool {
+    let ended = finish(&mut authprobe(&format!("{arguments} --output=json")));
+    eprintln!("{arguments}: {ended}");
+    assert_eq!(ended.code, Some(0), "{ended}");
+    ended.json()["changed"].as_bool().unwrap()
+}
+
+/// Edits the scheduler's manifest, and waits until kubelet runs the new pod.
+#[track_caller]
+fn edit_scheduler(edit: impl FnOnce(String) -> String) {
+    let (path, old) = (manifest_of(SCHEDULER), pid_of(SCHEDULER));
+    let text = edit(read(&path));
+    assert_ne!(text, read(&path));
+    // kubelet ignores this name, and so never sees half a file.
+    fs::write(path.with_file_name(".edited"), text).unwrap();
+    fs::rename(path.with_file_name(".edited"), path).unwrap();
+    wait_until_replaced(SCHEDULER, old);
 }
 
 /// The same program with another hash, as another release would have.
@@ -144,21 +170,21 @@ fn shrink_etc_kubernetes() {
 /// A command whose progress is read as it is printed.
 struct Watched {
     child: Child,
-    stdout: BufReader<ChildStdout>,
+    stderr: BufReader<ChildStderr>,
     printed: String,
 }
 
 impl Watched {
     fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let stdout = BufReader::new(child.stdout.take().unwrap());
-        Self { child, stdout, printed: String::new() }
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        Self { child, stderr, printed: String::new() }
     }
 
     #[track_caller]
     fn until(mut self, words: &str) -> Self {
         while !self.printed.contains(words) {
-            if self.stdout.read_line(&mut self.printed).unwrap() == 0 {
+            if self.stderr.read_line(&mut self.printed).unwrap() == 0 {
                 panic!("it never printed {words:?}: {}", self.finish());
             }
         }
@@ -170,8 +196,8 @@ impl Watched {
     }
 
     fn finish(mut self) -> Ended {
-        self.stdout.read_to_string(&mut self.printed).unwrap();
-        let ended = Ended { stdout: self.printed, ..self.child.wait_with_output().unwrap().into() };
+        self.stderr.read_to_string(&mut self.printed).unwrap();
+        let ended = Ended { stderr: self.printed, ..self.child.wait_with_output().unwrap().into() };
         eprintln!("{ended}");
         ended
     }
@@ -179,7 +205,7 @@ impl Watched {
     /// As when the SSH connection drops: nothing can be printed any more, and SIGHUP comes.
     fn hang_up(mut self) -> Option<i32> {
         self.signal(Signal::HUP);
-        drop((self.stdout, self.child.stderr.take()));
+        drop((self.stderr, self.child.stdout.take()));
         self.child.wait().unwrap().code()
     }
 }

@@ -3,7 +3,10 @@
 use std::{net::TcpListener, os::unix::process::CommandExt};
 
 use super::*;
-use crate::{lab::in_lab, support::pki::Template};
+use crate::{
+    lab::in_lab,
+    support::pki::{Pair, Template},
+};
 
 #[track_caller]
 fn refuses(arguments: &str, parts: &[&str]) {
@@ -24,6 +27,7 @@ fn no_mistake_that_can_be_foreseen_changes_a_file_or_restarts_a_component() {
 
         wrong_program_or_place();
         wrong_ports();
+        a_damaged_record();
         full_disks();
         a_component_that_would_not_come_back(lab);
 
@@ -68,6 +72,13 @@ fn wrong_program_or_place() {
     run("umount /opt");
 }
 
+fn a_damaged_record() {
+    fs::create_dir("/etc/kube-authprobe").unwrap();
+    fs::write(RECORD, "{").unwrap();
+    refuses("install", &[RECORD, "is not JSON"]);
+    fs::remove_file(RECORD).unwrap();
+}
+
 fn wrong_ports() {
     let _taken = TcpListener::bind("127.0.0.1:10300").unwrap();
     refuses("install scheduler -- --listen=127.0.0.1:10300", &["cannot listen on 127.0.0.1:10300"]);
@@ -94,6 +105,11 @@ fn a_component_that_would_not_come_back(lab: &Lab) {
     fs::rename(key, format!("{key}.away")).unwrap();
     refuses("install", &["might not start again", key, "--cluster-signing-key-file"]);
     fs::rename(format!("{key}.away"), key).unwrap();
+    // The controller-manager does not start with two certificates to sign with.
+    let bundle = format!("{}{}", lab.ca.cert, Pair::new_ca("next").cert);
+    fs::write("/etc/kubernetes/pki/ca.crt", bundle).unwrap();
+    refuses("install", &["pki/ca.crt (--", "has changed since it started", "restart it by hand"]);
+    fs::write("/etc/kubernetes/pki/ca.crt", &lab.ca.cert).unwrap();
 
     let good = read(KUBECONFIG);
     for (client, result) in [

@@ -13,11 +13,10 @@ fn a_taken_port_is_avoided_edits_are_kept_and_a_detached_kubeconfig_is_not_calle
         let path = manifest_of(SCHEDULER);
         let plain = read(&path);
 
-        // Without kubelet the new manifest has no effect, and must not wait there for its return.
-        // It is only frozen: one that has just started can take 2 minutes over a changed pod.
+        // Without kubelet the new manifest would have no effect until kubelet's return. It is only
+        // frozen: one that has just started can take 2 minutes over a changed pod.
         lab.running["kubelet"].signal(Signal::STOP);
-        let why = ["kubelet has not stopped the old pod", "it runs as it did before"];
-        touches_nothing(&mut authprobe("install --wait=1s"), 1, &why);
+        touches_nothing(&mut authprobe("install --wait=1s"), 1, &["has not begun the trial pod"]);
         lab.running["kubelet"].signal(Signal::CONT);
 
         let taken = TcpListener::bind("127.0.0.1:10279").unwrap();
@@ -78,14 +77,14 @@ fn a_scheduler_with_a_config_file_and_its_own_paths_has_the_right_kubeconfig_tes
 
         let refused = lab.config().only(serde_json::json!({"token": "wrong"})).yaml();
         fs::write(real, &refused).unwrap();
-        let install = &mut authprobe("install --mode=signal");
+        let install = &mut authprobe("install");
         touches_nothing(install, 1, &["credentials-rejected"]);
         fs::write(real, &good).unwrap();
 
         let decoy = &mut authprobe("install --target-kubeconfig=/decoy.conf");
         touches_nothing(decoy, 1, &["it loads /own/real.conf, not /decoy.conf"]);
 
-        ends(install, 0, &["protected", "these manifests are not kubeadm's"]);
+        ends(install, 0, &["protected"]);
         assert!(link.is_symlink());
         assert_eq!(Port::local(10279).status()["source"], "/own/real.conf");
         fs::write(real, &refused).unwrap();
@@ -94,7 +93,8 @@ fn a_scheduler_with_a_config_file_and_its_own_paths_has_the_right_kubeconfig_tes
         fs::write(real, &good).unwrap();
 
         // kubelet notices a change behind a link late, and the old pod is no proof of the new one.
-        let killed = Watched::start(&mut authprobe("install --image=absent")).until("wrote");
+        let killed =
+            Watched::start(&mut authprobe("install -- --listen=127.0.0.1:80")).until("wrote");
         killed.signal(Signal::KILL);
         killed.finish();
         ends(&mut authprobe("install --wait=20s"), 1, &["no proof"]);

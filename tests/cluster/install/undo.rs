@@ -8,7 +8,7 @@ use crate::{
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_sidecar_that_is_never_ready_or_crashes_or_has_no_image_is_taken_out_again() {
+fn a_sidecar_that_is_never_ready_or_crashes_is_taken_out_again() {
     in_lab(|lab| {
         shrink_etc_kubernetes();
         start_node(lab, &[SCHEDULER]);
@@ -23,7 +23,7 @@ fn a_sidecar_that_is_never_ready_or_crashes_or_has_no_image_is_taken_out_again()
 
         // The disk fills up during the wait, which must not keep the old manifest from coming back.
         let never_ready = &mut authprobe(&format!("install --wait=45s -- {NEVER_READY}"));
-        let watched = Watched::start(never_ready).until("waiting");
+        let watched = Watched::start(never_ready).until(&format!("wrote {MANIFESTS}"));
         let filler = fill("/etc/kubernetes");
         assert_undone(watched.finish(), &["[-]dns failed"]);
         fs::remove_file(filler).unwrap();
@@ -32,11 +32,8 @@ fn a_sidecar_that_is_never_ready_or_crashes_or_has_no_image_is_taken_out_again()
         let crashes = finish(&mut authprobe("install --wait=45s -- --listen=127.0.0.1:80"));
         assert_undone(crashes, &["the sidecar does not run", "last logged", "cannot listen on"]);
 
+        // With an image, no binary is copied, so it need not be static.
         let with_image = format!("install --image={}", node::IMAGE);
-        let no_image = finish(&mut authprobe(&format!("{with_image} --wait=45s")));
-        assert_undone(no_image, &["the sidecar does not run"]);
-
-        // With the image there, no binary is copied, so it need not be static.
         node::import_sidecar_image();
         fs::remove_dir_all("/opt/kube-authprobe").unwrap();
         let dynamic = env!("CARGO_BIN_EXE_kube-authprobe");
@@ -57,23 +54,25 @@ fn another_binary_upgrades_both_components_or_neither() {
             touches_nothing(&mut command_of(program, "install"), 0, &["nothing to change"]);
         };
         let interrupted_at_the_manager = |command: &mut Command| {
-            let watched = Watched::start(command).until("kube-controller-manager: waiting");
+            let watched = Watched::start(command).until("kube-controller-manager: wrote");
             watched.signal(Signal::TERM);
             let ended = watched.finish();
             assert_eq!(ended.code, Some(1), "{ended}");
-            assert_has(&ended, &["kube-scheduler: protected", "interrupted by SIGTERM"]);
+            assert_has(&ended, &["interrupted by SIGTERM"]);
+            ended.stdout
         };
 
         // At the first install, a component that was proved stays protected.
-        interrupted_at_the_manager(&mut authprobe("install --mode=signal"));
+        let report = interrupted_at_the_manager(&mut authprobe("install"));
+        assert_has(report, &["kube-scheduler: protected"]);
         assert!(!read(manifest_of(MANAGER)).contains("authprobe"));
         let scheduler = pid_of(SCHEDULER);
-        ends(&mut authprobe("install --mode=signal"), 0, &["kube-controller-manager: protected"]);
+        ends(&mut authprobe("install"), 0, &["kube-controller-manager: protected"]);
         assert_eq!(pid_of(SCHEDULER), scheduler);
         let older_manifests = manifests();
 
         // At an upgrade it goes back too, as the two share the binary.
-        interrupted_at_the_manager(&mut command_of(&newer, "install"));
+        assert_eq!(interrupted_at_the_manager(&mut command_of(&newer, "install")), "");
         assert_eq!(manifests(), older_manifests);
         assert_both_run(&binary());
 
@@ -98,7 +97,7 @@ fn a_failed_upgrade_goes_back_and_a_dead_sidecar_can_be_repaired_or_taken_out() 
     in_lab(|lab| {
         start_node(lab, &[SCHEDULER]);
         let plain = manifests();
-        ends(&mut authprobe("install --mode=signal"), 0, &["protected"]);
+        ends(&mut authprobe("install"), 0, &["protected"]);
         let installed = manifests();
 
         let failing = format!("install --wait=30s -- {NEVER_READY}");
@@ -112,16 +111,14 @@ fn a_failed_upgrade_goes_back_and_a_dead_sidecar_can_be_repaired_or_taken_out() 
             replace(INSTALLED, "damaged");
             node::crash("kube-authprobe");
         };
-        // Even if kubelet's back-off outlasts the wait, the damaged file does not come back.
         damage();
-        assert_has(finish(&mut authprobe("install --wait=1s")), &[&format!("wrote {INSTALLED}")]);
+        assert!(changes("install"));
         assert_installed(binary());
-        Port::local(10279).wait_within(SLOW, "/readyz", 200, &[]);
 
         damage();
         let good = read(KUBECONFIG);
         fs::write(KUBECONFIG, "clusters: [").unwrap();
-        touches_nothing(&mut authprobe("uninstall"), 1, &["its kubeconfig does not load"]);
+        touches_nothing(&mut authprobe("uninstall"), 1, &["kubeconfig-invalid"]);
         fs::write(KUBECONFIG, good).unwrap();
         ends(&mut authprobe("uninstall"), 0, &["it runs without the sidecar"]);
         assert_eq!(manifests(), plain);

@@ -1,0 +1,60 @@
+//! A new manifest restarts its component. These checks refuse that unless the component runs now,
+//! could start again, and loses no edit.
+
+use std::time::Duration;
+
+use super::change::Change;
+use crate::{
+    base::finding::ProbeResult,
+    node::{
+        progress::{Failure, say},
+        restart, startable,
+        view::View,
+    },
+    process::{command_line::Kubeconfig, container::Member},
+};
+
+/// kubelet may be in the middle of replacing the pod, as just after kubeadm has written it.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// The component's process, if it may be restarted.
+pub(super) async fn before_restart(change: &Change<'_>, wait: Duration) -> Result<Member, Failure> {
+    let Change { pod, plan, .. } = change;
+    let refuse = |why: String| Failure(format!("{}: {why}", pod.name));
+    say(format_args!("{}: checking {}", pod.name, pod.path.display()));
+    if !pod.is_on_host_network() {
+        return Err(refuse("the pod is not on the host's network: use inject for it".into()));
+    }
+    let look = async || pod.target().ok_or("it does not run".into());
+    let target = restart::wait_for(&pod.name, wait.min(GRACE), Duration::ZERO, look).await;
+    let target = target.map_err(|why| match pod.installed {
+        Some(_) => refuse(format!("{why}: if the sidecar is the cause, uninstall first")),
+        None => refuse(format!("{why}: get it running first")),
+    })?;
+    let passed = check_files(change, &target).await.map_err(refuse)?;
+    say(format_args!("{}: it runs, and its kubeconfig works ({passed})", pod.name));
+    for warning in &plan.warnings {
+        say(format_args!("warning: {}: {warning}", pod.name));
+    }
+    Ok(target)
+}
+
+/// What `check` says of the kubeconfig, if that and the other files would let the target start.
+async fn check_files(change: &Change<'_>, target: &Member) -> Result<String, String> {
+    let view = View::of_pod(change.pod, Some(target.process));
+    let path = change.plan.kubeconfig.as_ref().ok_or("it names no kubeconfig")?;
+    if let Kubeconfig::File(own) = view.kubeconfig(&target.command_line)
+        && own.is_absolute()
+        && view.locate(&own) != view.locate(path)
+    {
+        let (own, path) = (own.display(), path.display());
+        return Err(format!("it loads {own}, not {path}: give --target-kubeconfig={own}"));
+    }
+    startable::check(change.pod, target, &[path])?;
+    let settings = change.sidecar.probe.settings();
+    let finding = startable::probe_kubeconfig(&view, target, path, settings).await;
+    match finding.result {
+        ProbeResult::Ok => Ok(finding.detail.to_string()),
+        _ => Err(format!("its kubeconfig does not pass check: {finding}; cure: {}", finding.cure)),
+    }
+}

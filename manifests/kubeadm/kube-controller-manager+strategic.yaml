@@ -1,19 +1,24 @@
-# For kubeadm --patches. Load and pin the image on every node first: as a native sidecar, it keeps
-# the component from starting while its image is missing. See docs/install.md.
+# For kubeadm --patches. Load and pin the image on every node first: while the sidecar is down,
+# kubelet restarts kube-controller-manager again and again. See docs/patches.md.
+metadata:
+  labels:
+    kube-authprobe/mode: probe
 spec:
   # Lets the sidecar see when kube-controller-manager starts, and so which credentials it holds.
   shareProcessNamespace: true
-  initContainers:
+  containers:
+    - name: kube-controller-manager
+      livenessProbe:
+        # A number, as a port's name resolves only in the probed container.
+        httpGet: {host: 127.0.0.1, port: 10277, path: /healthz, scheme: HTTP}
+        periodSeconds: 10
+        failureThreshold: 4
     - name: kube-authprobe
       image: localhost/kube-authprobe:0.2.0
       imagePullPolicy: IfNotPresent
-      # A native sidecar. Give it no startupProbe: with one, early 1.35 left crashed containers down.
-      restartPolicy: Always
       args:
         - --kubeconfig=/etc/kubernetes/controller-manager.conf
         - --listen=127.0.0.1:10277
-        - --restart-on=broken,renewed
-        - --cooldown=15m
         - --events-for=$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)
         - --target-process=kube-controller-manager
         - --target-health=https://127.0.0.1:10257/healthz
@@ -25,6 +30,11 @@ spec:
       livenessProbe:
         httpGet: {host: 127.0.0.1, port: 10277, path: /livez}
         timeoutSeconds: 15
+      # The pod shows 1/2 while the credentials fail. An outage of the apiserver does not count.
+      readinessProbe:
+        httpGet: {host: 127.0.0.1, port: 10277, path: /readyz/credentials}
+        periodSeconds: 5
+        timeoutSeconds: 5
       resources:
         requests: {cpu: 5m, memory: 16Mi}
       securityContext:
@@ -36,10 +46,3 @@ spec:
       volumeMounts:
         # The file alone: its folder holds the admin's credentials and the CA's key.
         - {name: kubeconfig, mountPath: /etc/kubernetes/controller-manager.conf, readOnly: true}
-  containers:
-    - name: kube-controller-manager
-      livenessProbe:
-        # A number, as a port's name resolves only in the probed container.
-        httpGet: {host: 127.0.0.1, port: 10277, path: /healthz, scheme: HTTP}
-        periodSeconds: 10
-        failureThreshold: 4

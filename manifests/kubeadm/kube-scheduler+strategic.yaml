@@ -1,23 +1,28 @@
-# For kubeadm --patches. Load and pin the image on every node first: as a native sidecar, it keeps
-# the component from starting while its image is missing. See docs/install.md.
+# For kubeadm --patches. Load and pin the image on every node first: while the sidecar is down,
+# kubelet restarts kube-scheduler again and again. See docs/patches.md.
+metadata:
+  labels:
+    kube-authprobe/mode: probe
 spec:
   # Lets the sidecar see when kube-scheduler starts, and so which credentials it holds.
   shareProcessNamespace: true
-  initContainers:
+  containers:
+    - name: kube-scheduler
+      livenessProbe:
+        # A number, as a port's name resolves only in the probed container.
+        httpGet: {host: 127.0.0.1, port: 10279, path: /healthz, scheme: HTTP}
+        periodSeconds: 10
+        failureThreshold: 4
     - name: kube-authprobe
       image: localhost/kube-authprobe:0.2.0
       imagePullPolicy: IfNotPresent
-      # A native sidecar. Give it no startupProbe: with one, early 1.35 left crashed containers down.
-      restartPolicy: Always
       args:
         - --kubeconfig=/etc/kubernetes/scheduler.conf
         - --listen=127.0.0.1:10279
-        - --restart-on=broken,renewed
-        - --cooldown=15m
         - --events-for=$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)
         - --target-process=kube-scheduler
-        # Before Kubernetes 1.31, the route is /healthz.
-        - --target-health=https://127.0.0.1:10259/livez
+        # Not /livez: only /healthz fails when the leader is deadlocked.
+        - --target-health=https://127.0.0.1:10259/healthz
         - --require=create pods/binding
       env:
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -26,6 +31,11 @@ spec:
       livenessProbe:
         httpGet: {host: 127.0.0.1, port: 10279, path: /livez}
         timeoutSeconds: 15
+      # The pod shows 1/2 while the credentials fail. An outage of the apiserver does not count.
+      readinessProbe:
+        httpGet: {host: 127.0.0.1, port: 10279, path: /readyz/credentials}
+        periodSeconds: 5
+        timeoutSeconds: 5
       resources:
         requests: {cpu: 5m, memory: 16Mi}
       securityContext:
@@ -37,10 +47,3 @@ spec:
       volumeMounts:
         # The file alone: its folder holds the admin's credentials and the CA's key.
         - {name: kubeconfig, mountPath: /etc/kubernetes/scheduler.conf, readOnly: true}
-  containers:
-    - name: kube-scheduler
-      livenessProbe:
-        # A number, as a port's name resolves only in the probed container.
-        httpGet: {host: 127.0.0.1, port: 10279, path: /healthz, scheme: HTTP}
-        periodSeconds: 10
-        failureThreshold: 4

@@ -1,11 +1,12 @@
-# A static scheduler pod for clusters without native sidecars, whose credentials are separate
-# files in one folder. Put the kubeconfig beside this file into that folder, with ca-bundle.crt,
-# tls.crt and tls.key.
+# A static scheduler pod whose credentials are separate files in one folder. Put the kubeconfig
+# beside this file into that folder, with ca-bundle.crt, tls.crt and tls.key.
 apiVersion: v1
 kind: Pod
 metadata:
   name: kube-scheduler
   namespace: kube-system
+  labels:
+    kube-authprobe/mode: probe
 spec:
   hostNetwork: true
   priorityClassName: system-node-critical
@@ -36,7 +37,6 @@ spec:
         - --target-process=kube-scheduler
         - --target-health=https://127.0.0.1:10259/healthz
         - --require=create pods/binding
-        - --cooldown=15m
         - --events-for=$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)
       env:
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -47,8 +47,9 @@ spec:
         timeoutSeconds: 15
       # A pod with wrong credentials is not Ready, so a rollout stops at the first node.
       readinessProbe:
-        httpGet: {host: 127.0.0.1, port: 10279, path: /readyz}
+        httpGet: {host: 127.0.0.1, port: 10279, path: /readyz/credentials}
         periodSeconds: 5
+        timeoutSeconds: 5
       resources: *small
       securityContext: *confined
       volumeMounts: *credentials

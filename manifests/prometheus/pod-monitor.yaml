@@ -1,13 +1,14 @@
-# Has the Prometheus Operator scrape the control plane's sidecars. See docs/monitoring.md.
+# Has the Prometheus Operator scrape the sidecars. See docs/monitoring.md.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata: {name: kube-authprobe, namespace: kube-system}
 spec:
+  namespaceSelector: {any: true}
   selector:
     matchExpressions:
-      - {key: component, operator: In, values: [kube-scheduler, kube-controller-manager]}
+      - {key: kube-authprobe/mode, operator: Exists}
   podMetricsEndpoints:
-    # `inject` and `install` give this name to the port of --metrics-listen.
+    # `inject` and `install` give this name to the port that serves /metrics.
     - port: authprobe
       relabelings:
         # The alerts and the dashboard look for this job.

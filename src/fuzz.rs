@@ -28,7 +28,7 @@ pub fn kubeconfig(data: &[u8]) {
     }
 }
 
-/// Whatever `inject` prints, it must read again and leave as it is.
+/// Whatever `inject` prints, it must read again and leave as it is, and it can be undone.
 pub fn manifest(data: &[u8]) {
     let inject = |bytes: &[u8]| {
         let options = Options { image: Some("a".into()), ..Options::default() };
@@ -36,6 +36,8 @@ pub fn manifest(data: &[u8]) {
     };
     if let Ok(once) = inject(data) {
         assert_eq!(inject(once.as_bytes()).ok().as_ref(), Some(&once));
+        let remove = |bytes: &[u8]| Manifest::parse(bytes)?.remove().map(|done| done.text);
+        assert!(remove(once.as_bytes()).is_ok());
     }
 }
 

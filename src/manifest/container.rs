@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     credentials::Credentials,
-    error::{Error, refuse},
+    error::{Error, Refusals, refuse},
     json::{self, Fields},
     options::{Mode, Options},
     probe::{self, Ports},
@@ -35,12 +35,16 @@ const CLIENT_VARIABLES: [&str; 10] = [
     "SSL_CERT_DIR",
 ];
 
+/// The limits that the sidecar gets for each resource on which the target has one.
+const LIMITS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "64Mi")];
+
 /// For a static pod, the UID is kubelet's own and not the mirror pod's. `kubectl describe` looks
 /// for Events by that one.
-const DOWNWARD_VARIABLES: [(&str, &str); 3] = [
+const DOWNWARD_VARIABLES: [(&str, &str); 4] = [
     ("POD_NAMESPACE", "metadata.namespace"),
     ("POD_NAME", "metadata.name"),
     ("POD_UID", "metadata.uid"),
+    ("POD_IP", "status.podIP"),
 ];
 
 pub(super) struct Sidecar<'a> {
@@ -48,43 +52,43 @@ pub(super) struct Sidecar<'a> {
     pub(super) options: &'a Options,
     pub(super) credentials: &'a Credentials,
     pub(super) ports: &'a Ports,
-    pub(super) in_workload: bool,
+    pub(super) process: &'a str,
 }
 
 impl Sidecar<'_> {
     /// The flags that are worked out, and the operator's in place of any with the same name.
-    pub(super) fn arguments(&self) -> Result<Vec<String>, Error> {
+    pub(super) fn arguments(&self, refusals: &mut Refusals) -> Vec<String> {
         let mode = self.mode();
         let health = match mode {
-            Mode::Probe => probe::target_health(self.target, self.options)?,
+            Mode::Probe => refusals.collect(probe::target_health(self.target, self.options)),
             Mode::Signal | Mode::Observe => None,
         };
         // Only mode probe promises that `/healthz` fails whenever the credentials do. A workload's
         // replicas share their credentials, so `broken` would restart them all together.
         let restart_on =
-            if mode == Mode::Probe && !self.in_workload { "broken" } else { "curable" };
+            if mode == Mode::Probe && self.target.is_pod() { "broken" } else { "curable" };
         let kubeconfig = self.credentials.kubeconfig.as_ref();
+        let own_pod = "$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)";
         let worked_out = [
-            ("events-for", Some("$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)".into())),
+            ("events-for", self.credentials.reach_own_cluster.then(|| own_pod.into())),
             ("kubeconfig", kubeconfig.map(|path| path.to_string_lossy().into())),
             ("listen", Some(self.ports.listen.clone())),
+            ("metrics-listen", self.ports.metrics_listen.clone()),
             ("require", self.required_right()),
             ("restart-by", (mode == Mode::Signal).then(|| "signal".into())),
             ("restart-on", Some(restart_on.into())),
-            ("server", self.server()?),
+            ("server", refusals.collect(self.server())),
             ("target-health", health),
-            ("target-process", Some(self.target.process(self.options)?)),
+            ("target-process", Some(self.process.into())),
         ];
         let set =
             worked_out.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         let dry_run = (mode == Mode::Observe).then(|| "--dry-run".into());
-        Ok(self.options.flags_over(set.chain(dry_run).collect()))
+        self.options.flags_over(set.chain(dry_run).collect())
     }
 
     /// Without `--image` it has no image yet, as the patch copies the target's.
-    ///
-    /// It has no readiness probe: kubeadm's upgrade and a Service would wait for that.
-    pub(super) fn container(&self, arguments: &[String]) -> Result<Value, Error> {
+    pub(super) fn container(&self, arguments: &[String], refusals: &mut Refusals) -> Value {
         let mut mounts = self.credentials.mounts.clone();
         let (mut command, mut pull_policy) = (Value::Null, Value::Null);
         if self.options.image.is_none() {
@@ -98,13 +102,13 @@ impl Sidecar<'_> {
         // On the host's network, `--listen` is on loopback, where Prometheus cannot reach it.
         let scraped =
             self.ports.metrics.or((!self.target.on_host_network()).then_some(self.ports.port));
-        Ok(json::mapping([
+        json::mapping([
             ("name", SIDECAR.into()),
             ("image", self.options.image.clone().into()),
             ("imagePullPolicy", pull_policy),
             ("command", command),
             ("args", arguments.into()),
-            ("env", self.env(arguments)?.into()),
+            ("env", refusals.collect(self.env(arguments)).into()),
             (
                 "ports",
                 scraped.map(|port| json!([{"name": METRICS_PORT, "containerPort": port}])).into(),
@@ -113,10 +117,36 @@ impl Sidecar<'_> {
                 "livenessProbe",
                 json!({"httpGet": self.ports.http_get("/livez"), "timeoutSeconds": 15}),
             ),
-            ("resources", json!({"requests": {"cpu": "5m", "memory": "16Mi"}})),
-            ("securityContext", self.security_context()?),
+            ("readinessProbe", self.readiness_probe().into()),
+            ("resources", self.resources()),
+            ("securityContext", refusals.collect(self.security_context())),
             ("volumeMounts", mounts.into()),
-        ]))
+        ])
+    }
+
+    /// Makes the pod show `1/2` while the credentials fail. Only a component's pod gets it: another
+    /// may be behind a Service, which would lose all its replicas at once.
+    fn readiness_probe(&self) -> Option<Value> {
+        let is_component = self.target.command_line.component().is_some()
+            || Component::ALL.iter().any(|component| component.name() == self.process);
+        (is_component && self.mode() != Mode::Observe).then(|| {
+            let http_get = self.ports.http_get("/readyz/credentials");
+            json!({"httpGet": http_get, "periodSeconds": 5, "timeoutSeconds": 5})
+        })
+    }
+
+    /// Keeps the pod's class of service, and satisfies a quota that the target satisfies.
+    fn resources(&self) -> Value {
+        let containers = self.target.pod.items("/spec/containers");
+        let has = |field| containers.iter().any(|container| !json::is_empty(container.at(field)));
+        if !has("/resources/requests") && !has("/resources/limits") {
+            return Value::Null;
+        }
+        let limited = self.target.container.at("/resources/limits");
+        let limits = LIMITS.into_iter().filter(|(resource, _)| limited.get(resource).is_some());
+        // A Guaranteed pod's containers must request just what they are limited to.
+        let requests = [("cpu", "5m"), ("memory", "16Mi")].into_iter().chain(limits.clone());
+        json::mapping([("limits", limits.collect()), ("requests", requests.collect())])
     }
 
     fn mode(&self) -> Mode {
@@ -179,35 +209,38 @@ impl Sidecar<'_> {
         Ok(env)
     }
 
-    /// The target's user and confinement, with no privilege of any kind.
+    /// The target's user and confinement, with no more privilege than a signal needs.
     fn security_context(&self) -> Result<Value, Error> {
-        let copied =
-            ["runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions", "seccompProfile"];
+        let copied = [
+            "runAsUser",
+            "runAsGroup",
+            "runAsNonRoot",
+            "appArmorProfile",
+            "seLinuxOptions",
+            "seccompProfile",
+        ];
         let copied = copied
             .map(|key| (key, self.target.container.at(&format!("/securityContext/{key}")).clone()));
+        // If the manifest names no user, each container runs as its own image says.
+        let may_differ =
+            self.options.image.is_some() && self.target.security("runAsUser").is_null();
+        let may_be_root = *self.target.security("runAsNonRoot") != true;
+        let signals_other_user = may_differ && self.mode() == Mode::Signal;
+        if signals_other_user && !may_be_root {
+            return refuse(
+                "a signal needs the container's user, which only its image knows: \
+                 set runAsUser in the manifest, or use --mode probe",
+            );
+        }
+        // Only root can use a capability, and only root can read what Kubernetes' own images read.
+        let reads_files = may_differ && may_be_root && !self.credentials.mounts.is_empty();
+        let added = ("add", signals_other_user.then(|| json!(["KILL"])).into());
         let own = [
-            ("runAsUser", self.runs_as_root()?.then_some(0).into()),
+            ("runAsUser", (signals_other_user || reads_files).then_some(0).into()),
             ("allowPrivilegeEscalation", false.into()),
-            ("capabilities", json!({"drop": ["ALL"]})),
+            ("capabilities", json::mapping([added, ("drop", json!(["ALL"]))])),
             ("readOnlyRootFilesystem", true.into()),
         ];
         Ok(json::mapping(copied.into_iter().chain(own)))
-    }
-
-    /// If the manifest names no user, each container runs as its image says. Kubernetes' images
-    /// say root, and the sidecar's does not. That matters for reading files and for signals.
-    fn runs_as_root(&self) -> Result<bool, Error> {
-        let same_user =
-            self.options.image.is_none() || !self.target.security("runAsUser").is_null();
-        let signals = self.mode() == Mode::Signal;
-        match (same_user, *self.target.security("runAsNonRoot") == true) {
-            (true, _) => Ok(false),
-            (false, false) => Ok(signals || !self.credentials.mounts.is_empty()),
-            (false, true) if signals => refuse(
-                "a signal needs the container's user, which only its image knows: \
-                 set runAsUser in the manifest, or use --mode probe",
-            ),
-            (false, true) => Ok(false),
-        }
     }
 }

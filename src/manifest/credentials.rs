@@ -19,7 +19,8 @@ use crate::{
 
 /// The value of `--target-kubeconfig` that stands for the pod's service account.
 const IN_CLUSTER: &str = "in-cluster";
-const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+/// Where a container has its service account's token and CA.
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const NAME_IT: &str =
     "name the kubeconfig with --target-kubeconfig PATH, or --target-kubeconfig in-cluster";
 
@@ -34,6 +35,9 @@ pub(super) struct Credentials {
     pub(super) mounts: Vec<Value>,
     /// The volume that `--mount-folder` adds.
     pub(super) volume: Option<Value>,
+    /// Whether they are known to be for the cluster that the pod runs in. Those of a hosted control
+    /// plane are not, and that cluster does not have the pod.
+    pub(super) reach_own_cluster: bool,
     pub(super) warnings: Vec<String>,
 }
 
@@ -45,7 +49,7 @@ impl Credentials {
         read: Read<'_>,
     ) -> Result<Self, Error> {
         let Some(kubeconfig) = kubeconfig(target, options, read)? else {
-            return Self::of_service_account(target, mounts);
+            return Self::of_service_account(target, mounts, options);
         };
         let Some(own_mount) = mounts.holding(&kubeconfig) else {
             return refuse(format!(
@@ -54,7 +58,9 @@ impl Credentials {
                 shown(&kubeconfig)
             ));
         };
-        let mut credentials = Self::default();
+        // A file of the node is the node's own cluster's.
+        let reach_own_cluster = own_mount.host_path(&kubeconfig).is_some();
+        let mut credentials = Self { reach_own_cluster, ..Self::default() };
         let mut needed = vec![own_mount];
         match read(&kubeconfig).and_then(|bytes| needs(&bytes, &kubeconfig, options)) {
             Ok(Needs { files, system_roots }) => {
@@ -62,8 +68,11 @@ impl Credentials {
                     needed.extend(root_places(target).filter_map(|place| mounts.holding(&place)));
                 }
                 for (field, file) in files {
+                    let is_of_account = file.starts_with(SERVICE_ACCOUNT);
+                    credentials.reach_own_cluster |= is_of_account;
                     match mounts.holding(&file) {
                         Some(mount) => needed.push(mount),
+                        None if is_of_account && target.gets_token() => {}
                         None => credentials.warnings.push(format!(
                             "the kubeconfig's {field} is in none of the container's mounts, so the sidecar may not find it"
                         )),
@@ -86,16 +95,32 @@ impl Credentials {
     }
 
     /// Admission gives each container the token, unless the pod mounts it by hand.
-    fn of_service_account(target: &Target<'_>, mounts: &Mounts) -> Result<Self, Error> {
+    fn of_service_account(
+        target: &Target<'_>,
+        mounts: &Mounts,
+        options: &Options,
+    ) -> Result<Self, Error> {
         let by_hand = mounts
-            .holding(Path::new(TOKEN))
+            .holding(&Path::new(SERVICE_ACCOUNT).join("token"))
             .filter(|mount| mount.path().starts_with("/var/run/secrets"));
-        if by_hand.is_none() && *target.pod.at("/spec/automountServiceAccountToken") == false {
-            return refuse(
-                "names no kubeconfig and mounts no service account: name the kubeconfig with --target-kubeconfig PATH",
-            );
+        if by_hand.is_none() && !target.gets_token() {
+            if *target.pod.at("/spec/automountServiceAccountToken") == false {
+                return refuse(
+                    "names no kubeconfig and mounts no service account: \
+                     name the kubeconfig with --target-kubeconfig PATH",
+                );
+            }
+            if given_kubeconfig(options).is_none() {
+                return refuse(format!(
+                    "names no kubeconfig and no service account, and a static pod has none: {NAME_IT}"
+                ));
+            }
         }
-        Ok(Self { mounts: by_hand.map(Mount::read_only).into_iter().collect(), ..Self::default() })
+        Ok(Self {
+            mounts: by_hand.map(Mount::read_only).into_iter().collect(),
+            reach_own_cluster: true,
+            ..Self::default()
+        })
     }
 
     /// Mounts the kubeconfig's folder on the host, in place of the single files that lie in it.
@@ -135,13 +160,17 @@ impl Credentials {
     }
 }
 
+fn given_kubeconfig(options: &Options) -> Option<&str> {
+    options.flag("--kubeconfig").or(options.target_kubeconfig.as_deref())
+}
+
 /// The kubeconfig's absolute path in the container, or `None` for the service account.
 fn kubeconfig(
     target: &Target<'_>,
     options: &Options,
     read: Read<'_>,
 ) -> Result<Option<PathBuf>, Error> {
-    match options.flag("--kubeconfig").or(options.target_kubeconfig.as_deref()) {
+    match given_kubeconfig(options) {
         Some("" | IN_CLUSTER) => return Ok(None),
         Some(given) => return absolute(target, Path::new(given)).map(Some),
         None => {}
@@ -153,6 +182,7 @@ fn kubeconfig(
         (text::sanitize(path), content.and_then(|path| read(&path)))
     });
     let content = config.as_ref().and_then(|(_, content)| content.clone().ok());
+    let is_mentioned = mentions_kubeconfig(target, content.as_deref().unwrap_or_default());
     match (line.kubeconfig(|_| content), config) {
         (Kubeconfig::File(path), _) => absolute(target, &path).map(Some),
         (_, Some((path, Err(why)))) => {
@@ -168,8 +198,23 @@ fn kubeconfig(
         (_, None) if line.words().iter().any(|word| word.starts_with(['$', '`'])) => {
             refuse(format!("a variable on the command line may hold a --kubeconfig: {NAME_IT}"))
         }
+        _ if is_mentioned => refuse(format!(
+            "its arguments, variables or --config mention a kubeconfig in a form that is not known: \
+             {NAME_IT}"
+        )),
         (Kubeconfig::Unnamed, _) => Ok(None),
     }
+}
+
+/// Whether anything hints at a kubeconfig. Every way in which a component gets one is known, but
+/// another program may have ways of its own.
+fn mentions_kubeconfig(target: &Target<'_>, config: &[u8]) -> bool {
+    let config = String::from_utf8_lossy(config);
+    let variables = target.container.items("/env").iter().map(|variable| variable.text("/name"));
+    let arguments = target.command_line.words().iter().map(String::as_str);
+    let mut texts = arguments.chain(variables).chain([&*config]);
+    target.command_line.component().is_none()
+        && texts.any(|text| text.to_lowercase().replace(['-', '_', '/'], "").contains("kubeconf"))
 }
 
 fn absolute(target: &Target<'_>, path: &Path) -> Result<PathBuf, Error> {

@@ -1,8 +1,11 @@
-//! A file as a row of documents. Each keeps its text, so one that is not changed stays as it was.
+//! A file as a row of documents. Each keeps its text, and a change to one edits that text.
 
 use serde_json::Value;
 
-use super::error::{Error, refuse};
+use super::{
+    edit::{self, Spellings},
+    error::{Error, refuse},
+};
 use crate::base::yaml;
 
 /// The most bytes that a file may have.
@@ -13,8 +16,11 @@ const MOST_VALUES: usize = 1_000_000;
 const MOST_TEXT: usize = 32 << 20;
 const MOST_LEVELS: usize = 64;
 
+#[derive(Clone)]
 pub(super) struct Document {
-    text: String,
+    pub(super) text: String,
+    /// How many lines the file has above it.
+    lines_above: usize,
     is_json: bool,
     pub(super) value: Value,
 }
@@ -36,32 +42,42 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
         let json = is_json.then(|| serde_json::from_str(piece).ok()).flatten();
         let value = json.map_or_else(|| read_yaml(piece, lines_above), Ok)?;
         size.add(&value, 0)?;
+        documents.push(Document { text: piece.into(), lines_above, is_json, value });
         lines_above += piece.matches('\n').count();
-        documents.push(Document { text: piece.into(), is_json, value });
     }
     Ok(documents)
 }
 
 impl Document {
-    /// The document's text with this content. The comments above the content are kept.
-    pub(super) fn text_with(&self, value: &Value) -> Result<String, Error> {
+    /// This document edited to hold `value`, and how the values that it replaced were written.
+    /// `restore` is that from an earlier edit, which this one reverses.
+    pub(super) fn edited(
+        &self,
+        value: &Value,
+        restore: &Spellings,
+    ) -> Result<(Self, Spellings), Error> {
         if *value == self.value {
-            return Ok(self.text.clone());
+            return Ok((self.clone(), Spellings::new()));
         }
-        if self.is_json {
-            return Ok(format!("{value:#}\n"));
-        }
-        let is_preamble = |line: &&str| {
-            let content = line.strip_prefix("---").unwrap_or(line).trim_start();
-            content.is_empty() || content.starts_with('#')
+        let attempt = |restore| {
+            let edited = edit::edit(&self.text, self.is_json, &self.value, value, restore)?;
+            match read(edited.text.as_bytes()).as_deref() {
+                Ok([read_back]) if read_back.value == *value => {}
+                _ => return Err(edited.suspect),
+            }
+            let document = Self { text: edited.text, value: value.clone(), ..*self };
+            Ok((document, edited.replaced))
         };
-        let mut preamble: String = lines(&self.text).take_while(is_preamble).collect();
-        if preamble.is_empty() && is_separator(&self.text) {
-            preamble = "---\n".into();
-        }
-        let content =
-            yaml::write(value).or_else(|error| refuse(format!("cannot be written: {error}")))?;
-        Ok(preamble + &content)
+        // The former text no longer fits if another tool has laid the file out anew.
+        let none = Spellings::new();
+        attempt(restore).or_else(|_| attempt(&none)).map_err(|offset| {
+            let above = self.text.get(..offset).unwrap_or_default().matches('\n').count();
+            Error::new(format!(
+                "line {}: the value there must change, and cannot be edited by itself: \
+                 write it out plainly, without an anchor, an alias or a merge",
+                self.lines_above + above + 1
+            ))
+        })
     }
 }
 
@@ -103,8 +119,9 @@ fn is_separator(line: &str) -> bool {
 
 fn read_yaml(piece: &str, lines_above: usize) -> Result<Value, Error> {
     // A second try, below blank lines, makes the error count its line from the top of the file.
-    yaml::to_json(piece)
-        .or_else(|_| yaml::to_json(&("\n".repeat(lines_above) + piece)))
+    yaml::parse(piece.as_bytes())
+        .or_else(|_| yaml::parse(("\n".repeat(lines_above) + piece).as_bytes()))
+        .map(|tree| tree.to_json())
         .map_err(|finding| Error::new(finding.detail))
 }
 

@@ -22,3 +22,22 @@ impl Error {
 pub(super) fn refuse<T>(why: impl AsRef<str>) -> Result<T, Error> {
     Err(Error::new(why))
 }
+
+/// Collects refusals, so that one message can name every flag that is missing.
+#[derive(Default)]
+pub(super) struct Refusals(Vec<String>);
+
+impl Refusals {
+    pub(super) fn add(&mut self, why: &str) {
+        self.0.push(why.into());
+    }
+
+    /// The value of a success. A failure is collected, and a default stands in for its value.
+    pub(super) fn collect<T: Default>(&mut self, result: Result<T, Error>) -> T {
+        result.inspect_err(|error| self.add(&error.0)).unwrap_or_default()
+    }
+
+    pub(super) fn into_result(self) -> Result<(), Error> {
+        if self.0.is_empty() { Ok(()) } else { refuse(self.0.join(". Also, ")) }
+    }
+}

@@ -6,19 +6,27 @@ use serde_json::Value;
 
 use super::{
     documents::{self, Document},
+    edit::Spellings,
     error::{Error, refuse},
+    hand_edit::HandEdit,
     json::Fields,
     mounts::{ReadHost, Sources},
     options::Options,
     plan::Plan,
     pod::{self, Pod},
-    record::Record,
+    record::{self, Record},
     removal,
     target::{self, Target},
 };
 use crate::base::text;
 
-pub(crate) struct Manifest(Vec<Document>);
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+pub(crate) struct Manifest {
+    /// UTF-8's mark, if the file starts with it.
+    prefix: &'static str,
+    documents: Vec<Document>,
+}
 
 pub(crate) struct Injected {
     pub(crate) text: String,
@@ -32,17 +40,29 @@ pub(crate) struct Removed {
     pub(crate) pods: Vec<String>,
 }
 
+/// What becomes of one pod.
+struct Change {
+    /// The pod without a sidecar.
+    plain: Value,
+    /// From the record of the sidecar that it has now.
+    spellings: Spellings,
+    /// The pod with the new sidecar, if it gets one.
+    injected: Option<Value>,
+}
+
 impl Manifest {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let documents = documents::read(bytes)?;
         if documents.iter().all(|document| document.value.is_null()) {
             return refuse("is empty");
         }
-        Ok(Self(documents))
+        let prefix =
+            if bytes.starts_with(BYTE_ORDER_MARK.as_bytes()) { BYTE_ORDER_MARK } else { "" };
+        Ok(Self { prefix, documents })
     }
 
     pub(crate) fn pods(&self) -> Vec<Pod<'_>> {
-        self.0.iter().flat_map(|document| Pod::all_in(&document.value)).collect()
+        self.documents.iter().flat_map(|document| Pod::all_in(&document.value)).collect()
     }
 
     /// A pod that has the sidecar gets it anew, and keeps the options that are not given.
@@ -54,9 +74,10 @@ impl Manifest {
         let holds_files = |object: &&Value| ["ConfigMap", "Secret"].contains(&object.text("/kind"));
         let sources = Sources { read_host, objects: self.objects().filter(holds_files).collect() };
         let mut plans = Vec::new();
-        let text = self.edit(|pod, object| {
-            plans.extend(inject_into(pod, object, given, &sources)?);
-            Ok(())
+        let text = self.edit(|pod| {
+            let (plan, change) = inject_into(pod, given, &sources)?.unzip();
+            plans.extend(plan);
+            Ok(change)
         })?;
         if plans.is_empty() {
             return refuse(self.why_nothing_fits(given));
@@ -67,38 +88,42 @@ impl Manifest {
 
     pub(crate) fn remove(&self) -> Result<Removed, Error> {
         let mut pods = Vec::new();
-        let text = self.edit(|pod, object| {
+        let text = self.edit(|pod| {
             let record = Record::of(pod.value())?;
             if record.is_some() || pod.has_foreign_sidecar() {
                 pod.check()?;
             }
-            if let Some(record) = record {
-                put(object, pod, removal::undo(pod.value(), &record)?);
-                pods.push(pod.to_string());
-            }
-            Ok(())
+            let Some(record) = record else {
+                return Ok(None);
+            };
+            let mut plain = removal::undo(pod.value(), &record)?;
+            removal::renew_uid(&mut plain, &record);
+            pods.push(pod.to_string());
+            Ok(Some(Change { plain, spellings: record.spellings, injected: None }))
         })?;
         Ok(Removed { text, pods })
     }
 
     fn objects(&self) -> impl Iterator<Item = &Value> {
-        self.0.iter().flat_map(|document| pod::objects(&document.value)).map(|(_, object)| object)
+        self.documents
+            .iter()
+            .flat_map(|document| pod::objects(&document.value))
+            .map(|(_, object)| object)
     }
 
-    /// The file's text after `change` has had a copy of each Pod and workload to work on.
+    /// The file's text with the change that `change_of` gives for each pod, if it gives one.
     fn edit(
         &self,
-        mut change: impl FnMut(&Pod<'_>, &mut Value) -> Result<(), Error>,
+        mut change_of: impl FnMut(&Pod<'_>) -> Result<Option<Change>, Error>,
     ) -> Result<String, Error> {
-        let mut text = String::new();
-        for document in &self.0 {
-            let mut value = document.value.clone();
+        let mut text = String::from(self.prefix);
+        for document in &self.documents {
+            let mut changes = Vec::new();
             for pod in Pod::all_in(&document.value) {
-                if let Some(object) = value.pointer_mut(&pod.place) {
-                    change(&pod, object).map_err(|error| error.within(&pod))?;
-                }
+                let change = change_of(&pod).map_err(|error| error.within(&pod))?;
+                changes.extend(change.map(|change| (pod.pointer(), change)));
             }
-            text += &document.text_with(&value)?;
+            text += &apply(document, &changes)?;
         }
         Ok(text)
     }
@@ -130,13 +155,12 @@ fn kind(object: &Value) -> String {
 /// `None` if the pod has no container to guard.
 fn inject_into(
     pod: &Pod<'_>,
-    object: &mut Value,
     given: &Options,
     sources: &Sources<'_>,
-) -> Result<Option<Plan>, Error> {
+) -> Result<Option<(Plan, Change)>, Error> {
     let record = Record::of(pod.value())?;
-    let options =
-        given.or(record.as_ref().map(|record| record.options.clone()).unwrap_or_default());
+    let installed = pod.installed()?.unwrap_or_default();
+    let options = given.or(installed.clone());
     let name = options.container.clone();
     if !pod
         .value()
@@ -147,22 +171,67 @@ fn inject_into(
         return Ok(None);
     }
     pod.check()?;
-    let without_sidecar = match &record {
+    let plain = match &record {
         Some(record) => removal::undo(pod.value(), record)?,
         None => pod.value().clone(),
     };
-    let Some(target) = Target::find(&without_sidecar, name.as_deref())? else {
+    let find = |name: Option<&str>| Target::find(&plain, pod.template(), name);
+    let Some(target) = find(name.as_deref())? else {
         return Ok(None);
     };
-    let (plan, operations) = Plan::make(pod, &target, options, sources)?;
-    put(object, pod, without_sidecar);
-    operations.iter().for_each(|operation| operation.apply(object));
-    Ok(Some(plan))
+    let (mut plan, injected) = Plan::make(pod, &target, options, sources)?;
+    if let Some((record, present)) = record.as_ref().zip(record::sidecar(pod.value())) {
+        if let Ok(Some(guarded)) = find(installed.container.as_deref())
+            && guarded.index != target.index
+        {
+            return refuse(format!(
+                "has a sidecar for container {}, and a pod can have only one: \
+                 take it out first with --remove",
+                text::sanitize(guarded.name())
+            ));
+        }
+        let recorded = Plan::make(pod, &target, record.options.clone(), sources);
+        let recorded = recorded.map(|(_, pod)| pod).unwrap_or_default();
+        let [recorded, planned] =
+            [&recorded, &injected].map(|pod| record::sidecar(pod).unwrap_or(&Value::Null));
+        plan.hand_edit = HandEdit::find(record, present, recorded, planned);
+    }
+    let spellings = record.map(|record| record.spellings).unwrap_or_default();
+    Ok(Some((plan, Change { plain, spellings, injected: Some(injected) })))
 }
 
-fn put(object: &mut Value, pod: &Pod<'_>, value: Value) {
-    if let Some(template) = object.pointer_mut(pod.template()) {
-        *template = value;
+/// A document's text with these changes, each to the pod at a JSON pointer. The old sidecars go
+/// first, so that the new ones are added to the text as it originally was.
+fn apply(document: &Document, changes: &[(String, Change)]) -> Result<String, Error> {
+    let (mut value, mut restore) = (document.value.clone(), Spellings::new());
+    for (pod, change) in changes {
+        put(&mut value, pod, change.plain.clone());
+        let spellings = change.spellings.iter();
+        restore.extend(spellings.map(|(field, text)| (format!("{pod}{field}"), text.clone())));
+    }
+    let (plain, _) = document.edited(&value, &restore)?;
+
+    let injected = || changes.iter().filter_map(|(pod, it)| Some((pod, it.injected.as_ref()?)));
+    injected().for_each(|(pod, injected)| put(&mut value, pod, injected.clone()));
+    // Only a first edit shows which spellings the records must keep.
+    let (_, replaced) = plain.edited(&value, &Spellings::new())?;
+    for (pod, injected) in injected() {
+        let within = replaced.range(format!("{pod}/")..).map_while(|(pointer, text)| {
+            let field = pointer.strip_prefix(pod).filter(|field| field.starts_with('/'))?;
+            Some((field.to_owned(), text.clone()))
+        });
+        let record =
+            Record { spellings: within.collect(), ..Record::of(injected)?.unwrap_or_default() };
+        put(&mut value, &format!("{pod}{}", record::POINTER), record.text().into());
+    }
+    // If the sidecars are as they should be, so is the text, with any comments added to them.
+    let base = if value == document.value { document } else { &plain };
+    Ok(base.edited(&value, &Spellings::new())?.0.text)
+}
+
+fn put(root: &mut Value, pointer: &str, value: Value) {
+    if let Some(place) = root.pointer_mut(pointer) {
+        *place = value;
     }
 }
 

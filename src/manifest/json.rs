@@ -1,5 +1,6 @@
 //! Reads a manifest's fields by JSON pointer. As in Go, a missing field reads as empty.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
 
 pub(super) trait Fields {
@@ -52,4 +53,10 @@ pub(super) fn set(root: &mut Value, pointer: &str, value: Option<Value>) {
         (Some(Value::Object(fields)), None) => drop(fields.remove(&key)),
         _ => {}
     }
+}
+
+/// The SHA-256 of a value, in hexadecimal and cut to 128 bits. The order of keys does not count.
+pub(super) fn hash(value: &Value) -> String {
+    let digest = digest(&SHA256, value.to_string().as_bytes());
+    digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,14 +1,16 @@
 //! Adds the sidecar to a pod's manifest, or takes it out. Nothing here does I/O.
 //!
-//! Injecting first takes out any sidecar that is there. Then `plan` works out a JSON patch from
-//! the pod as it was, and the patch is applied. `record` is the annotation that lets `removal`
-//! undo it.
+//! Injecting first takes out any sidecar that is there. Then `plan` works out the sidecar for the
+//! pod as it was, and `patch` adds it, with the `record` that lets `removal` undo that. All of this
+//! works on values. Last, `edit` changes the file's text to match.
 
 mod container;
 mod credentials;
 mod documents;
+mod edit;
 mod error;
 mod file;
+mod hand_edit;
 mod json;
 mod mounts;
 mod options;
@@ -18,12 +20,14 @@ mod pod;
 mod probe;
 mod record;
 mod removal;
+mod spans;
 mod target;
 mod variables;
 
 pub(crate) use documents::LIMIT;
 pub(crate) use error::Error;
 pub(crate) use file::{Injected, Manifest};
+pub(crate) use hand_edit::HandEdit;
 pub(crate) use mounts::Mounts;
 pub(crate) use options::{Mode, Options};
 pub(crate) use plan::Plan;

@@ -1,4 +1,5 @@
-//! What the operator chose. The annotation stores these, so their JSON names are fixed.
+//! What the operator chose. The record and `installed.json` store these, so their JSON names are
+//! fixed.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,11 @@ impl Mode {
             Self::Signal => "signal",
             Self::Observe => "observe",
         }
+    }
+
+    /// Whether the mode decides this flag of the sidecar, so that it cannot be given by itself.
+    pub(crate) fn sets(flag: &str) -> bool {
+        ["--dry-run", "--restart-by"].contains(&name(flag))
     }
 }
 
@@ -41,6 +47,12 @@ pub(crate) struct Options {
     /// The port to listen on. A `--listen` among the sidecar's flags outranks it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) port: Option<u16>,
+    /// Whether `/metrics` is served to the network, on the target's default port for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) metrics: Option<bool>,
+    /// The release that `install` put on the node. It becomes a label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) version: Option<String>,
     /// It is only recorded. That changes the manifest, so kubelet makes a new pod for a new binary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) binary_sha256: Option<String>,
@@ -62,9 +74,16 @@ impl Options {
             mount_folder: given.mount_folder.or(installed.mount_folder),
             bin_dir: given.bin_dir.or(installed.bin_dir),
             port: given.port.or(installed.port),
+            metrics: given.metrics.or(installed.metrics),
+            version: given.version.or(installed.version),
             binary_sha256: given.binary_sha256.or(installed.binary_sha256),
             sidecar_flags: self.flags_over(installed.sidecar_flags),
         }
+    }
+
+    /// These options without the ones that describe one node's binary.
+    pub(crate) fn chosen(&self) -> Self {
+        Self { version: None, binary_sha256: None, ..self.clone() }
     }
 
     /// The value of one of the sidecar's flags, such as `--listen`.

@@ -1,23 +1,24 @@
-//! Works out the sidecar for one pod, as a JSON patch.
+//! Works out the sidecar for one pod.
 
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
 };
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     container::{BIN_DIR, Sidecar},
     credentials::Credentials,
-    error::{Error, refuse},
-    json::{self, Fields},
+    error::{Error, Refusals},
+    hand_edit::HandEdit,
+    json::Fields,
     mounts::{Mounts, Sources},
     options::{Mode, Options},
-    patch::Operation,
+    patch::{Additions, Patch, RecordIn},
     pod::Pod,
     probe::Ports,
-    record::{self, ANNOTATION, BINARY_VOLUME, Record},
+    record::BINARY_VOLUME,
     target::Target,
 };
 use crate::process::command_line::CommandLine;
@@ -44,61 +45,62 @@ pub(crate) struct Plan {
     pub(crate) arguments: Vec<String>,
     /// The change from the Pod or the workload without the sidecar.
     pub(crate) patch: Value,
-    /// The patch then adds to the pod's annotations. Otherwise it sets them all.
-    pub(crate) has_other_annotations: bool,
+    /// Whether the target is the pod's first container, as it is in what kubeadm writes.
+    pub(crate) is_first_container: bool,
+    /// What the pod's present sidecar would lose.
+    pub(crate) hand_edit: Option<HandEdit>,
     pub(crate) warnings: Vec<String>,
 }
 
 impl Plan {
-    /// The plan, and the operations that carry it out. The target's pod must have no sidecar.
+    /// The plan, and the target's pod with the sidecar. That pod must have none yet.
     pub(super) fn make(
         pod: &Pod<'_>,
         target: &Target<'_>,
         options: Options,
         sources: &Sources<'_>,
-    ) -> Result<(Self, Vec<Operation>), Error> {
+    ) -> Result<(Self, Value), Error> {
         let mode = options.mode.unwrap_or_default();
-        check_fit(pod, target, mode, &options)?;
-        let ports = Ports::choose(target, &options)?;
+        let mut refusals = Refusals::default();
+        let process = refusals.collect(target.process(&options));
+        check_fit(target, &process, &options, &mut refusals);
+        let ports = refusals.collect(Ports::choose(pod, target, &options));
         let options = Options { mode: Some(mode), port: Some(ports.port), ..options };
         let mounts = Mounts::of(target);
         let read = |path: &Path| mounts.read(path, pod.namespace(), sources);
-        let credentials = Credentials::of(target, &mounts, &options, &read)?;
+        let credentials = refusals.collect(Credentials::of(target, &mounts, &options, &read));
         let sidecar = Sidecar {
             target,
             options: &options,
             credentials: &credentials,
             ports: &ports,
-            in_workload: !pod.is_bare(),
+            process: &process,
         };
-        let arguments = sidecar.arguments()?;
+        let arguments = sidecar.arguments(&mut refusals);
+        let sidecar = sidecar.container(&arguments, &mut refusals);
+        refusals.into_result()?;
+
         let bin_dir = options
             .image
             .is_none()
             .then(|| PathBuf::from(options.bin_dir.as_deref().unwrap_or(BIN_DIR)));
-
-        let mut patch = Patch {
-            pod: target.pod,
-            prefix: pod.template(),
-            operations: Vec::new(),
-            replaced: Map::new(),
-        };
-        patch.add_sidecar(target, sidecar.container(&arguments)?);
         // A missing folder must not keep the pod, and so the target, from starting.
-        let binary = bin_dir.as_ref().map(|path| json!({"name": BINARY_VOLUME, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
-        patch.add_volumes(credentials.volume.iter().cloned().chain(binary).collect())?;
-        if mode == Mode::Probe {
-            patch.point_probe(target, ports.http_get("/healthz"));
-        }
+        let binary = bin_dir.as_ref().map(|path| {
+            json!({"name": BINARY_VOLUME, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
+        });
+        let additions = Additions {
+            sidecar,
+            volumes: credentials.volume.into_iter().chain(binary).collect(),
+            liveness: (mode == Mode::Probe).then(|| ports.http_get("/healthz")),
+        };
+        let injected = Patch::new(target, &additions, options.clone(), RecordIn::Annotation)?;
         // The printed patch is for other nodes too, which may have another binary.
-        let printed = patch.clone().finish(Options { binary_sha256: None, ..options.clone() });
-        let operations = patch.finish(options.clone());
-
+        let printed = Patch::new(target, &additions, options.chosen(), RecordIn::Sidecar)?;
         let plan = Self {
             pod: pod.to_string(),
             container: target.name().into(),
             command_line: target.command_line.clone(),
-            process: target.process(&options)?,
+            process,
             mode,
             bin_dir,
             kubeconfig: credentials.kubeconfig,
@@ -106,44 +108,41 @@ impl Plan {
             metrics_port: ports.metrics,
             on_host_network: target.on_host_network(),
             arguments,
-            patch: json!(printed),
-            has_other_annotations: !target.pod.at("/metadata/annotations").is_null(),
-            warnings: [credentials.warnings, warnings(pod, target, &ports)].concat(),
+            patch: printed.operations(),
+            is_first_container: target.index == 0,
+            hand_edit: None,
+            warnings: [credentials.warnings, warnings(target, &ports)].concat(),
             options,
         };
-        Ok((plan, operations))
+        Ok((plan, injected.into_pod()))
     }
 }
 
 /// Refuses options that cannot work in this pod, or would do it harm.
-fn check_fit(
-    pod: &Pod<'_>,
-    target: &Target<'_>,
-    mode: Mode,
-    options: &Options,
-) -> Result<(), Error> {
-    if options.image.is_none() && !pod.is_bare() {
-        return refuse(
-            "a workload may run on any node, so its sidecar needs an image: give --image",
-        );
-    }
-    if options.image.is_none() && target.container.text("/image").is_empty() {
-        return refuse("the container has no image for the sidecar to run in: give --image");
+fn check_fit(target: &Target<'_>, process: &str, options: &Options, refusals: &mut Refusals) {
+    let mode = options.mode.unwrap_or_default();
+    if options.image.is_none() && !target.is_pod() {
+        refusals.add("a workload may run on any node, so its sidecar needs an image: give --image");
+    } else if options.image.is_none() && target.container.text("/image").is_empty() {
+        refusals.add("the container has no image for the sidecar to run in: give --image");
     }
     if mode == Mode::Signal && target.pod.is_true("/spec/hostPID") {
-        return refuse(
-            "with hostPID, a signal could reach another pod's process: use --mode probe",
+        refusals.add("with hostPID, a signal could reach another pod's process: use --mode probe");
+    }
+    if mode == Mode::Signal && !process.is_empty() && target.has_twin(process) {
+        refusals.add(
+            "another container runs the same program, so a signal could reach the wrong one: \
+             use --mode probe",
         );
     }
     if mode != Mode::Observe && !["", "Always"].contains(&target.pod.text("/spec/restartPolicy")) {
-        return refuse(
+        refusals.add(
             "its restartPolicy is not Always, so kubelet might not start it again: use --mode observe",
         );
     }
-    Ok(())
 }
 
-fn warnings(pod: &Pod<'_>, target: &Target<'_>, ports: &Ports) -> Vec<String> {
+fn warnings(target: &Target<'_>, ports: &Ports) -> Vec<String> {
     let mut warnings = Vec::new();
     if !target.container.items("/envFrom").is_empty() {
         warnings.push(
@@ -151,98 +150,11 @@ fn warnings(pod: &Pod<'_>, target: &Target<'_>, ports: &Ports) -> Vec<String> {
                 .into(),
         );
     }
-    if target.on_host_network() && !pod.is_bare() {
+    if target.on_host_network() && !target.is_pod() {
         warnings.push(format!(
-            "port {} must be free on each of its nodes, and a static pod's sidecar may have it: \
-             -- --listen chooses another",
+            "port {} must be free on each of its nodes: -- --listen chooses another",
             ports.port
         ));
     }
     warnings
-}
-
-/// Collects the operations, and the values that they overwrite.
-#[derive(Clone)]
-struct Patch<'a> {
-    pod: &'a Value,
-    /// Where the pod is in the object that the patch is for.
-    prefix: &'a str,
-    operations: Vec<Operation>,
-    replaced: Map<String, Value>,
-}
-
-impl Patch<'_> {
-    fn add_sidecar(&mut self, target: &Target<'_>, container: Value) {
-        let place = |index| format!("/spec/containers/{index}");
-        let needs_image = container.get("image").is_none();
-        self.add(&place(target.index + 1), container);
-        if needs_image {
-            let image = |index| format!("{}{}/image", self.prefix, place(index));
-            self.operations
-                .push(Operation::Copy { from: image(target.index), path: image(target.index + 1) });
-        }
-        // With hostPID the sidecar sees the target anyway, and the apiserver refuses both together.
-        if !self.pod.is_true("/spec/hostPID") {
-            self.remember("/spec/shareProcessNamespace");
-            self.add("/spec/shareProcessNamespace", true.into());
-        }
-    }
-
-    fn add_volumes(&mut self, volumes: Vec<Value>) -> Result<(), Error> {
-        let mut names = volumes.iter().map(|volume| volume.text("/name"));
-        if let Some(name) = names.find(|name| self.pod.named("/spec/volumes", name).is_some()) {
-            return refuse(format!("has a volume named {name} already: rename it"));
-        }
-        if json::is_empty(self.pod.at("/spec/volumes")) {
-            self.remember("/spec/volumes");
-            if !volumes.is_empty() {
-                self.add("/spec/volumes", volumes.into());
-            }
-        } else {
-            volumes.into_iter().for_each(|volume| self.add("/spec/volumes/-", volume));
-        }
-        Ok(())
-    }
-
-    /// The startup and readiness probes stay on the target. So kubelet still waits for the target
-    /// itself before it asks the sidecar, and the pod's readiness means what it did.
-    fn point_probe(&mut self, target: &Target<'_>, http_get: Value) {
-        let probe = format!("/spec/containers/{}/livenessProbe", target.index);
-        let (pointer, value) = match self.pod.at(&probe) {
-            Value::Null => (
-                probe,
-                json!({"httpGet": http_get, "initialDelaySeconds": 10, "timeoutSeconds": 15, "failureThreshold": 4}),
-            ),
-            _ => (format!("{probe}/httpGet"), http_get),
-        };
-        self.remember(&pointer);
-        self.add(&pointer, value);
-    }
-
-    /// Adds the annotation, and whichever mappings around it are missing.
-    fn finish(mut self, options: Options) -> Vec<Operation> {
-        for mapping in ["/metadata", "/metadata/annotations"] {
-            if json::is_empty(self.pod.at(mapping)) {
-                self.remember(mapping);
-            }
-        }
-        let replaced = std::mem::take(&mut self.replaced);
-        let text = Record { options, replaced }.text();
-        match (self.pod.at("/metadata"), self.pod.at("/metadata/annotations")) {
-            (Value::Null, _) => self.add("/metadata", json!({"annotations": {ANNOTATION: text}})),
-            (_, Value::Null) => self.add("/metadata/annotations", json!({ANNOTATION: text})),
-            _ => self.add(record::POINTER, text.into()),
-        }
-        self.operations
-    }
-
-    fn add(&mut self, pointer: &str, value: Value) {
-        self.operations.push(Operation::Add { path: format!("{}{pointer}", self.prefix), value });
-    }
-
-    fn remember(&mut self, pointer: &str) {
-        if let Some((name, value)) = pointer.rsplit('/').next().zip(self.pod.pointer(pointer)) {
-            self.replaced.insert(name.into(), value.clone());
-        }
-    }
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{
     error::{Error, refuse},
+    hand_edit,
     json::Fields,
     mounts::Mounts,
     options::Options,
@@ -19,7 +20,7 @@ pub(crate) struct Pod<'a> {
     /// The Pod or the workload.
     object: &'a Value,
     /// Where that object is in its document, as a JSON pointer.
-    pub(super) place: String,
+    place: String,
 }
 
 /// Each object in a document with its JSON pointer: the document itself, or the items of a List.
@@ -71,6 +72,11 @@ impl<'a> Pod<'a> {
         if self.is_bare() { "" } else { "/spec/template" }
     }
 
+    /// Where [`Self::value`] is in its document.
+    pub(super) fn pointer(&self) -> String {
+        format!("{}{}", self.place, self.template())
+    }
+
     /// The first component that one of its containers runs.
     pub(crate) fn component(&self) -> Option<Component> {
         self.value().items("/spec/containers").iter().find_map(target::component_of)
@@ -89,20 +95,20 @@ impl<'a> Pod<'a> {
     /// The container that the sidecar guards, or would guard, if there is just one.
     fn target(&self) -> Option<Target<'a>> {
         let name = self.installed().ok().flatten().and_then(|options| options.container);
-        Target::find(self.value(), name.as_deref()).ok().flatten()
+        Target::find(self.value(), self.template(), name.as_deref()).ok().flatten()
     }
 
     /// The options with which the sidecar was injected, if it was.
     pub(crate) fn installed(&self) -> Result<Option<Options>, Error> {
         let record = Record::of(self.value()).map_err(|error| error.within(self))?;
-        Ok(record.map(|record| record.options))
+        Ok(record.map(|record| hand_edit::installed_options(self.value(), &record)))
     }
 
     /// Whether a patch, such as those of release 0.1.0, has added a sidecar. It left no record.
     pub(super) fn has_foreign_sidecar(&self) -> bool {
         let has = |list| self.value().named(list, SIDECAR).is_some();
         has("/spec/initContainers")
-            || (has("/spec/containers") && self.value().pointer(record::POINTER).is_none())
+            || (has("/spec/containers") && record::find(self.value()).is_none())
     }
 
     /// Refuses a pod that cannot be changed, whatever the options are.
@@ -149,9 +155,11 @@ const TEXT: Shape = ("a string", Value::is_string);
 const BOOLEAN: Shape = ("true or false, without quotes", Value::is_boolean);
 
 /// The fields that would be misread or lost if they had another type. `*` is each item of a list.
-const SHAPES: [(&str, Shape); 15] = [
+const SHAPES: [(&str, Shape); 17] = [
     ("metadata", MAPPING),
     ("metadata.annotations", MAPPING),
+    ("metadata.labels", MAPPING),
+    ("spec.automountServiceAccountToken", BOOLEAN),
     ("spec.hostNetwork", BOOLEAN),
     ("spec.hostPID", BOOLEAN),
     ("spec.volumes", LIST),

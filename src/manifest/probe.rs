@@ -1,6 +1,9 @@
 //! Where the sidecar listens, and the liveness probe that is pointed there.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    ops::Range,
+};
 
 use serde_json::{Value, json};
 
@@ -8,6 +11,7 @@ use super::{
     error::{Error, refuse},
     json::{self, Fields},
     options::Options,
+    pod::Pod,
     target::Target,
     variables,
 };
@@ -17,27 +21,31 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Those of etcd, the apiserver, kubelet and the two components. After a reboot a sidecar could take
 /// one before its owner does.
 const CONTROL_PLANE_PORTS: [u16; 7] = [2379, 2380, 2381, 6443, 10250, 10257, 10259];
+/// For other pods on the host's network. Each takes an even port, and the next one for metrics.
+const OTHER_PORTS: Range<u16> = 10400..10600;
 const OFFER_SIGNAL: &str = "use --mode signal, which leaves the probe alone";
 
+#[derive(Default)]
 pub(super) struct Ports {
     /// The value of `--listen`.
     pub(super) listen: String,
     /// The address that kubelet asks. Without one, it asks the pod's.
     host: Option<IpAddr>,
     pub(super) port: u16,
-    /// The port of `--metrics-listen`.
+    /// The value of `--metrics-listen`, and its port.
+    pub(super) metrics_listen: Option<String>,
     pub(super) metrics: Option<u16>,
 }
 
 impl Ports {
-    pub(super) fn choose(target: &Target<'_>, options: &Options) -> Result<Self, Error> {
-        let default_port = options.port.unwrap_or(match target.command_line.component() {
-            // Both components are on the host's network, so their sidecars need two ports.
-            Some(Component::ControllerManager) => 10277,
-            Some(Component::Scheduler) | None => 10279,
-        });
+    pub(super) fn choose(
+        pod: &Pod<'_>,
+        target: &Target<'_>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let default_port = default_port(pod, target);
         let default_host = if target.on_host_network() { "127.0.0.1" } else { "" };
-        let default = format!("{default_host}:{default_port}");
+        let default = format!("{default_host}:{}", options.port.unwrap_or(default_port));
         let listen = options.flag("--listen").unwrap_or(&default);
         let (host, port) = split("--listen", listen)?;
         let host = match host.filter(|host| !host.is_unspecified()) {
@@ -50,10 +58,10 @@ impl Ports {
                 ));
             }
         };
-        let metrics = options
-            .flag("--metrics-listen")
-            .filter(|address| !address.is_empty())
-            .map(|address| split("--metrics-listen", address));
+        let default = (options.metrics == Some(true)).then(|| format!(":{}", default_port + 1));
+        let metrics_listen = options.flag("--metrics-listen").map(String::from).or(default);
+        let metrics_listen = metrics_listen.filter(|address| !address.is_empty());
+        let metrics = metrics_listen.as_ref().map(|address| split("--metrics-listen", address));
         let metrics = metrics.transpose()?.map(|(_, port)| port);
         let mut taken = ports_in_use(target);
         for (flag, port) in [("--listen", Some(port)), ("--metrics-listen", metrics)] {
@@ -65,7 +73,7 @@ impl Ports {
             }
             taken.push(port);
         }
-        Ok(Self { listen: listen.into(), host, port, metrics })
+        Ok(Self { listen: listen.into(), host, port, metrics_listen, metrics })
     }
 
     /// Where a process in the pod's network reaches the sidecar.
@@ -82,6 +90,27 @@ impl Ports {
             ("scheme", "HTTP".into()),
         ])
     }
+}
+
+/// A node has one static pod of each component, and those have fixed ports. Any other pod on the
+/// host's network gets a port from a hash of its name, so that it is unlikely to meet another.
+fn default_port(pod: &Pod<'_>, target: &Target<'_>) -> u16 {
+    let line = &target.command_line;
+    let (port, secure_port) = match line.component() {
+        Some(Component::ControllerManager) => (10277, "10257"),
+        Some(Component::Scheduler) | None => (10279, "10259"),
+    };
+    // A second scheduler must leave the first one its name and its secure port.
+    let is_the_nodes = line.component().is_some_and(|component| {
+        pod.name() == component.name()
+            || line.flag("secure-port").is_none_or(|it| it == secure_port)
+    });
+    if !target.on_host_network() || (target.is_pod() && is_the_nodes) {
+        return port;
+    }
+    let hash = json::hash(&json!([pod.namespace(), pod.name()]));
+    let number = u16::from_str_radix(hash.get(..4).unwrap_or_default(), 16).unwrap_or_default();
+    OTHER_PORTS.start + number % (OTHER_PORTS.end - OTHER_PORTS.start) / 2 * 2
 }
 
 fn split(flag: &str, address: &str) -> Result<(Option<IpAddr>, u16), Error> {
@@ -147,26 +176,25 @@ pub(super) fn target_health(
             "the liveness probe's port is not one of the container's: give -- --target-health=URL",
         );
     };
-    let host = match get.text("/host") {
-        "" => bound_address(target)?.to_string(),
-        host => host.into(),
+    let bracketed = |host: &str| if host.contains(':') { format!("[{host}]") } else { host.into() };
+    let host = match (get.text("/host"), own_address(target, port)) {
+        // The sidecar takes an address of either family in brackets.
+        ("", None) => "[$(POD_IP)]".into(),
+        ("", Some(address)) => bracketed(&address.to_string()),
+        (host, _) => variables::escape(&bracketed(host)),
     };
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
     let scheme = if get.text("/scheme") == "HTTPS" { "https" } else { "http" };
-    let path = get.text("/path");
+    let path = variables::escape(get.text("/path"));
     let slash = if path.starts_with('/') { "" } else { "/" };
-    Ok(Some(variables::escape(&format!("{scheme}://{host}:{port}{slash}{path}"))))
+    Ok(Some(format!("{scheme}://{host}:{port}{slash}{path}")))
 }
 
-/// A probe without a host asks the pod's address, which the manifest does not show. Go serves a
-/// wildcard address in both IP families, so 127.0.0.1 stands in, even where IPv6 is switched off.
-fn bound_address(target: &Target<'_>) -> Result<IpAddr, Error> {
-    match target.command_line.flag("bind-address").map(str::parse::<IpAddr>) {
-        Some(Ok(address)) if !address.is_unspecified() => Ok(address),
-        Some(Ok(_)) | None => Ok(LOOPBACK),
-        Some(Err(_)) => refuse(format!(
-            "the manifest does not show the --bind-address that the liveness probe asks: \
-             give -- --target-health=URL, or {OFFER_SIGNAL}"
-        )),
-    }
+/// The address of a component's secure port, if that is the probed port and the manifest shows it.
+/// Go serves a wildcard address in both IP families, so 127.0.0.1 stands in, even without IPv6.
+fn own_address(target: &Target<'_>, port: u16) -> Option<IpAddr> {
+    let line = &target.command_line;
+    line.component()?;
+    line.secure_address().filter(|secure| secure.port() == port)?;
+    let bound: IpAddr = line.flag("bind-address").unwrap_or("0.0.0.0").parse().ok()?;
+    Some(if bound.is_unspecified() { LOOPBACK } else { bound })
 }

@@ -8,7 +8,7 @@ use super::{
     json::{self, Fields},
     options::Mode,
     probe,
-    record::{self, BINARY_VOLUME, FOLDER_VOLUME, Record, SIDECAR},
+    record::{self, BINARY_VOLUME, FOLDER_VOLUME, MODE_LABEL, Record, SIDECAR, VERSION_LABEL},
 };
 use crate::base::text;
 
@@ -26,10 +26,16 @@ pub(super) fn undo(injected: &Value, record: &Record) -> Result<Value, Error> {
         [BINARY_VOLUME, FOLDER_VOLUME].into_iter().filter(|name| !mounted(name)).collect();
     retain(&mut pod, "/spec/volumes", |volume| !unused.contains(&volume.text("/name")));
     json::set(&mut pod, record::POINTER, None);
-    for pointer in ["/spec/volumes", "/metadata/annotations", "/metadata"] {
-        if json::is_empty(pod.at(pointer)) {
+    if let Some(Value::Object(labels)) = pod.pointer_mut("/metadata/labels") {
+        labels.retain(|key, _| ![MODE_LABEL, VERSION_LABEL].contains(&key.as_str()));
+    }
+    for pointer in ["/spec/volumes", "/metadata/annotations", "/metadata/labels", "/metadata"] {
+        if json::is_empty(pod.at(pointer)) && !json::is_empty(injected.at(pointer)) {
             restore(&mut pod, pointer, record);
         }
+    }
+    if record.replaced.contains_key("uid") {
+        restore(&mut pod, "/metadata/uid", record);
     }
     if pod.is_true("/spec/shareProcessNamespace") && !pod.is_true("/spec/hostPID") {
         restore(&mut pod, "/spec/shareProcessNamespace", record);
@@ -37,9 +43,17 @@ pub(super) fn undo(injected: &Value, record: &Record) -> Result<Value, Error> {
     Ok(pod)
 }
 
+/// Release 0.2.0 left a static pod's fixed UID as it was. kubelet can crash when a pod loses a
+/// container and keeps its UID, so such a pod gets a new one.
+pub(super) fn renew_uid(pod: &mut Value, record: &Record) {
+    if record.sidecar_hash.is_none() && !pod.text("/metadata/uid").is_empty() {
+        json::set(pod, "/metadata/uid", Some(json::hash(pod).into()));
+    }
+}
+
 /// The port that was injected, and the one in the sidecar's flags, which someone may have edited.
 fn sidecar_ports(pod: &Value, record: &Record) -> Vec<u16> {
-    let flags = pod.named("/spec/containers", SIDECAR).map(|sidecar| sidecar.items("/args"));
+    let flags = record::sidecar(pod).map(|sidecar| sidecar.items("/args"));
     let listen =
         flags.unwrap_or_default().iter().filter_map(|flag| flag.text("").strip_prefix("--listen="));
     listen

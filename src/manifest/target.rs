@@ -1,5 +1,7 @@
 //! The container that the sidecar is to guard.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::{
@@ -13,9 +15,27 @@ use crate::{
     process::command_line::{CommandLine, Component},
 };
 
+/// Programs that start another one, and whose arguments [`CommandLine`] does not understand.
+const LAUNCHERS: [&str; 12] = [
+    "busybox",
+    "catatonit",
+    "chroot",
+    "dumb-init",
+    "gosu",
+    "nice",
+    "nohup",
+    "nsenter",
+    "setpriv",
+    "su-exec",
+    "timeout",
+    "tini",
+];
+
 pub(super) struct Target<'a> {
     /// The mapping that holds the pod's `metadata` and `spec`.
     pub(super) pod: &'a Value,
+    /// Where that mapping is in its Pod or workload, as a JSON pointer.
+    pub(super) template: &'static str,
     pub(super) container: &'a Value,
     /// Its place in `containers`.
     pub(super) index: usize,
@@ -25,7 +45,11 @@ pub(super) struct Target<'a> {
 
 impl<'a> Target<'a> {
     /// The container with this name or, without a name, the one that runs a component.
-    pub(super) fn find(pod: &'a Value, name: Option<&str>) -> Result<Option<Self>, Error> {
+    pub(super) fn find(
+        pod: &'a Value,
+        template: &'static str,
+        name: Option<&str>,
+    ) -> Result<Option<Self>, Error> {
         let containers = pod.items("/spec/containers").iter().enumerate();
         let found: Vec<_> =
             containers.filter(|(_, container)| is_target(container, name)).collect();
@@ -34,7 +58,7 @@ impl<'a> Target<'a> {
             [(index, container)] => {
                 let words = variables::expand(&words(container), container.items("/env"));
                 let command_line = CommandLine::new(words).unwrapped();
-                Ok(Some(Self { pod, container, index, command_line }))
+                Ok(Some(Self { pod, template, container, index, command_line }))
             }
             _ => {
                 let names =
@@ -51,6 +75,21 @@ impl<'a> Target<'a> {
         self.container.text("/name")
     }
 
+    /// Whether it is in a Pod, and not in a workload's template.
+    pub(super) fn is_pod(&self) -> bool {
+        self.template.is_empty()
+    }
+
+    /// Whether admission will mount a service account's token. A Pod that does not ask for one may
+    /// be a static pod, which admission never sees.
+    pub(super) fn gets_token(&self) -> bool {
+        let names_account = ["/spec/serviceAccountName", "/spec/serviceAccount"]
+            .iter()
+            .any(|field| !self.pod.text(field).is_empty());
+        let automount = self.pod.at("/spec/automountServiceAccountToken").as_bool();
+        automount.unwrap_or(names_account || !self.is_pod())
+    }
+
     pub(super) fn on_host_network(&self) -> bool {
         self.pod.is_true("/spec/hostNetwork")
     }
@@ -65,15 +104,37 @@ impl<'a> Target<'a> {
 
     /// The name by which the sidecar finds it among the pod's processes.
     pub(super) fn process(&self, options: &Options) -> Result<String, Error> {
-        let program = if self.command_line.is_shell() { "" } else { self.command_line.program() };
-        match options.flag("--target-process").unwrap_or(program) {
-            name if name.is_empty() || name.contains('$') => refuse(
+        match options.flag("--target-process").or(program(&self.command_line)) {
+            Some(name) if !name.is_empty() && !name.contains('$') => Ok(name.into()),
+            _ => refuse(
                 "the manifest does not show which program the container runs: \
                  name it with -- --target-process=NAME",
             ),
-            name => Ok(name.into()),
         }
     }
+
+    /// Whether another of the pod's containers runs this program too.
+    pub(super) fn has_twin(&self, process: &str) -> bool {
+        let others = self.pod.items("/spec/containers").iter().enumerate();
+        others.filter(|(index, _)| *index != self.index).any(|(_, container)| {
+            program(&CommandLine::new(words(container)).unwrapped()) == Some(process)
+        })
+    }
+}
+
+/// The client's program. `None` if the command only starts the client, in a way that is not known.
+fn program(line: &CommandLine) -> Option<&str> {
+    let (name, arguments) = (line.program(), line.words().get(1..)?);
+    let is_in_path = |c: char| c.is_ascii_alphanumeric() || "-_./=".contains(c);
+    let names_component = (arguments.iter().flat_map(|word| word.split(|c| !is_in_path(c))))
+        .filter(|word| !word.contains('='))
+        .any(|path| Component::ALL.iter().any(|it| Path::new(path).ends_with(it.name())));
+    let is_launcher = line.is_shell()
+        || name.ends_with(".sh")
+        || LAUNCHERS.contains(&name)
+        || names_component
+        || arguments.iter().any(|word| word == "--");
+    (line.component().is_some() || !is_launcher).then_some(name)
 }
 
 pub(super) fn is_target(container: &Value, name: Option<&str>) -> bool {
@@ -87,11 +148,13 @@ pub(super) fn component_of(container: &Value) -> Option<Component> {
     CommandLine::new(words(container)).unwrapped().component()
 }
 
-/// `command` and `args`. The program's name is empty if only the image knows it.
+/// `command` and `args`. The program's name is empty if only the image knows it: without a
+/// `command`, the first of `args` may be a subcommand, unless it leads to a component.
 fn words(container: &Value) -> Vec<String> {
-    let listed = container.items("/command").iter().chain(container.items("/args"));
+    let command = container.items("/command");
+    let listed = command.iter().chain(container.items("/args"));
     let mut words: Vec<_> = listed.map(|word| word.text("").to_owned()).collect();
-    if words.first().is_none_or(|first| first.starts_with('-')) {
+    if command.is_empty() && CommandLine::new(words.clone()).unwrapped().component().is_none() {
         words.insert(0, String::new());
     }
     words

@@ -3,11 +3,9 @@
 mod events;
 mod field;
 mod tree;
-mod value;
 mod write;
 
 pub(crate) use events::{decode, events};
 pub(crate) use field::Field;
-pub(crate) use tree::{Node, parse, resolve_plain};
-pub(crate) use value::to_json;
-pub(crate) use write::write;
+pub(crate) use tree::{Node, parse};
+pub(crate) use write::{write, write_flow};

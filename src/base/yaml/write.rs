@@ -1,65 +1,66 @@
-//! A tree to YAML, laid out as kubeadm lays its files out, so that a difference shows only changes.
+//! A value to YAML that Go reads back the same, laid out as kubeadm lays its files out.
 
-use std::net::Ipv4Addr;
-
-use serde::{Serialize, Serializer};
+use libyaml_safer::{Emitter, Encoding, Error, Event, MappingStyle, ScalarStyle, SequenceStyle};
 use serde_json::Value;
-use serde_saphyr::{DoubleQuoted, SingleQuoted};
 
-pub(crate) fn write(value: &Value) -> Result<String, impl std::error::Error> {
-    let options = serde_saphyr::ser_options! {
-        compact_list_indent: true,
-        folded_wrap_chars: usize::MAX,
-        // The library's rules for YAML 1.1 would also quote IP addresses, which kubeadm does not.
-        // But only those rules can quote a key.
-        yaml_12: !has_misread_key(value),
-        no_lang_directive: true,
+use super::tree::resolve_plain;
+
+/// The text of a list or a mapping. It is ASCII, and ends with a line break.
+pub(crate) fn write(value: &Value) -> Result<String, Error> {
+    document(value, false)
+}
+
+/// The same on one line, in brackets.
+pub(crate) fn write_flow(value: &Value) -> Result<String, Error> {
+    document(value, true)
+}
+
+fn document(value: &Value, is_flow: bool) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    let mut emitter = Emitter::new();
+    emitter.set_output(&mut bytes);
+    emitter.set_width(-1);
+    emitter.emit(Event::stream_start(Encoding::Utf8))?;
+    emitter.emit(Event::document_start(None, &[], true))?;
+    emit(&mut emitter, value, is_flow)?;
+    emitter.emit(Event::document_end(true))?;
+    emitter.emit(Event::stream_end())?;
+    emitter.flush()?;
+    drop(emitter);
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+fn emit(emitter: &mut Emitter<'_>, value: &Value, is_flow: bool) -> Result<(), Error> {
+    let (list_style, mapping_style) = match is_flow {
+        false => (SequenceStyle::Block, MappingStyle::Block),
+        true => (SequenceStyle::Flow, MappingStyle::Flow),
     };
-    serde_saphyr::to_string_with_options(&Tree(value), options)
-}
-
-struct Tree<'a>(&'a Value);
-
-impl Serialize for Tree<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::String(text) => string(text, to),
-            Value::Array(items) => to.collect_seq(items.iter().map(Tree)),
-            Value::Object(fields) => to.collect_map(fields.iter().map(|(k, v)| (k, Tree(v)))),
-            other => other.serialize(to),
-        }
-    }
-}
-
-fn string<S: Serializer>(text: &str, to: S) -> Result<S::Ok, S::Error> {
-    let is_printable = |c: char| c.is_ascii_graphic() || c == ' ';
-    if may_be_misread(text) {
-        DoubleQuoted(text).serialize(to)
-    } else if text.starts_with("{\"") && text.chars().all(is_printable) {
-        // JSON is easier to read without a backslash before each quote.
-        SingleQuoted(text).serialize(to)
-    } else {
-        text.serialize(to)
-    }
-}
-
-fn has_misread_key(value: &Value) -> bool {
     match value {
-        Value::Array(items) => items.iter().any(has_misread_key),
-        Value::Object(fields) => {
-            fields.iter().any(|(key, field)| may_be_misread(key) || has_misread_key(field))
+        Value::String(text) => emitter.emit(string(text)),
+        Value::Array(items) => {
+            emitter.emit(Event::sequence_start(None, None, true, list_style))?;
+            items.iter().try_for_each(|item| emit(emitter, item, is_flow))?;
+            emitter.emit(Event::sequence_end())
         }
-        _ => false,
+        Value::Object(fields) => {
+            emitter.emit(Event::mapping_start(None, None, true, mapping_style))?;
+            for (key, field) in fields {
+                emitter.emit(string(key))?;
+                emit(emitter, field, is_flow)?;
+            }
+            emitter.emit(Event::mapping_end())
+        }
+        other => emitter.emit(scalar(&other.to_string(), ScalarStyle::Plain)),
     }
 }
 
-/// Whether Go's YAML 1.1 might take it for a boolean, a number, a time or a date.
-fn may_be_misread(text: &str) -> bool {
-    let is_word = ["y", "n", "yes", "no", "on", "off", "<<", "="]
-        .iter()
-        .any(|word| word.eq_ignore_ascii_case(text));
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let is_numeric = unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.' || c == '_')
-        && text.chars().all(|c| c.is_ascii_hexdigit() || "xXoO_+-.:, tTZ".contains(c));
-    is_word || (is_numeric && text.parse::<Ipv4Addr>().is_err())
+/// The emitter adds the quotes that YAML's syntax needs, but not those that keep a string a string.
+fn string(text: &str) -> Event {
+    let needs_quotes =
+        resolve_plain(text).is_some() || text == "<<" || text.contains(char::is_control);
+    scalar(text, if needs_quotes { ScalarStyle::DoubleQuoted } else { ScalarStyle::Any })
+}
+
+fn scalar(text: &str, style: ScalarStyle) -> Event {
+    Event::scalar(None, None, text, true, true, style)
 }

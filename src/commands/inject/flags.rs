@@ -28,6 +28,9 @@ pub(crate) struct InjectionFlags {
     /// The node's folder that holds the binary [default: /opt/kube-authprobe]
     #[arg(long, env = "AUTHPROBE_BIN_DIR", value_name = "DIR", value_parser = absolute_folder)]
     bin_dir: Option<String>,
+    /// Serve /metrics to the network: port 10280 for the scheduler, 10278 for the controller-manager
+    #[arg(long, env = "AUTHPROBE_METRICS")]
+    metrics: bool,
     /// Flags for the sidecar, in place of those that are worked out
     #[arg(last = true, value_name = "SIDECAR FLAGS")]
     sidecar_flags: Vec<String>,
@@ -38,10 +41,7 @@ impl InjectionFlags {
         let usage = |why: String| Fatal::Usage(format!("the sidecar's flags after --: {why}"));
         let sidecar_flags = joined(&self.sidecar_flags).map_err(usage)?;
         validate(&sidecar_flags).map_err(usage)?;
-        if sidecar_flags
-            .iter()
-            .any(|flag| flag.starts_with("--dry-run") || flag.starts_with("--restart-by"))
-        {
+        if sidecar_flags.iter().any(|flag| Mode::sets(flag)) {
             return Err(usage("--mode sets --restart-by and --dry-run: give that instead".into()));
         }
         Ok(Options {
@@ -51,6 +51,7 @@ impl InjectionFlags {
             target_kubeconfig: self.target_kubeconfig.clone(),
             mount_folder: self.mount_folder.then_some(true),
             bin_dir: self.bin_dir.clone(),
+            metrics: self.metrics.then_some(true),
             sidecar_flags,
             ..Options::default()
         })

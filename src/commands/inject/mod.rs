@@ -16,7 +16,7 @@ pub(crate) use flags::InjectionFlags;
 use super::Fatal;
 use crate::{
     base::{file, text},
-    manifest::{self, Error, Injected, Manifest, Mode, Options, Plan},
+    manifest::{self, Error, HandEdit, Injected, Manifest, Mode, Options, Plan},
     net::Url,
 };
 
@@ -31,7 +31,7 @@ Examples:
   Guard a second scheduler:
     kubectl kustomize . | kube-authprobe inject - --image REF | kubectl apply -f -
   Give the sidecar flags of your own:
-    kube-authprobe inject kube-scheduler.yaml -- --metrics-listen=:10280
+    kube-authprobe inject kube-scheduler.yaml -- --interval=10s
   Take the sidecar out again:
     kube-authprobe inject injected.yaml --remove";
 
@@ -161,11 +161,11 @@ fn fleet_warnings(plan: &Plan) -> Vec<String> {
             "this patch asks {address} for the client's health, so it fits only that node"
         ));
     }
-    if plan.has_other_annotations {
-        warnings.push(
-            "this patch fits only a pod that has annotations already, and kubeadm writes none"
-                .into(),
-        );
+    if !plan.is_first_container {
+        warnings.push(format!(
+            "this patch fits only a pod with the same containers before {}",
+            text::sanitize(&plan.container)
+        ));
     }
     warnings
 }
@@ -186,8 +186,15 @@ fn describe(plan: &Plan) -> Vec<String> {
         plan.address.port(),
         binary.unwrap_or_default()
     );
-    let warnings = plan.warnings.iter().map(|warning| format!("warning: {}: {warning}", plan.pod));
+    let undone = plan.hand_edit.iter().filter(|edit| edit.is_certain).map(undone_edit);
+    let warnings = plan.warnings.iter().cloned().chain(undone);
+    let warnings = warnings.map(|warning| format!("warning: {}: {warning}", plan.pod));
     [summary].into_iter().chain(warnings).collect()
+}
+
+fn undone_edit(edit: &HandEdit) -> String {
+    let advice = if edit.flags.is_empty() { "" } else { "; to keep a flag, give it after --" };
+    format!("this undoes changes made to the sidecar since: {}{advice}", edit.lines.join(", "))
 }
 
 fn removed(manifest: &Manifest) -> Result<Printed, Error> {

@@ -56,12 +56,29 @@ fn each_shape_gives_its_golden_file() {
     for (name, file, flags) in [
         ("kubeadm-1.34", "kubeadm-1.34.yaml", ""),
         ("kubeadm-1.34-patch", "kubeadm-1.34.yaml", "--output patch"),
-        ("kubeadm-1.22", "kubeadm-1.22.yaml", "--mode probe -- --metrics-listen :10278"),
+        ("kubeadm-1.22", "kubeadm-1.22.yaml", "--mode probe --metrics"),
         ("kubespray", "kubespray.yaml", "--mode probe --mount-folder"),
         ("rke2", "rke2.yaml", ""),
         ("kops", "kops.yaml", "--mode observe --bin-dir /srv/bin/"),
         ("openshift", "openshift.json", "--mode probe --image registry.example/kube-authprobe:1"),
         ("second-scheduler", "second-scheduler.yaml", "--image registry.example/kube-authprobe:1"),
+        ("image-user", "image-user.yaml", "--image registry.example/kube-authprobe:1"),
+        ("hosted-refused", "hosted.yaml", "--image registry.example/kube-authprobe:1"),
+        ("hosted", "hosted.yaml", "--image registry.example/kube-authprobe:1 --container manager"),
+        ("kube-vip-refused", "kube-vip.yaml", "--container kube-vip"),
+        (
+            "kube-vip",
+            "kube-vip.yaml",
+            "--container kube-vip --target-kubeconfig /etc/kubernetes/admin.conf \
+             -- --target-process=kube-vip",
+        ),
+        ("launcher-refused", "launcher.yaml", "--container scheduler"),
+        (
+            "launcher",
+            "launcher.yaml",
+            "--container scheduler --mode probe --image registry.example/kube-authprobe:1 \
+             --target-kubeconfig /credentials/config -- --target-process=kube-scheduler",
+        ),
     ] {
         // Each hostPath is moved into the folder above.
         let mut manifest = input(file);
@@ -71,15 +88,13 @@ fn each_shape_gives_its_golden_file() {
             }
         }
         let ended = run(&manifest, flags);
-        insta::with_settings!({omit_expression => true, prepend_module_to_snapshot => false}, {
+        if ended.code == Some(0) && !name.ends_with("-patch") {
+            assert_eq!(output(&ended.stdout, "--remove"), manifest, "{name}");
+        }
+        // A new UID is a hash of the pod, and so of that folder's name.
+        let filters = vec![(r"(?m)^  uid: .*", "  uid: [new]")];
+        insta::with_settings!({omit_expression => true, prepend_module_to_snapshot => false, filters => filters}, {
             insta::assert_snapshot!(name, ended.to_string().replace(root, ""));
         });
-    }
-}
-
-#[test]
-fn kubeadms_own_files_come_back_byte_for_byte() {
-    for file in ["kubeadm-1.34.yaml", "kubeadm-1.22.yaml"] {
-        assert_eq!(output(output(input(file), ""), "--remove"), input(file));
     }
 }

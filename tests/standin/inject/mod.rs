@@ -2,6 +2,7 @@
 
 mod files;
 mod golden;
+mod layout;
 mod properties;
 mod refusals;
 mod stored;

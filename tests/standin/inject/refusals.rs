@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_refused, list, pod, pod_with, run, workload};
+use super::{assert_refused, flag, injected, list, pod, pod_with, run, workload};
 
 #[test]
 fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
@@ -36,9 +36,9 @@ fn a_container_that_cannot_be_worked_out_names_the_flag_that_settles_it() {
         (json!({"args": ["--kubeconfig=", "--master=http://a"]}), "", &["no credentials to guard"]),
         (json!({"args": ["--master=$(URL)"]}), "", &["$(URL)", "not in the container's env"]),
         (
-            json!({"args": ["--bind-address=$(IP)"]}),
-            "--mode probe",
-            &["-- --target-health", "--mode signal"],
+            json!({"command": ["kube-scheduler"]}),
+            "",
+            &["a static pod has none", "--target-kubeconfig"],
         ),
         (script("own & wait"), "--container main", &["its script", "--target-kubeconfig"]),
         (
@@ -118,7 +118,10 @@ fn a_pod_in_which_the_sidecar_could_do_harm_is_refused() {
 
 #[test]
 fn an_input_that_does_not_fit_is_refused_whole() {
-    let manager = pod_with(json!({}), json!({"command": ["kube-controller-manager"]}));
+    let manager = pod_with(
+        json!({}),
+        json!({"command": ["kube-controller-manager", "--kubeconfig=/k/config"]}),
+    );
     let mut mirror = pod();
     mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "1"});
     let mut custom = workload("StatefulSet", &pod());
@@ -173,4 +176,68 @@ fn flags_with_which_the_sidecar_would_not_start_are_wrong_usage() {
         1,
         &["a process to signal"],
     );
+}
+
+#[test]
+fn a_subcommand_or_a_launcher_is_not_taken_for_the_program() {
+    for (command, args) in [
+        (&[][..], &["serve"][..]),
+        (&[], &["/etc/settings"]),
+        (&["/sbin/tini"], &["/app"]),
+        (&["/start.sh"], &[]),
+        (&["/init"], &["--", "/app"]),
+        (&["/run"], &[r#"{"program":"/bin/kube-scheduler"}"#]),
+    ] {
+        let pod = pod_with(json!({}), json!({"command": command, "args": args}));
+        let ended = run(pod.to_string(), "--container main --target-kubeconfig /k/config");
+        assert_refused(&ended, 1, &["-- --target-process"]);
+    }
+    let own = ["/app", "serve", "--kubeconfig=/k/config", "--lease=kube-scheduler"];
+    let pod = injected(&pod_with(json!({}), json!({"command": own})), "--container main");
+    assert_eq!(flag(&pod, "--target-process"), Some("app"));
+}
+
+#[test]
+fn a_kubeconfig_that_is_mentioned_but_not_understood_is_asked_for() {
+    let deployment = |mut container: serde_json::Value| {
+        container["command"] = json!(["/app"]);
+        workload("Deployment", &pod_with(json!({}), container)).to_string()
+    };
+    let flags = "--container main --image a";
+    assert_eq!(run(deployment(json!({})), flags).code, Some(0));
+    for container in [
+        json!({"args": ["-kubeconfig=/k/config"]}),
+        json!({"args": ["--kube-config", "/k/config"]}),
+        json!({"args": ["--credentials=/root/.kube/config"]}),
+        json!({"env": [{"name": "KUBECONFIG", "value": "/k/config"}]}),
+    ] {
+        assert_refused(&run(deployment(container), flags), 1, &["mention", "--target-kubeconfig"]);
+    }
+}
+
+#[test]
+fn one_message_names_all_that_is_missing() {
+    let container = json!({
+        "command": null, "args": ["--kubeconfig=relative"], "ports": [{"containerPort": 10279}],
+        "livenessProbe": {"httpGet": {"port": "unnamed"}},
+    });
+    let deployment = workload("Deployment", &pod_with(json!({"hostNetwork": false}), container));
+    let flags =
+        ["--target-process", "--image", "--listen", "--target-kubeconfig", "--target-health"];
+    assert_refused(&run(deployment.to_string(), "--container main --mode probe"), 1, &flags);
+}
+
+#[test]
+fn a_pod_with_two_clients_keeps_its_guard_and_gets_no_ambiguous_signal() {
+    let mut twins = pod();
+    let mut second = twins["spec"]["containers"][0].clone();
+    second["name"] = "second".into();
+    twins["spec"]["containers"].as_array_mut().unwrap().push(second);
+    assert_refused(
+        &run(twins.to_string(), "--container main"),
+        1,
+        &["same program", "--mode probe"],
+    );
+    let guarded = injected(&twins, "--container main --mode probe").to_string();
+    assert_refused(&run(guarded, "--container second"), 1, &["for container main", "--remove"]);
 }

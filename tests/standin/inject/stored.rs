@@ -1,8 +1,11 @@
 //! The annotation, which later releases must read, and removal after somebody's edits.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::{ANNOTATION, assert_refused, flag, injected, input, output, pod, run};
+use super::{ANNOTATION, assert_refused, flag, injected, input, output, pod, run, sidecar};
+use crate::support::assert_has;
 
 /// A pod as version 1 of the format left it. Never change this sample: clusters hold its like.
 fn version_1() -> Value {
@@ -28,6 +31,10 @@ fn version_1() -> Value {
     }})
 }
 
+fn record(pod: &Value) -> Value {
+    serde_json::from_str(pod["metadata"]["annotations"][ANNOTATION].as_str().unwrap()).unwrap()
+}
+
 #[test]
 fn version_1_is_removed_and_its_options_are_kept() {
     let mut original = pod();
@@ -36,7 +43,9 @@ fn version_1_is_removed_and_its_options_are_kept() {
     assert_eq!(injected(&version_1(), "--remove"), original);
 
     let again = injected(&version_1(), "");
-    assert_eq!(again["metadata"], version_1()["metadata"]);
+    for field in ["options", "replaced", "version"] {
+        assert_eq!(record(&again)[field], record(&version_1())[field]);
+    }
     assert_eq!(flag(&again, "--listen"), Some("127.0.0.1:10300"));
     assert_eq!(flag(&again, "--interval"), Some("7s"));
     assert_eq!(again["spec"]["volumes"][2]["hostPath"]["path"], "/srv/bin");
@@ -137,4 +146,64 @@ fn removal_never_leaves_a_probe_that_asks_the_sidecar() {
         by_hand["spec"]["containers"][0][probe] = json!({"httpGet": {"port": 10279}});
         assert_refused(&run(by_hand.to_string(), "--remove"), 1, &[probe, "by hand"]);
     }
+}
+
+#[test]
+fn a_fixed_uid_changes_whenever_the_pod_does_and_comes_back() {
+    let mut fixed = pod();
+    fixed["metadata"]["uid"] = "abc".into();
+    let first = injected(&fixed, "");
+    assert_eq!(injected(&first, ""), first);
+    let second = injected(&first, "-- --interval=7s");
+    let uids = [&fixed, &first, &second].map(|pod| pod["metadata"]["uid"].as_str().unwrap());
+    assert_eq!(BTreeSet::from(uids).len(), 3);
+    assert_eq!(injected(&second, "--remove"), fixed);
+
+    // Release 0.2.0 did not change it, so there is none to go back to.
+    let mut old = version_1();
+    old["metadata"]["uid"] = "abc".into();
+    assert_eq!(injected(&old, "--remove")["metadata"]["uid"].as_str().unwrap().len(), 32);
+}
+
+#[test]
+fn a_sidecar_that_was_disarmed_by_hand_stays_disarmed() {
+    for (field, value) in [
+        ("args", json!(["--dry-run"])),
+        ("args", json!(["--dry-run=true"])),
+        ("env", json!([{"name": "AUTHPROBE_DRY_RUN", "value": "1"}])),
+    ] {
+        for mut pod in [version_1(), injected(&pod(), "")] {
+            pod["spec"]["containers"][1][field] = value.clone();
+            let again = injected(&pod, "");
+            assert_has(&sidecar(&again)["args"], &["--dry-run"]);
+            assert_eq!(again["metadata"]["labels"]["kube-authprobe/mode"], "observe");
+        }
+    }
+    let mut armed = version_1();
+    armed["spec"]["containers"][1]["args"] = json!(["--dry-run=false"]);
+    assert_eq!(injected(&armed, "")["metadata"]["labels"]["kube-authprobe/mode"], "probe");
+}
+
+#[test]
+fn an_edit_of_the_sidecar_is_reported_unless_it_is_kept() {
+    let warning = |pod: &Value, flags| {
+        let ended = run(pod.to_string(), flags);
+        assert_eq!(ended.code, Some(0), "{ended}");
+        ended.stderr.lines().find(|line| line.contains("undoes")).map(String::from)
+    };
+    let mut pod = injected(&pod(), "");
+    // Kubernetes was upgraded, which is no edit of the sidecar.
+    pod["spec"]["containers"][1]["image"] = "k:2".into();
+    assert_eq!(warning(&pod, "--mode probe"), None);
+
+    pod["spec"]["containers"][1]["args"].as_array_mut().unwrap().push("--interval=7s".into());
+    assert_has(warning(&pod, "").unwrap(), &["- args: --interval=7s", "after --"]);
+    assert_eq!(warning(&pod, "--mode probe -- --interval=7s"), None);
+
+    let container = &mut pod["spec"]["containers"][1];
+    container["env"].as_array_mut().unwrap().push(json!({"name": "PROXY", "value": "hunter2"}));
+    container.as_object_mut().unwrap().remove("readinessProbe");
+    let warned = warning(&pod, "-- --interval=7s").unwrap();
+    assert_has(&warned, &["- env: PROXY", "+ readinessProbe"]);
+    assert!(!warned.contains("hunter2") && !warned.contains("--interval"), "{warned}");
 }

@@ -1,5 +1,7 @@
 //! What `inject` works out, beyond the cases in the golden files.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{flag, injected, list, pod, pod_with, run, sidecar, workload};
@@ -23,13 +25,16 @@ fn only_a_pod_in_mode_probe_is_restarted_without_a_cure_at_hand() {
 #[test]
 fn the_probe_becomes_target_health() {
     for (bind, http_get, expected) in [
-        ("0.0.0.0", json!({"port": 1.0}), "http://127.0.0.1:1/"),
-        ("::", json!({"port": "10251"}), "http://127.0.0.1:10251/"),
+        ("0.0.0.0", json!({"port": 10259.0}), "http://127.0.0.1:10259/"),
+        ("::", json!({"port": "10259"}), "http://127.0.0.1:10259/"),
         (
             "2001:db8::1",
-            json!({"port": 1, "path": "a", "scheme": "HTTPS"}),
-            "https://[2001:db8::1]:1/a",
+            json!({"port": 10259, "path": "a", "scheme": "HTTPS"}),
+            "https://[2001:db8::1]:10259/a",
         ),
+        // The manifest does not show where these two ports are bound, so only kubelet's way is safe.
+        ("127.0.0.1", json!({"port": 10251}), "http://[$(POD_IP)]:10251/"),
+        ("$(IP)", json!({"port": 10259}), "http://[$(POD_IP)]:10259/"),
         (
             "$(IP)",
             json!({"port": 1, "host": "::1", "path": "/a?b=$(C)"}),
@@ -40,6 +45,7 @@ fn the_probe_becomes_target_health() {
             json!({"args": ["--bind-address", bind], "livenessProbe": {"httpGet": http_get}});
         let pod = injected(&pod_with(json!({}), container), "--mode probe");
         assert_eq!(flag(&pod, "--target-health"), Some(expected));
+        assert_eq!(names(&sidecar(&pod)["env"]).contains(&"POD_IP"), expected.contains("POD_IP"));
     }
 }
 
@@ -138,6 +144,14 @@ fn the_sidecar_runs_as_the_targets_user() {
     let own = json!({"securityContext": {"runAsUser": 7, "privileged": true}});
     assert_eq!(user(json!({}), own.clone(), "--image a:1"), 7);
     assert_eq!(user(json!({}), json!({}), "--image a:1"), 0);
+    for (flags, expected) in [
+        ("--image a:1", json!(["KILL"])),
+        ("--image a:1 --mode probe", json!(null)),
+        ("", json!(null)),
+    ] {
+        let pod = injected(&pod(), flags);
+        assert_eq!(sidecar(&pod)["securityContext"]["capabilities"]["add"], expected, "{flags}");
+    }
     // The pod's user, and the user of the target's image, need no field.
     assert_eq!(
         user(json!({"securityContext": {"runAsUser": 7}}), json!({}), "--image a:1"),
@@ -162,7 +176,8 @@ fn the_controller_managers_right_follows_its_lease() {
         ),
         ("--leader-elect=false", None),
     ] {
-        let pod = pod_with(json!({}), json!({"command": ["kube-controller-manager", argument]}));
+        let command = json!({"command": ["kube-controller-manager", argument]});
+        let pod = pod_with(json!({"serviceAccountName": "a"}), command);
         assert_eq!(flag(&injected(&pod, ""), "--require"), expected);
     }
 }
@@ -175,7 +190,7 @@ fn doubts_are_warnings() {
     let ended =
         run(workload("DaemonSet", &pod_with(json!({}), container)).to_string(), "--image a:1");
     assert_eq!(ended.code, Some(0));
-    assert_has(ended.stderr, &["cannot read the kubeconfig", "envFrom", "port 10279 must be free"]);
+    assert_has(ended.stderr, &["cannot read the kubeconfig", "envFrom", "must be free"]);
 }
 
 #[test]
@@ -214,7 +229,103 @@ fn the_binary_is_never_mounted_inside_another_mount_and_bin_dir_replaces_an_imag
 #[test]
 fn a_patch_that_fits_only_one_node_says_so() {
     let mut pod = pod_with(json!({}), json!({"args": ["--bind-address=192.0.2.7"]}));
-    pod["metadata"]["annotations"] = json!({"a": "b"});
+    pod["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": "logs"}));
     let warnings = run(pod.to_string(), "--mode probe --output patch").stderr;
-    assert_has(warnings, &["asks 192.0.2.7", "has annotations already"]);
+    assert_has(warnings, &["asks 192.0.2.7", "the same containers before main"]);
+}
+
+#[test]
+fn a_patch_neither_needs_nor_touches_annotations() {
+    let mut annotated = pod();
+    annotated["metadata"]["annotations"] = json!({"a": "b"});
+    let patch = injected(&annotated, "--output patch");
+    assert_eq!(patch, injected(&pod(), "--output patch"));
+    assert!(!patch.to_string().contains("/annotations"), "{patch}");
+}
+
+#[test]
+fn the_mode_is_a_label_and_only_an_armed_sidecar_of_a_component_has_a_readiness_probe() {
+    let other = pod_with(json!({}), json!({"command": ["other", "--kubeconfig=/k/config"]}));
+    for (pod, mode, is_probed) in [
+        (pod(), "signal", true),
+        (pod(), "probe", true),
+        (pod(), "observe", false),
+        (other, "signal", false),
+    ] {
+        let pod = injected(&pod, &format!("--mode {mode} --container main"));
+        assert_eq!(pod["metadata"]["labels"], json!({"kube-authprobe/mode": mode}));
+        let path = sidecar(&pod)["readinessProbe"]["httpGet"]["path"].as_str();
+        assert_eq!(path, is_probed.then_some("/readyz/credentials"), "{mode}");
+    }
+}
+
+#[test]
+fn the_sidecar_has_the_kinds_of_resources_that_the_target_has() {
+    let both = json!({"cpu": "100m", "memory": "64Mi"});
+    for (target, expected) in [
+        (json!({}), json!(null)),
+        (json!({"requests": {"cpu": 1}}), json!({"requests": {"cpu": "5m", "memory": "16Mi"}})),
+        (
+            json!({"limits": {"memory": "1Gi"}}),
+            json!({"requests": {"cpu": "5m", "memory": "64Mi"}, "limits": {"memory": "64Mi"}}),
+        ),
+        (json!({"limits": {"cpu": 1, "memory": "1Gi"}}), json!({"requests": both, "limits": both})),
+    ] {
+        let pod = injected(&pod_with(json!({}), json!({"resources": target})), "");
+        assert_eq!(sidecar(&pod)["resources"], expected);
+    }
+}
+
+#[test]
+fn on_the_hosts_network_only_a_components_own_static_pod_gets_its_ports() {
+    let running = |name: &str, command: &[&str]| {
+        let command = [command, &["--kubeconfig=/k/config"]].concat();
+        let mut pod = pod_with(json!({}), json!({"command": command}));
+        pod["metadata"]["name"] = name.into();
+        pod
+    };
+    let ports = |manifest: &Value| -> [u16; 2] {
+        let manifest = injected(manifest, "--container main --image a --metrics");
+        let pod = manifest.pointer("/spec/template").unwrap_or(&manifest);
+        let port = |name| flag(pod, name).unwrap().rsplit(':').next().unwrap().parse().unwrap();
+        [port("--listen"), port("--metrics-listen")]
+    };
+    let moved = ["kube-scheduler", "--secure-port=1"];
+    assert_eq!(ports(&running("kube-scheduler", &moved)), [10279, 10280]);
+    assert_eq!(ports(&running("a", &["kube-controller-manager"])), [10277, 10278]);
+    let others = [
+        running("second", &moved),
+        running("kube-proxy", &["kube-proxy"]),
+        workload("DaemonSet", &running("kube-scheduler", &["kube-scheduler"])),
+    ];
+    let taken: BTreeSet<_> = others.iter().flat_map(ports).collect();
+    assert!(
+        taken.len() == 6 && taken.iter().all(|port| (10400..10600).contains(port)),
+        "{taken:?}"
+    );
+}
+
+#[test]
+fn events_go_only_to_a_cluster_that_has_the_pod_and_an_automounted_token_is_no_doubt() {
+    let token = json!({"tokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token"});
+    for (user, automount, has_events, warns) in [
+        (json!({"token": "a"}), true, false, false),
+        (token.clone(), true, true, false),
+        (token, false, true, true),
+    ] {
+        let config = json!({
+            "current-context": "c", "contexts": [{"name": "c", "context": {"user": "u"}}],
+            "users": [{"name": "u", "user": user}],
+        });
+        let secret = json!({"kind": "Secret", "metadata": {"name": "k"}, "stringData": {"config": config.to_string()}});
+        let spec = json!({
+            "hostNetwork": false, "automountServiceAccountToken": automount,
+            "volumes": [{"name": "k", "secret": {"secretName": "k"}}],
+        });
+        let pod = pod_with(spec, json!({"volumeMounts": [{"name": "k", "mountPath": "/k"}]}));
+        let ended = run(list(&[workload("Deployment", &pod), secret]).to_string(), "--image a");
+        assert_eq!(ended.code, Some(0), "{ended}");
+        assert_eq!(ended.stdout.contains("--events-for"), has_events, "{ended}");
+        assert_eq!(ended.stderr.contains("warning"), warns, "{ended}");
+    }
 }

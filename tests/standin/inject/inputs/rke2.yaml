@@ -1,7 +1,10 @@
-# The kubeconfig names three files, and each has a mount of its own.
+# The pod has a fixed UID. The kubeconfig names three files, and each has a mount of its own.
 apiVersion: v1
 kind: Pod
-metadata: {name: kube-scheduler, namespace: kube-system}
+metadata:
+  name: kube-scheduler
+  namespace: kube-system
+  uid: 0b7d3c1e9a4f48e2b6d05c7a1f3e9d24
 spec:
   hostNetwork: true
   containers:

@@ -1,0 +1,103 @@
+//! Changes made by hand to a sidecar's container, which injecting anew would undo.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{
+    json::{self, Fields},
+    options::{Mode, Options},
+    record::{self, Record},
+};
+use crate::{base::text, process::command_line::CommandLine};
+
+pub(crate) struct HandEdit {
+    /// False if the record has no hash. The difference may then come from a change of release.
+    pub(crate) is_certain: bool,
+    /// Printable lines: `-` for what would be lost, and `+` for what would come back.
+    pub(crate) lines: Vec<String>,
+    /// The lost flags. Given after `--`, they are kept.
+    pub(crate) flags: Vec<String>,
+}
+
+impl HandEdit {
+    /// A three-way comparison of sidecars: the `present` one, the one that its record's options
+    /// give, and the `planned` one. `None` if the planned sidecar keeps every edit.
+    pub(super) fn find(
+        record: &Record,
+        present: &Value,
+        recorded: &Value,
+        planned: &Value,
+    ) -> Option<Self> {
+        let editable = |sidecar| record::editable_part(sidecar, &record.options);
+        if record.sidecar_hash == Some(json::hash(&editable(present))) {
+            return None;
+        }
+        let arms_again = is_dry_run(present)
+            && !is_dry_run(planned)
+            && record.options.mode != Some(Mode::Observe);
+        let [present, recorded, planned] =
+            [present, recorded, planned].map(|sidecar| settings(&editable(sidecar)));
+        let lost = &(&present - &recorded) - &planned;
+        let returning = &(&recorded - &present) & &planned;
+        let lines: Vec<_> = (lost.iter().map(|setting| setting.line('-')))
+            .chain(returning.iter().map(|setting| setting.line('+')))
+            .collect();
+        let flags = lost.into_iter().filter(|setting| setting.field == "args");
+        let flags = flags.map(|setting| setting.shown).filter(|flag| !Mode::sets(flag));
+        (!lines.is_empty()).then(|| Self {
+            is_certain: record.sidecar_hash.is_some() || arms_again,
+            lines,
+            flags: flags.collect(),
+        })
+    }
+}
+
+/// The options of a pod's record. A sidecar that was put into a dry run by hand counts as
+/// observing, so that injecting anew does not arm it.
+pub(super) fn installed_options(pod: &Value, record: &Record) -> Options {
+    let observes = record::sidecar(pod).is_some_and(is_dry_run).then_some(Mode::Observe);
+    Options { mode: observes.or(record.options.mode), ..record.options.clone() }
+}
+
+fn is_dry_run(sidecar: &Value) -> bool {
+    let variable = sidecar.named("/env", "AUTHPROBE_DRY_RUN");
+    let variable = variable.map(|variable| format!("--dry-run={}", variable.text("/value")));
+    let flags = sidecar.items("/command").iter().chain(sidecar.items("/args"));
+    let flags = flags.map(|flag| flag.text("").trim().to_owned());
+    // The first word stands for the program. A flag outranks the variable, so it comes later.
+    let line = CommandLine::new([String::new()].into_iter().chain(variable).chain(flags).collect());
+    line.words().iter().any(|word| word.starts_with("--dry-run"))
+        && !line.is_switched_off("dry-run")
+}
+
+/// A container's field, or one item of a field that is a list.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Setting {
+    field: String,
+    value: String,
+    /// What may be printed of the value: a variable's value may be a password.
+    shown: String,
+}
+
+impl Setting {
+    fn line(&self, sign: char) -> String {
+        text::one_line(&format!("{sign} {}: {}", self.field, self.shown))
+    }
+}
+
+fn settings(container: &Value) -> BTreeSet<Setting> {
+    let mut settings = BTreeSet::new();
+    for (field, value) in container.as_object().into_iter().flatten() {
+        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            let value = item.as_str().map_or_else(|| item.to_string(), Into::into);
+            let shown = match value.split_once('=') {
+                _ if field == "env" => item.text("/name").into(),
+                Some((flag, url)) if url.contains('@') => format!("{flag}=(not shown)"),
+                _ => value.clone(),
+            };
+            settings.insert(Setting { field: field.clone(), value, shown });
+        }
+    }
+    settings
+}

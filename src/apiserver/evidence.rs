@@ -91,6 +91,11 @@ impl Evidence {
         };
     }
 
+    /// The time by the server's clock, or by this one if the server gave none.
+    pub(super) fn servers_time(&self) -> i64 {
+        self.time - self.skew.unwrap_or(0)
+    }
+
     /// `Date` has whole seconds and takes time to arrive, so a small difference means nothing.
     pub(crate) fn skew_in_words(&self) -> Option<String> {
         let skew = self.skew.filter(|skew| skew.abs() > 10)?;

@@ -18,7 +18,7 @@ pub(crate) enum Expiring {
 pub(crate) struct Expiry {
     /// Seconds since 1970.
     pub(crate) at: i64,
-    /// Seconds from the probe, and negative once it has passed.
+    /// Seconds from the probe.
     pub(crate) left: i64,
     pub(crate) what: Expiring,
 }
@@ -48,6 +48,11 @@ impl Expiry {
         Self { at, left: at.saturating_sub(evidence.time), what }
     }
 
+    /// Go counts the second that a date names as past.
+    pub(crate) fn has_passed(&self) -> bool {
+        self.left <= 0
+    }
+
     /// Without a limit, nothing is.
     pub(crate) fn is_within(&self, limit: Option<Duration>) -> bool {
         limit.is_some_and(|limit| i128::from(self.left) <= i128::from(limit.as_secs()))
@@ -63,9 +68,9 @@ impl fmt::Display for Expiry {
             Expiring::ServingCertificate => "the server's certificate",
         };
         let at = text::timestamp(self.at);
-        match self.left {
-            ..0 => write!(f, "{what} expired at {at}"),
-            left => write!(f, "{what} expires in {}, at {at}", text::span(left)),
+        match self.has_passed() {
+            true => write!(f, "{what} expired at {at}"),
+            false => write!(f, "{what} expires in {}, at {at}", text::span(self.left)),
         }
     }
 }

@@ -86,7 +86,7 @@ fn noun(step: Step) -> &'static str {
 /// the client's would then leave the apiserver down, as it can no longer reach etcd.
 fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
     kubeadms_renewal(evidence)?;
-    let expired = evidence.time > evidence.client.as_ref()?.not_after;
+    let expired = evidence.client.as_ref()?.has_expired(evidence.time);
     // With an expired CA, that fault's own cure renews them all.
     let applies = expired && evidence.file_faults.len() == 1;
     let all = format!(
@@ -115,9 +115,16 @@ fn likely_cause(kind: ProbeResult, evidence: &Evidence, token: Option<&Authoriza
             let detail = format!("the client certificate \"{}\" {why}{token}", client.subject);
             kind.at(Step::ClientCertificate, detail).with_cure(cure)
         }
-        (ProbeResult::CredentialsRejected, None, Some(token)) => kind
-            .at(Step::Identity, "the token or password is wrong, expired or revoked")
-            .with_cure(file_faults::replace(token)),
+        (ProbeResult::CredentialsRejected, None, Some(token)) => {
+            match token.claims().and_then(|claims| claims.outside_dates(evidence.servers_time())) {
+                Some(why) => kind
+                    .at(Step::Identity, format!("by the server's clock the token {why}"))
+                    .with_cure("correct the clocks, or wait until both are within the token's dates"),
+                None => kind
+                    .at(Step::Identity, "the token or password is wrong, expired or revoked")
+                    .with_cure(file_faults::replace(token)),
+            }
+        }
         (_, Some(_), _) if !evidence.tls.asked_for_certificate => kind
             .at(Step::ClientCertificate, "the server asked for no client certificate")
             .with_cure("give the apiserver its --client-ca-file, and let no load balancer end TLS"),
@@ -128,8 +135,7 @@ fn likely_cause(kind: ProbeResult, evidence: &Evidence, token: Option<&Authoriza
 }
 
 fn refused_certificate(client: &Certificate, evidence: &Evidence) -> (String, String) {
-    let servers_time = evidence.time - evidence.skew.unwrap_or(0);
-    if let Some(why) = client.outside_dates(servers_time) {
+    if let Some(why) = client.outside_dates(evidence.servers_time()) {
         let cure = "correct the clocks, or wait until both are within the certificate's dates";
         return (format!("by the server's clock {why}"), cure.into());
     }

@@ -2,10 +2,7 @@
 
 use super::renewal::{RENEW_ALL, RENEW_CA, Renewal};
 use crate::{
-    base::{
-        finding::{Finding, ProbeResult, Step},
-        text,
-    },
+    base::finding::{Finding, ProbeResult, Step},
     net::Authorization,
     tls::{Certificate, Trust},
 };
@@ -21,14 +18,14 @@ pub(super) fn find(
     let faults = [
         expired_authority(trust, now),
         client.and_then(|client| unfit_client(client, now)),
-        token.and_then(|token| expired_token(token, now)),
+        token.and_then(|token| token_outside_dates(token, now)),
     ];
     faults.into_iter().flatten().collect()
 }
 
 fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
     let Trust::Bundle(bundle) = trust else { return None };
-    let last = bundle.last_to_expire().filter(|last| now > last.not_after)?;
+    let last = bundle.last_to_expire().filter(|last| last.has_expired(now))?;
     let detail =
         format!("the kubeconfig trusts \"{}\", but it {}", last.subject, last.outside_dates(now)?);
     let how = match last.common_name.as_deref() {
@@ -69,10 +66,14 @@ fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
     Some(ProbeResult::CredentialsRejected.at(Step::ClientCertificate, detail).with_cure(cure))
 }
 
-fn expired_token(token: &Authorization, now: i64) -> Option<Finding> {
-    let expiry = token.claims()?.expiry.filter(|&expiry| now > expiry)?;
-    let detail = format!("the token expired at {}", text::timestamp(expiry));
-    Some(ProbeResult::CredentialsRejected.at(Step::Identity, detail).with_cure(replace(token)))
+fn token_outside_dates(token: &Authorization, now: i64) -> Option<Finding> {
+    let claims = token.claims()?;
+    let detail = format!("the token {}", claims.outside_dates(now)?);
+    let cure = match claims.expiry {
+        Some(expiry) if now >= expiry => replace(token),
+        _ => "check the clocks here and at the token's issuer, or wait until it starts",
+    };
+    Some(ProbeResult::CredentialsRejected.at(Step::Identity, detail).with_cure(cure))
 }
 
 /// How to get a new client certificate for this subject.

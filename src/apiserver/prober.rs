@@ -118,6 +118,12 @@ impl Prober {
         let attempt = timeout_at(deadline, attempt).await;
         let (finding, connection) = attempt.unwrap_or_else(|_| (self.timed_out(&evidence), None));
         evidence.add_handshake(&handshake, &route.trust);
+        if finding.result.class() == Class::Broken && evidence.file_faults.is_empty() {
+            // The credentials may have expired while the probe was on its way.
+            let Evidence { time, file_faults, .. } =
+                Evidence::before_connecting(route, Some(&auth));
+            (evidence.time, evidence.file_faults) = (time, file_faults);
+        }
 
         let from_plugin = credentials.fixed.plugin.is_some();
         let token = auth.authorization.as_ref();

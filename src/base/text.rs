@@ -29,11 +29,11 @@ pub(crate) fn sanitize(text: &str) -> String {
 /// The first few items, and how many more there are.
 pub(crate) fn list(items: impl IntoIterator<Item = String>, most: usize) -> String {
     let mut items = items.into_iter();
-    let shown = items.by_ref().take(most).collect::<Vec<_>>().join(", ");
+    let shown: Vec<_> = items.by_ref().take(most).collect();
     match items.count() {
         0 if shown.is_empty() => "nothing".into(),
-        0 => shown,
-        more => format!("{shown} and {more} more"),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

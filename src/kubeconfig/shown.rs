@@ -44,6 +44,11 @@ fn is_word(piece: &str) -> bool {
     piece.len() <= 3 || short_and_plain || familiar
 }
 
+/// The name of a context, which a kubeconfig may leave out.
+pub(crate) fn name(name: &str) -> String {
+    if name.is_empty() { "(no name)".into() } else { text::sanitize(name) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

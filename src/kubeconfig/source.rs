@@ -181,7 +181,7 @@ impl Source {
             Some(entry) => &entry.value,
             None if name.is_empty() => &Context::default(),
             None => {
-                let known = config.contexts.keys().map(|name| text::sanitize(name));
+                let known = config.contexts.keys().map(|name| shown::name(name));
                 let known = text::list(known, 5);
                 return Err(invalid(format!(
                     "there is no context \"{shown}\"; it defines {known}"
@@ -205,7 +205,7 @@ impl Source {
             }
             return Err(invalid(match name {
                 "" if config.clusters.is_empty() => "is empty: it defines no cluster".into(),
-                "" => "current-context: is not set".into(),
+                "" if !config.contexts.contains_key("") => "current-context: is not set".into(),
                 _ => {
                     let cluster = text::sanitize(&context.cluster);
                     format!("context \"{shown}\": there is no cluster \"{cluster}\"")

@@ -7,7 +7,7 @@ use base64::{
 use hyper::header::HeaderValue;
 use serde_json::Value;
 
-use crate::base::Secret;
+use crate::base::{Secret, text};
 
 /// The value of an `Authorization` header.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,8 +22,25 @@ pub(crate) struct Authorization {
 pub(crate) struct Claims {
     /// In seconds since 1970.
     pub(crate) expiry: Option<i64>,
+    /// The later of `nbf` and `iat`.
+    start: Option<i64>,
     /// It is a service account's token that kubelet got for one pod.
     pub(crate) bound_to_pod: bool,
+}
+
+impl Claims {
+    /// What is wrong with the token's dates at `now`, if anything.
+    pub(crate) fn outside_dates(&self, now: i64) -> Option<String> {
+        // The apiserver allows a minute, so a new token from a clock that is a little ahead works.
+        const LEEWAY: i64 = 60;
+        match (self.start, self.expiry) {
+            (_, Some(end)) if now >= end => Some(format!("expired at {}", text::timestamp(end))),
+            (Some(start), _) if now + LEEWAY < start => {
+                Some(format!("is not yet valid: it starts at {}", text::timestamp(start)))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Authorization {
@@ -57,8 +74,10 @@ impl Authorization {
         };
         let payload = BASE64_URL_SAFE_NO_PAD.decode(payload.trim_end_matches('=')).ok()?;
         let claims: Value = serde_json::from_slice(&payload).ok()?;
+        let time = |name| claims.get(name).and_then(Value::as_f64).map(|seconds| seconds as i64);
         Some(Claims {
-            expiry: claims.get("exp").and_then(Value::as_f64).map(|seconds| seconds as i64),
+            expiry: time("exp"),
+            start: time("nbf").max(time("iat")),
             bound_to_pod: claims.pointer("/kubernetes.io/pod").is_some(),
         })
     }

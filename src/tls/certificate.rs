@@ -79,9 +79,14 @@ impl Certificate {
         })
     }
 
+    /// To Go it has expired from the instant after `notAfter`, and `now` is rounded down.
+    pub(crate) fn has_expired(&self, now: i64) -> bool {
+        now >= self.not_after
+    }
+
     /// What is wrong with its dates at `now`, if anything.
     pub(crate) fn outside_dates(&self, now: i64) -> Option<String> {
-        if now > self.not_after {
+        if self.has_expired(now) {
             Some(format!("expired at {}", text::timestamp(self.not_after)))
         } else if now < self.not_before {
             let start = text::timestamp(self.not_before);
@@ -176,4 +181,18 @@ fn weakly_signed(cert: &X509Certificate<'_>) -> bool {
     let algorithm = &cert.signature_algorithm.algorithm;
     [oid::OID_PKCS1_SHA1WITHRSA, oid::OID_PKCS1_MD5WITHRSAENC].contains(algorithm)
         || algorithm.as_bytes() == ECDSA_WITH_SHA1
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{support::pki::Pair, tls::Bundle};
+
+    #[test]
+    fn it_has_expired_within_the_second_that_not_after_names() {
+        let bundle = Bundle::parse(Pair::new_ca("a").cert.as_bytes()).unwrap();
+        let certificate = bundle.last_to_expire().unwrap();
+        assert_eq!(certificate.outside_dates(certificate.not_before), None);
+        assert_eq!(certificate.outside_dates(certificate.not_after - 1), None);
+        assert!(certificate.outside_dates(certificate.not_after).unwrap().starts_with("expired"));
+    }
 }

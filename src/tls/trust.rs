@@ -314,7 +314,7 @@ impl<'a> Chain<'a> {
             ProbeResult::ServerCertificateExpired => {
                 "check the clocks here and where the CA was made"
             }
-            _ if self.now > root.not_after => {
+            _ if root.has_expired(self.now) => {
                 "renew the CA and this copy of it, then restart the client"
             }
             _ => {

@@ -14,6 +14,7 @@ use crate::{
     Scene,
     support::{
         assert_has,
+        config::jwt,
         pki::{Pair, SCHEDULER, Template},
         process::{Running, Signal, finish},
         standin::{Fault, Stage},
@@ -153,4 +154,30 @@ fn a_server_that_stalls_does_not_stretch_the_wait() {
     assert_eq!(check.exit_code(), Some(3));
     assert_has(check.log(), &["result: not-ready"]);
     assert_has(scene.run(&["check", "--wait=1s", "--timeout=1h"]), &["exit Some(3)", "within 2s"]);
+}
+
+#[test]
+fn a_token_outside_its_dates_is_named_by_whichever_clock_shows_it() {
+    let now = time::OffsetDateTime::now_utc().unix_timestamp();
+    for (claims, behind, words) in [
+        (json!({"nbf": now + 900}), 0, ": the token is not yet valid"),
+        (json!({"iat": now + 900}), 0, ": the token is not yet valid"),
+        (json!({"nbf": now + 30}), 0, "wrong, expired or revoked"),
+        (json!({"nbf": now}), 900, "by the server's clock the token is not yet valid"),
+    ] {
+        let scene = Scene::new();
+        scene.api.state().clock_behind = Duration::from_secs(behind);
+        scene.set(&scene.api.config().only(json!({"token": jwt(claims)})));
+        assert_has(&scene.check()["detail"], &[words]);
+    }
+}
+
+#[test]
+fn a_context_without_a_name_is_listed() {
+    let scene = Scene::new();
+    let mut config = scene.api.config();
+    config.0["contexts"][0]["name"].take();
+    scene.set(&config);
+    assert_has(scene.run(&["check"]), &["exit Some(1)", "it defines (no name)"]);
+    assert_has(scene.run(&["check", "--all-contexts"]), &["exit Some(0)", "(no name)  ok"]);
 }

@@ -8,13 +8,12 @@ use tokio::sync::Mutex;
 use super::tried::Tried;
 use crate::{
     apiserver::{Prober, Right, Settings},
-    base::side_by_side,
     base::{
         finding::{Class, ProbeResult},
-        text,
+        side_by_side,
     },
     commands::output::{self, Cell, Colour},
-    kubeconfig::{Contexts, Source},
+    kubeconfig::{Contexts, Source, shown},
 };
 
 /// Each context's name and its try, in the order of the names.
@@ -67,7 +66,7 @@ impl Survey {
         let failed: Vec<_> = self.0.iter().filter(|(_, tried)| tried.exit_code() != 0).collect();
         for (name, tried) in &failed {
             let finding = &tried.outcome.finding;
-            page += &format!("\n{}\n", text::sanitize(name));
+            page += &format!("\n{}\n", shown::name(name));
             if finding.result != ProbeResult::Ok {
                 page += &output::paragraph("  ", &finding.detail);
                 page += &output::paragraph("  cure: ", &finding.cure);
@@ -86,7 +85,7 @@ fn row(name: &str, tried: &Tried) -> [Cell; 3] {
         Class::Unavailable | Class::Unknown => Colour::Yellow,
     };
     [
-        Cell::plain(text::sanitize(name)),
+        Cell::plain(shown::name(name)),
         Cell(kind.name().into(), Some(colour)),
         output::time_left(tried.expiry.map(|expiry| expiry.left), tried.expiring().is_some()),
     ]

@@ -60,7 +60,7 @@ impl Report<'_> {
         }
         if let Some(expiry) = evidence.token_expiry {
             let life = match expiry.saturating_sub(evidence.time) {
-                left @ 0.. => format!("{} left", text::span(left)),
+                left @ 1.. => format!("{} left", text::span(left)),
                 past => format!("{} ago", text::span(past)),
             };
             page += &format!("token:  ends at {} ({life})\n", text::timestamp(expiry));

@@ -100,8 +100,8 @@ pub(crate) fn paragraph(lead: &str, text: &str) -> String {
 pub(crate) fn time_left(seconds: Option<i64>, soon: bool) -> Cell {
     let text = match seconds {
         None => "-".into(),
-        Some(..0) => return Cell("expired".into(), Some(Colour::Red)),
-        Some(left @ 0..120) => format!("{left}s"),
+        Some(..=0) => return Cell("expired".into(), Some(Colour::Red)),
+        Some(left @ 1..120) => format!("{left}s"),
         Some(left @ 120..7_200) => format!("{}m", left / 60),
         Some(left @ 7_200..172_800) => format!("{}h", left / 3_600),
         Some(left) => format!("{}d", left / 86_400),

@@ -159,6 +159,10 @@ pub(super) fn fields(duel: &mut Duel, lab: &mut Lab) {
     put("ca.crt", &lab.ca.cert);
     let unpadded = base64(format!("{:1$}", lab.ca.cert, lab.ca.cert.len().div_ceil(3) * 3 + 1));
     let spare = |cluster| json!({"name": "spare", "cluster": cluster});
+    let nameless = |current| {
+        let context = good().0["contexts"][0]["context"].take();
+        json!({"contexts": [{"context": context}], "current-context": current})
+    };
     let many = (0..1000).fold(good(), |config, number| {
         let cluster = json!({"server": SERVER, "certificate-authority-data": base64(&lab.ca.cert)});
         config.add("clusters", json!({"name": format!("cluster-{number}"), "cluster": cluster}))
@@ -202,6 +206,8 @@ pub(super) fn fields(duel: &mut Duel, lab: &mut Lab) {
             INVALID,
             good().top(json!({"current-context": "other"})),
         ),
+        ("a context without a name", INVALID, good().top(nameless(json!("main")))),
+        ("that and no current-context", OK, good().top(nameless(json!(null)))),
         ("an absent cluster", INVALID, good().context(json!({"cluster": "other"}))),
         ("an absent user", ANONYMOUS, good().context(json!({"user": "other"}))),
         (

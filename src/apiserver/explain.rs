@@ -58,9 +58,8 @@ pub(super) fn disagreement(
 
 /// A renewal also writes the node's present CA into the kubeconfig.
 fn with_kubeadms_ca(finding: Finding, evidence: &Evidence) -> Finding {
-    let wrong_ca = *finding.cure == *ProbeResult::ServerUntrusted.cure();
     match kubeadms_renewal(evidence) {
-        Some(renewal) if wrong_ca => finding.with_cure(format!(
+        Some(renewal) if finding.ca_is_missing => finding.with_cure(format!(
             "put the CA that signed the apiserver's certificate into the CA bundle (with kubeadm, \
              if that is its ca.crt: {}), then restart the client",
             renewal.command()

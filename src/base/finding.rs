@@ -3,11 +3,15 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::base::text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, IntoStaticStr, VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum ProbeResult {
     Ok,
     ServerUntrusted,
@@ -23,8 +27,9 @@ pub(crate) enum ProbeResult {
     Unsupported,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Class {
     Ok,
     /// Proof that these credentials do not work.
@@ -36,36 +41,10 @@ pub(crate) enum Class {
 }
 
 impl ProbeResult {
-    pub(crate) const ALL: [Self; 12] = [
-        Self::Ok,
-        Self::ServerUntrusted,
-        Self::ServerNameMismatch,
-        Self::CredentialsRejected,
-        Self::Anonymous,
-        Self::Forbidden,
-        Self::Unreachable,
-        Self::NotReady,
-        Self::ServerCertificateExpired,
-        Self::KubeconfigInvalid,
-        Self::Unreadable,
-        Self::Unsupported,
-    ];
+    pub(crate) const ALL: &[Self] = Self::VARIANTS;
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::ServerUntrusted => "server-untrusted",
-            Self::ServerNameMismatch => "server-name-mismatch",
-            Self::CredentialsRejected => "credentials-rejected",
-            Self::Anonymous => "anonymous",
-            Self::Forbidden => "forbidden",
-            Self::Unreachable => "unreachable",
-            Self::NotReady => "not-ready",
-            Self::ServerCertificateExpired => "server-certificate-expired",
-            Self::KubeconfigInvalid => "kubeconfig-invalid",
-            Self::Unreadable => "unreadable",
-            Self::Unsupported => "unsupported",
-        }
+        self.into()
     }
 
     pub(crate) fn class(self) -> Class {
@@ -88,8 +67,8 @@ impl ProbeResult {
         matches!(self, Self::KubeconfigInvalid | Self::Unreadable)
     }
 
-    /// For a finding that knows no better one.
-    pub(crate) fn cure(self) -> &'static str {
+    /// The cure of a finding that has none of its own.
+    fn cure(self) -> &'static str {
         match self {
             Self::Ok => "",
             Self::ServerUntrusted => {
@@ -124,19 +103,14 @@ impl ProbeResult {
             step,
             detail: text::one_line(detail.as_ref()).into(),
             cure: self.cure().into(),
+            ca_is_missing: false,
         }
     }
 }
 
 impl Class {
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Broken => "broken",
-            Self::Denied => "denied",
-            Self::Unavailable => "unavailable",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
@@ -161,6 +135,8 @@ pub(crate) struct Finding {
     pub(crate) step: Step,
     pub(crate) detail: Arc<str>,
     pub(crate) cure: Arc<str>,
+    /// The CA that signed the server's certificate is not in the bundle.
+    pub(crate) ca_is_missing: bool,
 }
 
 impl Finding {

@@ -5,6 +5,7 @@ pub(crate) mod file;
 pub(crate) mod finding;
 pub(crate) mod flags;
 pub(crate) mod log;
+pub(crate) mod path;
 mod secret;
 mod side_by_side;
 pub(crate) mod terminal;

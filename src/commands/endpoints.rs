@@ -114,7 +114,7 @@ impl Report<'_> {
                 text::sanitize(&address.ip),
                 text::sanitize(address.pod.as_ref().map_or("-", |pod| &pod.name)),
                 text::sanitize(address.node.as_deref().unwrap_or("-")),
-                dead.reason.name().into(),
+                dead.reason.to_string(),
                 self.age(dead).map_or("unknown".into(), text::span),
                 match &dead.fate {
                     None => dead.detail.clone(),
@@ -141,7 +141,7 @@ impl Report<'_> {
                 "namespace": pod.map(|pod| &pod.namespace),
                 "pod": pod.map(|pod| &pod.name),
                 "node": dead.address.node,
-                "reason": dead.reason.name(),
+                "reason": dead.reason.to_string(),
                 "detail": dead.detail,
                 "since": dead.since.map(text::timestamp),
                 "age_seconds": self.age(dead),

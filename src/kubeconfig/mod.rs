@@ -2,6 +2,7 @@
 
 mod client_files;
 mod credentials;
+mod dependencies;
 mod files;
 mod loader;
 mod plugin;
@@ -16,6 +17,7 @@ mod tests;
 
 pub(crate) use client_files::ClientFiles;
 pub(crate) use credentials::{Credentials, Plugin};
+pub(crate) use dependencies::Dependencies;
 pub(crate) use files::Surroundings;
 pub(crate) use loader::Loader;
 pub(crate) use source::{Contexts, NoKubeconfig, Source};

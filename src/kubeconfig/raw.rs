@@ -5,13 +5,14 @@
 
 use std::{
     collections::BTreeMap,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 use crate::{
     base::{
         finding::Finding,
+        path::clean,
         text,
         yaml::{self, Field},
     },
@@ -121,20 +122,13 @@ impl Material {
     }
 }
 
-/// A path that `file` names. Go resolves `..` by the letter, not through symbolic links.
+/// A path that `file` names. Go cleans only a relative one.
 pub(super) fn beside(file: &Path, named: &str) -> PathBuf {
     if named.starts_with('/') {
         return named.into();
     }
     let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
-    let mut path = PathBuf::new();
-    for part in file.with_file_name(named).components() {
-        match part {
-            Component::ParentDir => drop(path.pop()),
-            part => path.push(part),
-        }
-    }
-    path
+    clean(&file.with_file_name(named))
 }
 
 fn named<'a, T>(

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::{
     error::{Error, refuse},
     json::Fields,
-    mounts::{self, Mount, Mounts},
+    mounts::{Mount, Mounts},
     options::Options,
     record::FOLDER_VOLUME,
     target::Target,
 };
 use crate::{
-    base::{text, yaml},
+    base::{path::clean, text},
+    kubeconfig::Dependencies,
     process::command_line::Kubeconfig,
 };
 
@@ -62,8 +63,12 @@ impl Credentials {
         let reach_own_cluster = own_mount.host_path(&kubeconfig).is_some();
         let mut credentials = Self { reach_own_cluster, ..Self::default() };
         let mut needed = vec![own_mount];
-        match read(&kubeconfig).and_then(|bytes| needs(&bytes, &kubeconfig, options)) {
-            Ok(Needs { files, system_roots }) => {
+        let context = options.flag("--context").filter(|name| !name.is_empty());
+        let parse = |bytes: Vec<u8>| {
+            Dependencies::of(&bytes, &kubeconfig, context).map_err(|it| it.detail.to_string())
+        };
+        match read(&kubeconfig).and_then(parse) {
+            Ok(Dependencies { files, system_roots }) => {
                 if system_roots {
                     needed.extend(root_places(target).filter_map(|place| mounts.holding(&place)));
                 }
@@ -225,14 +230,7 @@ fn absolute(target: &Target<'_>, path: &Path) -> Result<PathBuf, Error> {
             shown(&path)
         ));
     }
-    Ok(mounts::clean(&path))
-}
-
-/// What a kubeconfig's context needs besides that file.
-struct Needs {
-    /// The files that it names, each with its field.
-    files: Vec<(&'static str, PathBuf)>,
-    system_roots: bool,
+    Ok(clean(&path))
 }
 
 /// Where Go looks for the system's roots in this container.
@@ -242,42 +240,6 @@ fn root_places<'a>(target: &'a Target<'_>) -> impl Iterator<Item = PathBuf> + 'a
         .filter_map(|name| target.container.named("/env", name));
     let named = named.flat_map(|variable| variable.text("/value").split(':'));
     named.chain(["/etc/ssl/certs", "/etc/pki/tls/certs"]).map(PathBuf::from)
-}
-
-fn needs(bytes: &[u8], path: &Path, options: &Options) -> Result<Needs, String> {
-    let config = yaml::parse(bytes).map_err(|finding| format!("it {}", finding.detail))?.to_json();
-    let entry = |noun: &str, name: &str| {
-        let found = config.named(&format!("/{noun}s"), name);
-        found.and_then(|entry| entry.get(noun)).unwrap_or(&Value::Null)
-    };
-    let context = entry(
-        "context",
-        options
-            .flag("--context")
-            .filter(|name| !name.is_empty())
-            .unwrap_or(config.text("/current-context")),
-    );
-    let (cluster, user) =
-        (entry("cluster", context.text("/cluster")), entry("user", context.text("/user")));
-    // A plugin's name without a slash is looked for in the image.
-    let plugin = Some(user.text("/exec/command")).filter(|command| command.contains('/'));
-    let fields = [
-        ("certificate-authority", cluster.text("/certificate-authority")),
-        ("client-certificate", user.text("/client-certificate")),
-        ("client-key", user.text("/client-key")),
-        ("tokenFile", user.text("/tokenFile")),
-        ("exec plugin", plugin.unwrap_or_default()),
-    ];
-    let set = fields.into_iter().filter(|(_, file)| !file.is_empty());
-    let has_ca = ["/certificate-authority", "/certificate-authority-data"]
-        .iter()
-        .any(|field| !cluster.text(field).is_empty());
-    Ok(Needs {
-        files: set
-            .map(|(field, file)| (field, mounts::clean(&path.with_file_name(file))))
-            .collect(),
-        system_roots: !has_ca && !cluster.is_true("/insecure-skip-tls-verify"),
-    })
 }
 
 fn shown(path: &Path) -> String {

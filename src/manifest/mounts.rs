@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    path::{Component as Part, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -13,6 +13,7 @@ use super::{
     json::{self, Fields},
     target::Target,
 };
+use crate::base::path::clean;
 
 /// Reads a file of the host, or says why it cannot.
 pub(crate) type ReadHost<'a> = &'a dyn Fn(&Path) -> Result<Vec<u8>, String>;
@@ -132,17 +133,4 @@ fn in_objects(volume: &Value, file: &Path, namespace: &str, objects: &[&Value]) 
         if kind == "Secret" { ("stringData", "data") } else { ("data", "binaryData") };
     let entry = |field: &str| object.get(field)?.get(key)?.as_str();
     entry(plain).map(Into::into).or_else(|| BASE64_STANDARD.decode(entry(encoded)?).ok())
-}
-
-/// Resolves `.` and `..` by the letter, as Go does.
-pub(super) fn clean(path: &Path) -> PathBuf {
-    let mut cleaned = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Part::CurDir => {}
-            Part::ParentDir => drop(cleaned.pop()),
-            part => cleaned.push(part),
-        }
-    }
-    cleaned
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Process, command_line::CommandLine, table};
+use super::{Process, command_line::CommandLine, mounts, table};
 
 /// kubelet names a folder here after each pod: `NAMESPACE_NAME_UID`.
 pub(crate) const POD_LOGS: &str = "/var/log/pods";
@@ -18,15 +18,15 @@ pub(crate) struct Container {
 impl Container {
     /// `None` if the process has ended, or kubelet did not start it.
     pub(crate) fn of(pid: u32) -> Option<Self> {
-        let mounts = fs::read(format!("/proc/{pid}/mountinfo")).ok()?;
-        Self::from_mounts(&String::from_utf8_lossy(&mounts))
+        Self::from_mounts(&mounts::table(pid).ok()?)
     }
 
     /// kubelet mounts a file for the termination message into every container, and keeps it at
     /// `pods/UID/containers/NAME/RANDOM`.
-    fn from_mounts(table: &str) -> Option<Self> {
-        let named = table.lines().filter_map(|line| {
-            let source: Vec<_> = line.split(' ').nth(3)?.split('/').collect();
+    fn from_mounts(table: &[u8]) -> Option<Self> {
+        let named = mounts::roots(table).filter_map(|root| {
+            let root = String::from_utf8_lossy(root);
+            let source: Vec<_> = root.split('/').collect();
             match source.as_slice() {
                 [.., "pods", uid, "containers", name, _] => {
                     Some(Self { pod_uid: (*uid).into(), name: (*name).into() })
@@ -93,15 +93,15 @@ mod tests {
                  2 0 8:1 {root}/pods/ab12/containers/main/9f /dev/termination-log rw - ext4 /dev/a rw\n"
             );
             let expected = Container { pod_uid: "ab12".into(), name: "main".into() };
-            assert_eq!(Container::from_mounts(&table), Some(expected));
+            assert_eq!(Container::from_mounts(table.as_bytes()), Some(expected));
         }
-        assert_eq!(Container::from_mounts("1 0 8:1 / / rw - ext4 /dev/a rw\n"), None);
+        assert_eq!(Container::from_mounts(b"1 0 8:1 / / rw - ext4 /dev/a rw\n"), None);
     }
 
     #[test]
     fn a_sub_path_does_not_make_a_pod_static() {
         let table = "1 0 0:9 /pods/ab12/containers/main/9f /a rw - tmpfs tmpfs rw\n\
                      2 0 8:1 /pods/cd-34/containers/main/9f /dev/termination-log rw - ext4 /dev/a rw\n";
-        assert_eq!(Container::from_mounts(table).unwrap().pod_uid, "cd-34");
+        assert_eq!(Container::from_mounts(table.as_bytes()).unwrap().pod_uid, "cd-34");
     }
 }

@@ -1,9 +1,11 @@
-//! Notices that a single-file mount no longer shows the host's file.
+//! Reads mount tables, and notices that a single-file mount no longer shows the host's file.
 
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fs,
+    fmt::Display,
+    fs::{self, File},
+    io::{self, Read},
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
         fs::MetadataExt,
@@ -15,6 +17,8 @@ use std::{
 /// Reading the mount table costs more than all the rest of a look. A file's own change shows in its
 /// times at once, so only the rename of a folder above it goes unnoticed for this long.
 const TRUST_TABLE_FOR: Duration = Duration::from_secs(5);
+
+const MAX_TABLE: u64 = 16 << 20;
 
 #[derive(Clone, Default)]
 pub(crate) struct Mounts {
@@ -35,7 +39,7 @@ impl Mounts {
         let watched = files.iter().any(|(file, _)| self.first.contains_key(file));
         let is_due = watched && self.read_at.is_none_or(|time| time.elapsed() >= TRUST_TABLE_FOR);
         if (is_due || files != self.files)
-            && let Ok(table) = fs::read("/proc/self/mountinfo")
+            && let Ok(table) = table("self")
         {
             let paths = files.iter().map(|(file, _)| file);
             self.detached = paths.filter(|file| self.is_detached(file, &table)).last().cloned();
@@ -72,6 +76,21 @@ struct Mount<'a> {
 
 /// The kernel adds this to the root of a mount whose file was removed or replaced.
 const DELETED: &[u8] = b"//deleted";
+
+/// The mount table of a pid, or of `"self"`. A table over the limit is an error, as the missing
+/// part could cover any of the rest.
+pub(crate) fn table(process: impl Display) -> io::Result<Vec<u8>> {
+    let mut table = Vec::new();
+    File::open(format!("/proc/{process}/mountinfo"))?
+        .take(MAX_TABLE + 1)
+        .read_to_end(&mut table)?;
+    (table.len() as u64 <= MAX_TABLE).then_some(table).ok_or(io::ErrorKind::FileTooLarge.into())
+}
+
+/// What each mount shows, as a path on its device.
+pub(super) fn roots(table: &[u8]) -> impl Iterator<Item = &[u8]> {
+    parse(table).map(|mount| mount.root)
+}
 
 /// The mounts in the order in which they were made.
 fn parse(table: &[u8]) -> impl DoubleEndedIterator<Item = Mount<'_>> {
@@ -114,7 +133,7 @@ pub(crate) fn replacement(file: &Path, table: &[u8], host_table: &[u8]) -> Optio
 /// Whether another process sees at `theirs` the file that this one sees at `own`.
 pub(crate) fn is_same_file(pid: u32, theirs: &Path, own: &Path) -> bool {
     let source = |process: &str, file| {
-        let table = fs::read(format!("/proc/{process}/mountinfo")).ok()?;
+        let table = table(process).ok()?;
         locate(file, &table).map(|(mount, on_device)| (mount.device.to_vec(), on_device))
     };
     source(&pid.to_string(), theirs).is_some_and(|it| Some(it) == source("self", own))

@@ -22,7 +22,8 @@ pub(crate) struct Dead {
     pub(crate) fate: Option<Fate>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Reason {
     PodFinished,
     PodMissing,
@@ -36,17 +37,6 @@ pub(crate) enum Fate {
     Deleted,
     /// It is still there, for this reason.
     Left(String),
-}
-
-impl Reason {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::PodFinished => "pod-finished",
-            Self::PodMissing => "pod-missing",
-            Self::NodeGone => "node-gone",
-            Self::NodeNotReady => "node-not-ready",
-        }
-    }
 }
 
 impl Dead {

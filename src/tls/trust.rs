@@ -59,6 +59,10 @@ fn refuse(kind: ProbeResult, detail: String) -> Finding {
     kind.at(Step::ServerCertificate, detail)
 }
 
+fn missing_ca(detail: String) -> Finding {
+    Finding { ca_is_missing: true, ..refuse(ProbeResult::ServerUntrusted, detail) }
+}
+
 fn unsupported(error: &Error) -> Finding {
     use CertificateError as E;
     let over = match error {
@@ -86,7 +90,7 @@ fn namesake(leaf: &Certificate, root: &Certificate) -> Finding {
          but with another key than the one that signed",
         leaf.issuer, root.subject
     );
-    refuse(ProbeResult::ServerUntrusted, detail)
+    missing_ca(detail)
 }
 
 impl Trust {
@@ -178,7 +182,7 @@ impl Trust {
             }
         };
         let detail = format!("the server's certificate is issued by \"{issuer}\", but {holds}");
-        refuse(ProbeResult::ServerUntrusted, detail)
+        missing_ca(detail)
     }
 }
 

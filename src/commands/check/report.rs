@@ -8,6 +8,7 @@ use crate::{
         finding::{Finding, ProbeResult, Step},
         text,
     },
+    commands::output::Colour::{self, Faint, Green, Red},
     kubeconfig::{Credentials, Source},
     net::Scheme,
     tls::Certificate,
@@ -40,21 +41,19 @@ enum State {
 
 impl Report<'_> {
     pub(super) fn text(&self, colour: bool) -> String {
-        let paint = |code: u8, text: &str| match colour {
-            true => format!("\x1b[{code}m{text}\x1b[0m"),
-            false => text.into(),
-        };
+        let paint = |wanted: Colour, text: &str| wanted.paint(text, colour);
         let mut page = String::new();
         for (step, name) in STEPS {
             page += &match self.state(step) {
-                State::Ok(detail) => format!("{}  {name:18}  {detail}\n", paint(32, "ok  ")),
-                State::Failed(detail) => format!("{}  {name:18}  {detail}\n", paint(31, "FAIL")),
-                State::Skipped => paint(2, &format!("-     {name}")) + "\n",
+                State::Ok(detail) => format!("{}  {name:18}  {detail}\n", paint(Green, "ok  ")),
+                State::Failed(detail) => format!("{}  {name:18}  {detail}\n", paint(Red, "FAIL")),
+                State::Skipped => paint(Faint, &format!("-     {name}")) + "\n",
             };
         }
         let Outcome { finding, evidence, .. } = self.outcome;
         let ok = finding.result == ProbeResult::Ok;
-        page += &format!("\nresult: {}\n", paint(if ok { 32 } else { 31 }, finding.result.name()));
+        page +=
+            &format!("\nresult: {}\n", paint(if ok { Green } else { Red }, finding.result.name()));
         if let Some(skew) = evidence.skew_in_words() {
             page += &format!("clock:  {skew}\n");
         }

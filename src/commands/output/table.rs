@@ -1,14 +1,23 @@
 //! Tables and paragraphs that fit a terminal of 80 columns.
 
+use textwrap::{Options, WordSplitter};
+
 const WIDTH: usize = 80;
 
 /// The numbers are the terminal's codes.
 #[derive(Clone, Copy)]
 pub(crate) enum Colour {
     Bold = 1,
+    Faint = 2,
     Red = 31,
     Green = 32,
     Yellow = 33,
+}
+
+impl Colour {
+    pub(crate) fn paint(self, text: &str, enabled: bool) -> String {
+        if enabled { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
+    }
 }
 
 /// One printable line of text.
@@ -45,10 +54,7 @@ pub(crate) fn wide_table<const N: usize>(
     for row in [head].into_iter().chain(rows) {
         let mut line = String::new();
         for (Cell(text, wanted), width) in row.into_iter().zip(widths) {
-            line += &match wanted.filter(|_| colour) {
-                Some(code) => format!("\x1b[{}m{text}\x1b[0m", code as u8),
-                None => text.clone(),
-            };
+            line += &wanted.map_or(text.clone(), |wanted| wanted.paint(&text, colour));
             line += &" ".repeat(width + 2 - text.chars().count());
         }
         page += line.trim_end();
@@ -80,20 +86,13 @@ fn shortened(text: &str, width: usize) -> String {
 
 /// `text` after `lead`, with further lines indented as far. A word is never broken.
 pub(crate) fn paragraph(lead: &str, text: &str) -> String {
-    let (mut page, mut column) = (String::from(lead), lead.len());
-    for (index, word) in text.split_whitespace().enumerate() {
-        let length = word.chars().count();
-        if index > 0 && column + 1 + length > WIDTH {
-            page += &format!("\n{}", " ".repeat(lead.len()));
-            column = lead.len();
-        } else if index > 0 {
-            page.push(' ');
-            column += 1;
-        }
-        page += word;
-        column += length;
-    }
-    page + "\n"
+    let indent = " ".repeat(lead.len());
+    let options = Options::new(WIDTH)
+        .initial_indent(lead)
+        .subsequent_indent(&indent)
+        .break_words(false)
+        .word_splitter(WordSplitter::NoHyphenation);
+    textwrap::fill(text, options) + "\n"
 }
 
 /// The time until an expiry, in kubeadm's short form. `soon` marks it for attention.

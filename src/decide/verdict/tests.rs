@@ -68,7 +68,7 @@ fn results_that_show(
     case: impl Fn(ProbeResult) -> (Round, Situation),
 ) -> Vec<ProbeResult> {
     let shown = |kind: &ProbeResult| after(case(*kind).0, case(*kind).1).contains(&condition);
-    ProbeResult::ALL.into_iter().filter(shown).collect()
+    ProbeResult::ALL.iter().copied().filter(shown).collect()
 }
 
 fn counting_broken() -> Counts {
@@ -137,7 +137,7 @@ fn only_timed_rounds_add_to_a_count_but_any_round_clears_it() {
 
 #[test]
 fn an_outage_leaves_broken_as_it_is_and_nothing_else_does() {
-    for kind in ProbeResult::ALL {
+    for &kind in ProbeResult::ALL {
         let kept = !feed(&mut counting_broken(), 5, round(kind, kind), same()).is_empty();
         assert_eq!(kept, BROKEN.contains(&kind) || UNAVAILABLE.contains(&kind), "{kind:?}");
     }

@@ -63,7 +63,7 @@ fn credentials(page: &mut Page, snapshot: &Snapshot) {
             let all = [("credentials", name)].into_iter().chain(more.iter().copied());
             all.map(|(key, value)| (key, value.into())).collect()
         };
-        for kind in ProbeResult::ALL {
+        for &kind in ProbeResult::ALL {
             let is = set.finding.as_ref().is_some_and(|finding| finding.result == kind);
             results.push((
                 labels(&[("class", kind.class().name()), ("result", kind.name())]),
@@ -157,7 +157,7 @@ fn target(page: &mut Page, snapshot: &Snapshot) {
     ] {
         page.gauge(name, help, value);
     }
-    let answers = ProbeResult::ALL.map(|kind| {
+    let answers = ProbeResult::ALL.iter().map(|&kind| {
         (vec![("result", kind.name().into())], (snapshot.target.answer == Some(kind)).into())
     });
     page.gauges("target_answer", "1 for the target's last answer about its credentials", answers);

@@ -21,15 +21,12 @@ use super::{
     record::BINARY_VOLUME,
     target::Target,
 };
-use crate::process::command_line::CommandLine;
 
 /// What was worked out for one pod.
 pub(crate) struct Plan {
     /// The pod's kind and name, for a message.
     pub(crate) pod: String,
     pub(crate) container: String,
-    /// The client's own, behind any wrapper, with the manifest's variables filled in.
-    pub(crate) command_line: CommandLine,
     pub(crate) process: String,
     pub(crate) mode: Mode,
     /// The options that were given, with the installed ones filled in.
@@ -99,7 +96,6 @@ impl Plan {
         let plan = Self {
             pod: pod.to_string(),
             container: target.name().into(),
-            command_line: target.command_line.clone(),
             process,
             mode,
             bin_dir,

@@ -15,7 +15,7 @@ use super::{
     target::Target,
     variables,
 };
-use crate::process::command_line::Component;
+use crate::{net::ListenAddress, process::command_line::Component};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Those of etcd, the apiserver, kubelet and the two components. After a reboot a sidecar could take
@@ -47,8 +47,9 @@ impl Ports {
         let default_host = if target.on_host_network() { "127.0.0.1" } else { "" };
         let default = format!("{default_host}:{}", options.port.unwrap_or(default_port));
         let listen = options.flag("--listen").unwrap_or(&default);
-        let (host, port) = split("--listen", listen)?;
-        let host = match host.filter(|host| !host.is_unspecified()) {
+        let address = parse_address("--listen", listen)?;
+        let port = address.port();
+        let host = match address.ip() {
             None => target.on_host_network().then_some(LOOPBACK),
             Some(host) if target.on_host_network() => Some(host),
             Some(_) => {
@@ -61,8 +62,8 @@ impl Ports {
         let default = (options.metrics == Some(true)).then(|| format!(":{}", default_port + 1));
         let metrics_listen = options.flag("--metrics-listen").map(String::from).or(default);
         let metrics_listen = metrics_listen.filter(|address| !address.is_empty());
-        let metrics = metrics_listen.as_ref().map(|address| split("--metrics-listen", address));
-        let metrics = metrics.transpose()?.map(|(_, port)| port);
+        let metrics = metrics_listen.as_ref().map(|text| parse_address("--metrics-listen", text));
+        let metrics = metrics.transpose()?.map(ListenAddress::port);
         let mut taken = ports_in_use(target);
         for (flag, port) in [("--listen", Some(port)), ("--metrics-listen", metrics)] {
             let Some(port) = port else { continue };
@@ -113,17 +114,10 @@ fn default_port(pod: &Pod<'_>, target: &Target<'_>) -> u16 {
     OTHER_PORTS.start + number % (OTHER_PORTS.end - OTHER_PORTS.start) / 2 * 2
 }
 
-fn split(flag: &str, address: &str) -> Result<(Option<IpAddr>, u16), Error> {
-    let (host, port) = address.rsplit_once(':').unwrap_or_default();
-    let host = match host {
-        "" => Ok(None),
-        "localhost" => Ok(Some(LOOPBACK)),
-        _ => host.trim_matches(['[', ']']).parse().map(Some),
-    };
-    match (host, port.parse()) {
-        (Ok(host), Ok(port @ 1..)) => Ok((host, port)),
-        _ => refuse(format!("{flag} needs a fixed address and port, such as :10279")),
-    }
+fn parse_address(flag: &str, text: &str) -> Result<ListenAddress, Error> {
+    let address = text.parse().ok().filter(|address: &ListenAddress| address.port() != 0);
+    address
+        .ok_or_else(|| Error::new(format!("{flag} needs a fixed address and port, such as :10279")))
 }
 
 fn ports_in_use(target: &Target<'_>) -> Vec<u16> {

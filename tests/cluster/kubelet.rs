@@ -1,13 +1,15 @@
-//! A real kubelet runs kubeadm's scheduler pod with the shipped patch, unedited.
+//! A real kubelet runs kubeadm's scheduler pod with the shipped patch or with `inject`'s.
 
 use std::{
+    fs,
     path::Path,
     time::{Duration, Instant},
 };
 
 use crate::{
+    dns::shell_block,
     lab::{
-        Lab, SLOW, in_lab,
+        Lab, SLOW, binary, in_lab,
         node::{self, restarts, wait_for_restarts},
         run, shipped,
     },
@@ -68,7 +70,7 @@ pub(crate) fn takes_over(lab: &mut Lab) {
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_when_it_expires() {
+fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_as_it_expires() {
     in_lab(|lab| {
         prepare_standby(lab, &shipped("kubeadm"));
         let expiry = Instant::now() + secs(180);
@@ -81,22 +83,18 @@ fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_when_it_expir
         sidecar.wait("/readyz?verbose", 200, &["[+]kubeconfig ok: the mount is detached"]);
         let left = expiry - Instant::now();
         assert!(left > secs(120), "the pod took too long to start for this test");
-        stays_at("kube-scheduler", 0, left);
+        // It is left alone until the last tenth of the certificate's life.
+        stays_at("kube-scheduler", 0, left - secs(24));
 
-        wait_up_to(secs(60), || match http::try_get(sidecar.0, "/status") {
+        wait_up_to(secs(90), || match http::try_get(sidecar.0, "/status") {
             Ok((_, status)) if status.contains(&format!("\"pid\": {old},")) => Err(status),
             _ => Ok(()),
         });
         wait_for_restarts("kube-scheduler", 1, SLOW);
-        eprintln!("restarted {:.0?} after the expiry", expiry.elapsed());
         wait_for_restarts("kube-authprobe", 1, SLOW);
         assert_eq!(settled(10279).status()["disk"]["result"], "ok");
-        assert_has(
-            node::log("kube-authprobe"),
-            &["curable: credentials-rejected", "expired at", "exiting"],
-        );
-        // No credentials that this sidecar could see worked, so it posted no Event before it exited.
-        describes(lab, SCHEDULER_POD, &["Message:", "RestartRequested: curable: ", "cure: "]);
+        assert_has(node::log("kube-authprobe"), &["curable: ", "expires in", "exiting"]);
+        describes(lab, SCHEDULER_POD, &["RestartRequested", "curable: ", "cure: "]);
         stays_at("kube-scheduler", 1, QUIET);
         takes_over(lab);
     });
@@ -104,26 +102,52 @@ fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_when_it_expir
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn kubeadm_certs_renew_leads_to_exactly_one_restart() {
+fn the_pod_is_ready_through_a_restart_of_the_apiserver_and_not_while_its_credentials_fail() {
     in_lab(|lab| {
-        prepare_standby(lab, &shipped("kubeadm"));
+        fs::create_dir("patches").unwrap();
+        lab.write_static_pod("scheduler", Path::new("patches"));
+        let inject =
+            format!("{} inject /etc/kubernetes/manifests/kube-scheduler.yaml", binary().display());
+        let patch =
+            run(&format!("{inject} --image {} --output patch -- --interval=1s", node::IMAGE));
+        fs::write("patches/kube-scheduler-authprobe+json.yaml", patch).unwrap();
+        prepare_standby(lab, Path::new("patches"));
         lab.start_kubelet();
-        settled(10279);
-        let renewed = Instant::now();
-        run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
-        wait_for_restarts("kube-scheduler", 1, SLOW);
-        eprintln!("restarted {:.0?} after the renewal", renewed.elapsed());
-        assert_has(node::log("kube-authprobe"), &["reason=\"renewed: "]);
-        describes(lab, SCHEDULER_POD, &["Normal", "RestartRequested", "renewed: ", "cure: "]);
-        stays_at("kube-scheduler", 1, QUIET);
-        assert_eq!(restarts("kube-authprobe"), Some(0));
-        takes_over(lab);
+        let sidecar = settled(10279);
+        shows(lab, "2/2");
+
+        // kubectl sees nothing during the outage, so this asks what kubelet asks, more often.
+        let mut passes = || assert_eq!(sidecar.get("/readyz/credentials"), (200, "ok".into()));
+        lab.stop("kube-apiserver");
+        throughout(secs(20), &mut passes);
+        lab.launch_apiserver(&[]);
+        wait_up_to(SLOW, || {
+            passes();
+            (sidecar.get("/readyz").0 == 200).then_some(()).ok_or("still an outage".into())
+        });
+        throughout(secs(10), passes);
+        shows(lab, "2/2");
+
+        lab.kubectl("delete clusterrolebinding system:kube-scheduler");
+        shows(lab, "1/2");
+        assert_eq!(["kube-scheduler", "kube-authprobe"].map(restarts), [Some(0); 2]);
+    });
+}
+
+/// Waits until the manual's view of the cluster has this count of ready containers for the pod.
+#[track_caller]
+fn shows(lab: &Lab, ready: &str) {
+    let view = shell_block("monitoring.md", "get pods");
+    wait_up_to(SLOW, || {
+        let table = lab.try_kubectl(view.trim_start_matches("kubectl")).to_string();
+        let has = |row: &str| row.contains(ready) && row.contains("signal");
+        table.lines().any(has).then_some(()).ok_or(table.clone())
     });
 }
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
+fn a_renewal_a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
     in_lab(|lab| {
         prepare_standby(lab, &shipped("kubeadm"));
         lab.start_kubelet();
@@ -134,6 +158,8 @@ fn a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
         node::crash("kube-authprobe");
         wait_for_restarts("kube-authprobe", 1, SLOW);
         assert_eq!(settled(10279).status()["held"]["unseen"], false);
+        run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
+        sidecar.wait_status("/disk/differs", true);
         stays_at("kube-scheduler", 0, secs(20));
 
         lab.stop("kube-apiserver");
@@ -144,4 +170,42 @@ fn a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
         assert_eq!(restarts("kube-scheduler"), Some(0));
         assert!(!node::log("kube-authprobe").contains("asking for a restart"));
     });
+}
+
+mod long {
+    use super::*;
+    use crate::{
+        lab::{DELEGATING, command, status_of},
+        support::process::{Running, Signal},
+    };
+
+    /// The shipped `--target-health` asks `/healthz`, which also fails for a deadlocked leader.
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+    fn a_schedulers_healthz_never_fails_in_an_outage_as_leader_or_standby() {
+        in_lab(|lab| {
+            lab.config().write("scheduler.conf");
+            let health = |port: u16| status_of(&format!("https://127.0.0.1:{port}/healthz"));
+            let start = |port: u16| {
+                let flags =
+                    format!("--kubeconfig=scheduler.conf {DELEGATING} --secure-port={port}");
+                let running = Running::start(&mut command(&format!("kube-scheduler {flags}")));
+                wait_up_to(SLOW, || (health(port) == 200).then_some(()).ok_or("not up".into()));
+                running
+            };
+            for outage in [Signal::STOP, Signal::KILL] {
+                let mut leader = start(10259);
+                leader.wait_for_log("acquired lease");
+                let _standby = start(10260);
+                lab.running["kube-apiserver"].signal(outage);
+                throughout(QUIET, || {
+                    // The leader passes until it exits by itself.
+                    assert!([200, 0].contains(&health(10259)));
+                    assert_eq!(health(10260), 200);
+                });
+                assert_eq!(leader.exit_code(), Some(1));
+                lab.start_apiserver(&[]);
+            }
+        });
+    }
 }

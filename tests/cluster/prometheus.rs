@@ -164,21 +164,20 @@ fn the_pod_monitor_finds_the_ports_that_the_manual_opens() {
     in_empty_lab(CURRENT, |_| {
         let monitor = &read("prometheus/pod-monitor.yaml")["spec"];
         let selector = &monitor["selector"]["matchExpressions"][0];
+        assert_eq!(selector["operator"], "Exists");
         run("kubeadm init phase control-plane all --config kubeadm.yaml");
-        for line in shell_block("monitoring.md", "--metrics-listen").lines() {
-            // `install` writes the manifest that `inject` prints.
-            let (component, flag) =
-                line.split_once(" install ").unwrap().1.split_once(" -- ").unwrap();
-            let injected = run(&format!(
-                "{} inject /etc/kubernetes/manifests/{component}.yaml -- {flag}",
-                binary().display()
-            ));
+        // `install` writes the manifest that `inject` prints.
+        let line = shell_block("monitoring.md", " install ");
+        let flags = line.split_once(" install ").unwrap().1;
+        for (component, number) in [("kube-scheduler", 10280), ("kube-controller-manager", 10278)] {
+            let file = format!("/etc/kubernetes/manifests/{component}.yaml");
+            let injected = run(&format!("{} inject {file} {flags}", binary().display()));
             let pod: Value = serde_saphyr::from_str(&injected).unwrap();
-            let label = &pod["metadata"]["labels"][selector["key"].as_str().unwrap()];
-            assert!(selector["values"].as_array().unwrap().contains(label), "{label}");
-            let port = &pod["spec"]["containers"][1]["ports"][0];
-            assert_eq!(port["name"], monitor["podMetricsEndpoints"][0]["port"]);
-            assert_eq!(flag, format!("--metrics-listen=:{}", port["containerPort"]));
+            assert_eq!(pod["metadata"]["labels"][selector["key"].as_str().unwrap()], "signal");
+            let name = &monitor["podMetricsEndpoints"][0]["port"];
+            let ports = &pod["spec"]["containers"][1]["ports"];
+            assert_eq!(*ports, json!([{"name": name, "containerPort": number}]));
+            assert_has(injected, &[&format!("--metrics-listen=:{number}")]);
         }
     });
 }

@@ -22,6 +22,7 @@ pub(crate) fn parse<T: Parser>(
     words: &[OsString],
     variable: impl Fn(&OsStr) -> Option<OsString>,
 ) -> Result<T, Error> {
+    let words: &Vec<_> = &words.iter().map(|word| with_equals_sign(word)).collect();
     let mut declared = T::command().no_binary_name(true).args_override_self(true);
     let typed = with_each_flag(declared.clone(), tolerant);
     let as_text = with_each_flag(typed.clone(), |flag| {
@@ -68,6 +69,14 @@ pub(crate) fn parse<T: Parser>(
         hide_logins(error)
     })?;
     T::from_arg_matches(&matches)
+}
+
+/// The item `- --interval 5s` of a YAML list is one word, and means `--interval=5s`.
+fn with_equals_sign(word: &OsStr) -> OsString {
+    match word.to_str().map(str::trim).filter(|text| text.starts_with("--")) {
+        Some(text) if text.matches(['=', ' ']).next() == Some(" ") => text.replacen(' ', "=", 1).into(),
+        text => text.map_or(word.into(), OsString::from),
+    }
 }
 
 fn with_each_flag(command: Command, change: fn(Arg) -> Arg) -> Command {

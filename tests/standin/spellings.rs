@@ -42,7 +42,7 @@ fn the_first_line_gives_the_policy() {
 fn each_spelling_means_what_the_plain_one_does() {
     let scene = Scene::new();
     let both: &[&str] = &["--restart-on=broken,renewed"];
-    let cases: [(&[&str], &[&str]); 15] = [
+    let cases: [(&[&str], &[&str]); 16] = [
         (&["--dry-run=false"], &[]),
         (&["--dry-run", "--dry-run=No"], &[]),
         (&["--dry-run", "--dry-run="], &[]),
@@ -56,6 +56,7 @@ fn each_spelling_means_what_the_plain_one_does() {
         (&["--interval", " 2S"], &["--interval=2s"]),
         (&["--cooldown=0"], &["--cooldown=0s"]),
         (&["--cooldown=15m"], &[]),
+        (&["--interval 2s", "--dry-run\n"], &["--interval=2s", "--dry-run"]),
         (&["--target-process=None", "--ask-target=Never"], &["--target-process=none"]),
         (&["--kubeconfig=config\n"], &[]),
     ];

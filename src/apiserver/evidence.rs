@@ -1,4 +1,4 @@
-//! What a probe learnt on its way.
+//! The facts that a probe collects besides its result: certificates, dates and the identity.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -8,10 +8,10 @@ use super::file_faults;
 use crate::{
     base::{finding::Finding, text},
     net::{Authorization, Route},
-    tls::{Certificate, Handshake, KeyPair, Trust, Witnessed},
+    tls::{Certificate, Handshake, HandshakeRecord, KeyPair, Trust},
 };
 
-/// What a client shows to prove who it is.
+/// The credentials that are sent on one connection.
 #[derive(Clone)]
 pub(crate) struct ClientAuth {
     pub(super) authorization: Option<Authorization>,
@@ -35,7 +35,7 @@ pub(crate) struct Evidence {
     /// The credentials include a token, a password or a plugin.
     pub(crate) sends_token: bool,
     pub(crate) connected: bool,
-    pub(crate) tls: Witnessed,
+    pub(crate) tls: HandshakeRecord,
     /// The root that vouched for the server, or else the bundle's last to expire.
     pub(crate) authority: Option<Arc<Certificate>>,
     pub(crate) readyz: Option<u16>,
@@ -84,7 +84,7 @@ impl Evidence {
     }
 
     pub(super) fn add_handshake(&mut self, handshake: &Handshake, trust: &Trust) {
-        self.tls = handshake.witnessed().clone();
+        self.tls = handshake.record().clone();
         self.authority = match trust {
             Trust::Bundle(bundle) => self.tls.root.as_ref().or(bundle.last_to_expire()).cloned(),
             _ => self.tls.root.clone(),

@@ -11,7 +11,7 @@ use crate::{
     tls::Certificate,
 };
 
-/// The result stays as it is. `token` is the token or the password that was sent.
+/// Changes the detail and the cure, never the result. `token` is the token or the password that was sent.
 pub(super) fn explain(
     finding: Finding,
     evidence: &Evidence,
@@ -56,7 +56,7 @@ pub(super) fn disagreement(
     )
 }
 
-/// A renewal also writes the node's present CA into the kubeconfig.
+/// Offers kubeadm's renewal for a missing CA, as that also writes the node's CA into the kubeconfig.
 fn with_kubeadms_ca(finding: Finding, evidence: &Evidence) -> Finding {
     match kubeadms_renewal(evidence) {
         Some(renewal) if finding.ca_is_missing => finding.with_cure(format!(
@@ -104,30 +104,34 @@ fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
     }
 }
 
-/// Why credentials that show no fault of their own were refused, or taken for nobody's.
-fn likely_cause(kind: ProbeResult, evidence: &Evidence, token: Option<&Authorization>) -> Finding {
-    match (kind, &evidence.client, token) {
-        (_, None, None) => kind.at(Step::Identity, "the kubeconfig gives no credentials"),
+/// Why credentials with no visible fault were refused, or treated as anonymous.
+fn likely_cause(
+    result: ProbeResult,
+    evidence: &Evidence,
+    token: Option<&Authorization>,
+) -> Finding {
+    match (result, &evidence.client, token) {
+        (_, None, None) => result.at(Step::Identity, "the kubeconfig gives no credentials"),
         (ProbeResult::CredentialsRejected, Some(client), _) => {
             let (why, cure) = refused_certificate(client, evidence);
             let token = if token.is_some() { "; the token was refused too" } else { "" };
             let detail = format!("the client certificate \"{}\" {why}{token}", client.subject);
-            kind.at(Step::ClientCertificate, detail).with_cure(cure)
+            result.at(Step::ClientCertificate, detail).with_cure(cure)
         }
         (ProbeResult::CredentialsRejected, None, Some(token)) => {
             match token.claims().and_then(|claims| claims.outside_dates(evidence.servers_time())) {
-                Some(why) => kind
+                Some(why) => result
                     .at(Step::Identity, format!("by the server's clock the token {why}"))
                     .with_cure("correct the clocks, or wait until both are within the token's dates"),
-                None => kind
+                None => result
                     .at(Step::Identity, "the token or password is wrong, expired or revoked")
                     .with_cure(file_faults::replace(token)),
             }
         }
-        (_, Some(_), _) if !evidence.tls.asked_for_certificate => kind
+        (_, Some(_), _) if !evidence.tls.asked_for_certificate => result
             .at(Step::ClientCertificate, "the server asked for no client certificate")
             .with_cure("give the apiserver its --client-ca-file, and let no load balancer end TLS"),
-        _ => kind.at(Step::Identity, "the credentials were sent, but it took no notice").with_cure(
+        _ => result.at(Step::Identity, "the credentials were sent, but it took no notice").with_cure(
             "let no proxy end TLS or drop the Authorization header; an apiserver ignores a password",
         ),
     }

@@ -1,4 +1,4 @@
-//! What is wrong with credentials on their face, whatever the apiserver does.
+//! The faults that the credentials show without any connection, such as an expired certificate.
 
 use super::renewal::{RENEW_ALL, RENEW_CA, Renewal};
 use crate::{

@@ -1,5 +1,6 @@
-//! The oldest connection that still works. It stands in for the target's own, which checked the
-//! server's certificate once, and stays with its backend wherever a load balancer sends new ones.
+//! The oldest connection that still works, as a stand-in for the target's own. Like that one, it
+//! checked the server's certificate only when it was opened, and it stays with one apiserver even if
+//! a load balancer now sends new connections to another.
 
 use std::time::Duration;
 
@@ -19,15 +20,15 @@ use crate::{
 /// idle time-outs of the apiserver (90 s) and of load balancers.
 const QUIET: Duration = Duration::from_secs(30);
 
-/// How long client-go bears a silent connection: 30 s until it pings, and 15 s for the answer.
-const PATIENCE: Duration = Duration::from_secs(45);
+/// How long client-go keeps a silent connection: 30 s until it pings, and 15 s for the answer.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// How often client-go looks whether the key pair in its files has changed, and if so closes its
 /// connections.
 const KEY_FILE_CHECK: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub(super) struct Kept {
+pub(super) struct KeptConnection {
     state: State,
     /// What the connection was made with.
     key_pair: Option<KeyPair>,
@@ -40,8 +41,8 @@ enum State {
     #[default]
     Ended,
     Idle(Idle),
-    /// A question outlasts its round, as one slow answer does not show that a connection is dead.
-    Asked(Question),
+    /// A ping may go on after its round has ended, as a slow reply does not mean a dead connection.
+    Pinging(Ping),
 }
 
 struct Idle {
@@ -49,11 +50,11 @@ struct Idle {
     since: Instant,
 }
 
-/// Gives the connection back if it works. As a task it gets its answer between rounds too, and the
-/// set ends it when dropped.
-type Question = JoinSet<Option<Idle>>;
+/// A task that gives the connection back if it works. It runs between rounds too, and is cancelled
+/// when the set is dropped.
+type Ping = JoinSet<Option<Idle>>;
 
-impl Kept {
+impl KeptConnection {
     /// Takes note of the client's present key pair. client-go closes its connections at once when a
     /// plugin gives a new one, and at its next check when the files have one.
     pub(super) fn follow(&mut self, key_pair: Option<&KeyPair>, from_plugin: bool) {
@@ -71,8 +72,8 @@ impl Kept {
         self.outdated_since.is_none()
     }
 
-    /// For a round whose own connection was not refused. That one, `new`, takes over if the kept
-    /// one has ended or is outdated. In most rounds this sends nothing, and it never waits.
+    /// Call this after a round that was not refused. The round's connection, `new`, replaces a kept
+    /// one that has ended or has an old key pair. A quiet connection is pinged, without waiting.
     pub(super) fn maintain(
         &mut self,
         new: Option<(Connection, Option<KeyPair>)>,
@@ -87,30 +88,30 @@ impl Kept {
             *self = Self { state: State::Idle(idle), key_pair, outdated_since: None };
         }
         self.state = match std::mem::take(&mut self.state) {
-            State::Idle(idle) if idle.since.elapsed() >= QUIET => State::Asked(ask(idle, token)),
+            State::Idle(idle) if idle.since.elapsed() >= QUIET => State::Pinging(ping(idle, token)),
             state => state,
         };
     }
 
-    /// Asks now, since an earlier answer is too old to go by. One that is late counts as a yes.
+    /// Pings the connection now. If no reply has come by the deadline, it still counts as working.
     pub(super) async fn works(&mut self, token: Option<&Authorization>, deadline: Instant) -> bool {
         self.catch_up();
         let mut asked = match std::mem::take(&mut self.state) {
             State::Ended => return false,
-            State::Idle(idle) => ask(idle, token),
-            State::Asked(asked) => asked,
+            State::Idle(idle) => ping(idle, token),
+            State::Pinging(asked) => asked,
         };
         self.state = match timeout_at(deadline, asked.join_next()).await {
             Ok(Some(Ok(Some(idle)))) => State::Idle(idle),
             Ok(_) => return false,
-            Err(_) => State::Asked(asked),
+            Err(_) => State::Pinging(asked),
         };
         true
     }
 
-    /// Takes in what has happened since the last round: an answer, or the connection's end.
+    /// Updates the state if a ping has finished or the server has closed the connection.
     fn catch_up(&mut self) {
-        if let State::Asked(asked) = &mut self.state
+        if let State::Pinging(asked) = &mut self.state
             && let Some(answer) = asked.try_join_next()
         {
             self.state = answer.ok().flatten().map_or(State::Ended, State::Idle);
@@ -124,11 +125,11 @@ impl Kept {
 }
 
 /// Asks for `/version`, which needs no etcd. Any answer but 401 means that the connection works.
-fn ask(Idle { mut connection, .. }: Idle, token: Option<&Authorization>) -> Question {
+fn ping(Idle { mut connection, .. }: Idle, token: Option<&Authorization>) -> Ping {
     connection.identify(token.cloned(), &HeaderMap::new());
     let mut asked = JoinSet::new();
     asked.spawn(async move {
-        let answer = timeout(PATIENCE, connection.get("/version", Step::Connection)).await;
+        let answer = timeout(SILENCE_TIMEOUT, connection.get("/version", Step::Connection)).await;
         let works = answer.ok()?.ok()?.status != StatusCode::UNAUTHORIZED;
         works.then(|| Idle { connection, since: Instant::now() })
     });
@@ -153,7 +154,7 @@ mod tests {
         KeyPair::parse((pair.cert.as_bytes(), ""), (pair.key.as_bytes(), "")).unwrap()
     }
 
-    async fn offer(kept: &mut Kept, api: &StandIn, pair: &KeyPair) {
+    async fn offer(kept: &mut KeptConnection, api: &StandIn, pair: &KeyPair) {
         let server = Url::parse(&api.url()).unwrap();
         let route = Route { server, proxy: None, name: None, trust: Trust::Anyone };
         let pair = Some(pair.clone());
@@ -168,20 +169,20 @@ mod tests {
         tokio::time::resume();
     }
 
-    async fn works(kept: &mut Kept) -> bool {
+    async fn works(kept: &mut KeptConnection) -> bool {
         kept.works(None, Instant::now() + DEADLINE).await
     }
 
     #[tokio::test]
     async fn it_is_used_once_it_has_been_quiet_and_not_before() {
-        let (api, mut kept) = (StandIn::start(), Kept::default());
+        let (api, mut kept) = (StandIn::start(), KeptConnection::default());
         offer(&mut kept, &api, &key_pair(&api)).await;
         for uses in 1..=2 {
             kept.maintain(None, None);
             assert!(matches!(kept.state, State::Idle(_)));
             skip(30).await;
             kept.maintain(None, None);
-            assert!(matches!(kept.state, State::Asked(_)));
+            assert!(matches!(kept.state, State::Pinging(_)));
             assert!(works(&mut kept).await);
             assert_eq!(api.count("/version"), uses);
         }
@@ -189,7 +190,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_new_key_pair_ends_it_after_five_minutes_or_from_a_plugin_at_once() {
-        let (api, mut kept) = (StandIn::start(), Kept::default());
+        let (api, mut kept) = (StandIn::start(), KeptConnection::default());
         let (old, new) = (key_pair(&api), key_pair(&api));
         offer(&mut kept, &api, &old).await;
         for (seconds, pair, lives) in [
@@ -211,7 +212,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_with_the_new_key_pair_takes_over_at_once() {
-        let (api, mut kept) = (StandIn::start(), Kept::default());
+        let (api, mut kept) = (StandIn::start(), KeptConnection::default());
         let (old, new) = (key_pair(&api), key_pair(&api));
         offer(&mut kept, &api, &old).await;
         kept.follow(Some(&new), false);

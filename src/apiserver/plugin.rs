@@ -18,7 +18,7 @@ use crate::{
     tls::KeyPair,
 };
 
-const MOST_OUTPUT: u64 = 1 << 20;
+const MAX_OUTPUT: u64 = 1 << 20;
 
 pub(super) async fn run(plugin: &Plugin, deadline: Instant) -> Result<ClientAuth, Finding> {
     let late = || Err(cannot_tell("it did not finish within --timeout"));
@@ -55,9 +55,9 @@ async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
     let _group = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).map(Group);
     let mut output = Vec::new();
     if let Some(stdout) = child.stdout.take() {
-        stdout.take(MOST_OUTPUT + 1).read_to_end(&mut output).await.map_err(failed)?;
+        stdout.take(MAX_OUTPUT + 1).read_to_end(&mut output).await.map_err(failed)?;
     }
-    if output.len() as u64 > MOST_OUTPUT {
+    if output.len() as u64 > MAX_OUTPUT {
         return Err(cannot_tell("it printed more than 1 MiB"));
     }
     match child.wait().await.map_err(failed)? {

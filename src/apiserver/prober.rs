@@ -11,7 +11,7 @@ use super::{
     Evidence, Right,
     evidence::ClientAuth,
     explain::{self, explain},
-    kept::Kept,
+    kept::KeptConnection,
     plugin,
     questions::{self, Questions},
 };
@@ -37,9 +37,9 @@ pub(crate) struct Settings {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Outcome {
-    /// Of the new connection.
+    /// What the new connection showed.
     pub(crate) finding: Finding,
-    /// That is broken, but the kept connection works.
+    /// New connections are broken, but the kept connection still works.
     pub(crate) at_risk: bool,
     pub(crate) evidence: Evidence,
 }
@@ -54,7 +54,7 @@ impl From<Finding> for Outcome {
 pub(crate) struct Prober {
     settings: Settings,
     /// Only held keeps a connection.
-    kept: Option<Kept>,
+    kept: Option<KeptConnection>,
     last: Option<Credentials>,
     issued: Option<ClientAuth>,
     rounds_until_review: u32,
@@ -63,7 +63,7 @@ pub(crate) struct Prober {
 
 impl Prober {
     pub(crate) fn new(settings: Settings, keeps_connection: bool) -> Self {
-        let kept = keeps_connection.then(Kept::default);
+        let kept = keeps_connection.then(KeptConnection::default);
         Self { settings, kept, last: None, issued: None, rounds_until_review: 0, user: None }
     }
 
@@ -72,8 +72,8 @@ impl Prober {
         *self = Self::new(self.settings.clone(), self.kept.is_some());
     }
 
-    /// Makes this one's next round include the reviews if the other's does. Results that are weighed against
-    /// each other must rest on the same questions.
+    /// Makes this prober's next round include the reviews if the other's does. Held and disk are
+    /// compared, so both must be asked the same questions.
     pub(crate) fn ask_as_much_as(&mut self, other: &Self) {
         self.rounds_until_review = self.rounds_until_review.min(other.rounds_until_review);
     }
@@ -141,7 +141,7 @@ impl Prober {
             }
         }
         if evidence.token_refused || finding.result == ProbeResult::CredentialsRejected {
-            // As in Go, a 401 asks the plugin anew.
+            // As in Go, the plugin is run again after a 401.
             self.issued = None;
         }
         let finding = match (finding.result, credentials.token_file_problem()) {
@@ -174,7 +174,7 @@ impl Prober {
         };
         connection.identify(auth.authorization.clone(), impersonation);
         evidence.connected = true;
-        evidence.tls = handshake.witnessed().clone();
+        evidence.tls = handshake.record().clone();
         let questions = Questions { connection: &mut connection, evidence };
         let finding = match questions.ask(&self.settings.rights, review).await {
             Ok(()) => return (ProbeResult::Ok.at(Step::Readiness, ""), Some(connection)),
@@ -182,13 +182,14 @@ impl Prober {
             Err(finding) if finding.result == ProbeResult::Unreachable => return (finding, None),
             Err(finding) => return (finding, Some(connection)),
         };
-        // A TLS alert, which has this step, comes before the token is looked at.
+        // A refusal at this step is a TLS alert, so the server never saw the token.
         if auth.authorization.is_none() || finding.step == Step::ClientCertificate {
             return (finding, None);
         }
         evidence.token_refused = true;
         let anonymously = async {
-            // The same connection reaches the same apiserver, but it cannot shed a certificate.
+            // Reuse the connection, to reach the same apiserver. One with a client certificate can
+            // never be anonymous, so that case needs a new one.
             connection.forget_identity(impersonation);
             if auth.key_pair.is_some() {
                 let handshake = Handshake::new(route.trust.clone(), None);

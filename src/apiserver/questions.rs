@@ -25,13 +25,13 @@ pub(super) struct Questions<'a> {
 }
 
 impl Questions<'_> {
-    /// `review`: ask who we are and what we may do, even if `/readyz` gives no cause.
+    /// With `review`, it also asks for the identity and the rights when `/readyz` passes.
     pub(super) async fn ask(mut self, rights: &[Right], review: bool) -> Result<(), Finding> {
         let ready = self.connection.get("/readyz", Step::Connection).await?;
         self.evidence.readyz = Some(ready.status.as_u16());
         self.evidence.skew = ready.date.map(|theirs| text::unix(SystemTime::now()) - theirs);
         let starting = match ready.status {
-            // Any web server may answer 200, so another body than the apiserver's is a cause.
+            // Any web server may answer 200. If the body is not the apiserver's `ok`, ask further.
             StatusCode::OK if !review && ready.body.trim_ascii() == b"ok" => return Ok(()),
             StatusCode::OK => false,
             StatusCode::FORBIDDEN => true,
@@ -59,29 +59,29 @@ impl Questions<'_> {
 
     async fn identity(&mut self, starting: bool) -> Result<(), Finding> {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let answer =
+        let reply =
             self.connection.send(Method::POST, WHO_AM_I, Some(review), Step::Identity).await?;
-        match answer.status.as_u16() {
-            200..300 if json(&answer).pointer("/status/userInfo").is_some() => {
-                self.evidence.user = self.field(&answer, "/status/userInfo/username");
+        match reply.status.as_u16() {
+            200..300 if json(&reply).pointer("/status/userInfo").is_some() => {
+                self.evidence.user = self.field(&reply, "/status/userInfo/username");
                 return Ok(());
             }
             // An apiserver from before 1.28 answers 403, as RBAC is asked first.
             200..300 | 403 | 404 | 405 => {}
-            _ => return Err(answer.failure("the SelfSubjectReview", Step::Identity)),
+            _ => return Err(reply.failure("the SelfSubjectReview", Step::Identity)),
         }
-        let answer = self.connection.get("/api", Step::Identity).await?;
-        let mut words = answer.message.split([' ', '"', '\\']);
-        match answer.status.as_u16() {
-            200..300 if json(&answer).get("versions").is_some() => Ok(()),
-            200..300 | 404 => Err(self.no_apiserver("/api", &answer)),
-            403 if !json(&answer).is_object() => Err(self.no_apiserver("/api", &answer)),
-            403 if starting => Err(still_starting(&answer.told("/api"))),
+        let reply = self.connection.get("/api", Step::Identity).await?;
+        let mut words = reply.message.split([' ', '"', '\\']);
+        match reply.status.as_u16() {
+            200..300 if json(&reply).get("versions").is_some() => Ok(()),
+            200..300 | 404 => Err(self.no_apiserver("/api", &reply)),
+            403 if !json(&reply).is_object() => Err(self.no_apiserver("/api", &reply)),
+            403 if starting => Err(still_starting(&reply.told("/api"))),
             403 if words.any(|word| word == ANONYMOUS) => {
                 Err(ProbeResult::Anonymous
                     .at(Step::Identity, "the apiserver sees system:anonymous"))
             }
-            _ => Err(answer.failure("/api", Step::Identity)),
+            _ => Err(reply.failure("/api", Step::Identity)),
         }
     }
 
@@ -90,13 +90,13 @@ impl Questions<'_> {
     async fn anonymous_has(&mut self, rights: &[Right]) -> Result<bool, Finding> {
         for right in rights {
             let review = Some(right.review_of_anonymous());
-            let answer = self.connection.send(Method::POST, MAY_THEY, review, Step::Rights).await?;
-            if matches!(answer.status.as_u16(), 429 | 500..) {
+            let reply = self.connection.send(Method::POST, MAY_THEY, review, Step::Rights).await?;
+            if matches!(reply.status.as_u16(), 429 | 500..) {
                 return Err(
-                    answer.failure(&format!("the access review for '{right}'"), Step::Rights)
+                    reply.failure(&format!("the access review for '{right}'"), Step::Rights)
                 );
             }
-            if decision(&answer) != Some(true) {
+            if decision(&reply) != Some(true) {
                 return Ok(false);
             }
         }
@@ -108,22 +108,22 @@ impl Questions<'_> {
 
     async fn right(&mut self, right: &Right, starting: bool) -> Result<(), Finding> {
         let call = format!("the access review for '{right}'");
-        let answer =
+        let reply =
             self.connection.send(Method::POST, MAY_I, Some(right.review()), Step::Rights).await?;
-        if starting && answer.status == StatusCode::FORBIDDEN {
-            return Err(still_starting(&answer.told(&call)));
+        if starting && reply.status == StatusCode::FORBIDDEN {
+            return Err(still_starting(&reply.told(&call)));
         }
-        if !answer.status.is_success() {
-            return Err(answer.failure(&call, Step::Rights));
+        if !reply.status.is_success() {
+            return Err(reply.failure(&call, Step::Rights));
         }
         let who = self.evidence.user.as_deref().unwrap_or("this identity");
         let denied = format!("{who} may not '{right}'");
-        match decision(&answer) {
+        match decision(&reply) {
             Some(true) => Ok(()),
             Some(false) if starting => Err(still_starting(&denied)),
             Some(false) => Err(ProbeResult::Forbidden.at(
                 Step::Rights,
-                match self.field(&answer, "/status/reason") {
+                match self.field(&reply, "/status/reason") {
                     Some(reason) => format!("{denied}: {reason}"),
                     None => denied,
                 },
@@ -134,15 +134,15 @@ impl Questions<'_> {
         }
     }
 
-    fn field(&self, answer: &Reply, pointer: &str) -> Option<String> {
-        let json = json(answer);
+    fn field(&self, reply: &Reply, pointer: &str) -> Option<String> {
+        let json = json(reply);
         let text = json.pointer(pointer)?.as_str().filter(|text| !text.is_empty())?;
         Some(self.connection.quote(text))
     }
 
-    fn no_apiserver(&self, call: &str, answer: &Reply) -> Finding {
-        let status = answer.status.as_u16();
-        let body = self.connection.quote(&connection::message(&answer.body));
+    fn no_apiserver(&self, call: &str, reply: &Reply) -> Finding {
+        let status = reply.status.as_u16();
+        let body = self.connection.quote(&connection::message(&reply.body));
         let with = if body.is_empty() { "nothing" } else { &body };
         ProbeResult::Unreachable
             .at(
@@ -153,8 +153,8 @@ impl Questions<'_> {
     }
 }
 
-/// Whether a 401 to a token was the apiserver's own trouble: any error in an authenticator becomes a
-/// 401. `connection` must show no credentials.
+/// Fails if the apiserver is not ready. A 401 to a token then proves nothing, as any error in an
+/// authenticator becomes a 401. `connection` must send no credentials.
 pub(super) async fn confirm_ready(connection: &mut Connection) -> Result<(), Finding> {
     const CALL: &str = "the token got 401, which proves nothing while /readyz without it";
     let ready = connection.get("/readyz", Step::Readiness).await?;
@@ -164,12 +164,12 @@ pub(super) async fn confirm_ready(connection: &mut Connection) -> Result<(), Fin
     }
 }
 
-fn json(answer: &Reply) -> Value {
-    serde_json::from_slice(&answer.body).unwrap_or_default()
+fn json(reply: &Reply) -> Value {
+    serde_json::from_slice(&reply.body).unwrap_or_default()
 }
 
-pub(super) fn decision(answer: &Reply) -> Option<bool> {
-    json(answer).pointer("/status/allowed").and_then(Value::as_bool)
+pub(super) fn decision(reply: &Reply) -> Option<bool> {
+    json(reply).pointer("/status/allowed").and_then(Value::as_bool)
 }
 
 fn still_starting(then: &str) -> Finding {

@@ -6,11 +6,11 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 /// A blocked system call cannot be cancelled, so its thread stays busy. Once this many are stuck,
 /// further calls fail at once.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 /// Why a call gave no result.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Lost {
+pub(crate) enum CallError {
     #[error("the call hangs")]
     Hung,
     #[error("an internal error ended the call")]
@@ -22,7 +22,7 @@ pub(crate) struct Blocking(Arc<Semaphore>);
 
 impl Default for Blocking {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MOST_THREADS)))
+        Self(Arc::new(Semaphore::new(MAX_THREADS)))
     }
 }
 
@@ -31,13 +31,13 @@ impl Blocking {
         &self,
         limit: Duration,
         call: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Lost> {
-        let slot = self.0.clone().try_acquire_owned().or(Err(Lost::Hung))?;
+    ) -> Result<T, CallError> {
+        let slot = self.0.clone().try_acquire_owned().or(Err(CallError::Hung))?;
         let task = spawn_blocking(move || {
             let _slot = slot;
             call()
         });
-        timeout(limit, task).await.or(Err(Lost::Hung))?.or(Err(Lost::Panicked))
+        timeout(limit, task).await.or(Err(CallError::Hung))?.or(Err(CallError::Panicked))
     }
 }
 
@@ -52,9 +52,9 @@ mod tests {
     #[tokio::test]
     async fn a_call_that_panics_frees_its_slot() {
         let blocking = Blocking::default();
-        for _ in 0..=MOST_THREADS {
-            let lost = blocking.run(LONG, || panic!("planted")).await;
-            assert!(matches!(lost, Err::<(), _>(Lost::Panicked)));
+        for _ in 0..=MAX_THREADS {
+            let failed = blocking.run(LONG, || panic!("planted")).await;
+            assert!(matches!(failed, Err::<(), _>(CallError::Panicked)));
         }
         assert_eq!(blocking.run(LONG, || 7).await.unwrap(), 7);
     }
@@ -65,13 +65,13 @@ mod tests {
         let mut gates = Vec::new();
         for _ in 0..10 {
             let (gate, wait) = mpsc::channel::<()>();
-            let lost = blocking.run(Duration::from_millis(5), move || wait.recv());
-            assert!(matches!(lost.await, Err(Lost::Hung)));
+            let failed = blocking.run(Duration::from_millis(5), move || wait.recv());
+            assert!(matches!(failed.await, Err(CallError::Hung)));
             gates.push(gate);
         }
         // A gate opens only if its call was started.
-        assert_eq!(gates.iter().filter(|gate| gate.send(()).is_ok()).count(), MOST_THREADS);
-        let all_free = blocking.0.acquire_many(MOST_THREADS as u32);
+        assert_eq!(gates.iter().filter(|gate| gate.send(()).is_ok()).count(), MAX_THREADS);
+        let all_free = blocking.0.acquire_many(MAX_THREADS as u32);
         assert!(timeout(LONG, all_free).await.is_ok());
     }
 }

@@ -74,7 +74,9 @@ pub(crate) fn parse<T: Parser>(
 /// The item `- --interval 5s` of a YAML list is one word, and means `--interval=5s`.
 fn with_equals_sign(word: &OsStr) -> OsString {
     match word.to_str().map(str::trim).filter(|text| text.starts_with("--")) {
-        Some(text) if text.matches(['=', ' ']).next() == Some(" ") => text.replacen(' ', "=", 1).into(),
+        Some(text) if text.matches(['=', ' ']).next() == Some(" ") => {
+            text.replacen(' ', "=", 1).into()
+        }
         text => text.map_or(word.into(), OsString::from),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The most characters that a file or a server can put into one message.
-const FOREIGN_LIMIT: usize = 300;
+const MAX_FOREIGN_CHARS: usize = 300;
 
 /// Escapes whatever could break a line, drive a terminal or reorder text.
 pub(crate) fn one_line(text: &str) -> String {
@@ -20,7 +20,7 @@ pub(crate) fn one_line(text: &str) -> String {
 
 /// Text that a file or a server chose: one line, and short.
 pub(crate) fn sanitize(text: &str) -> String {
-    match text.char_indices().nth(FOREIGN_LIMIT) {
+    match text.char_indices().nth(MAX_FOREIGN_CHARS) {
         Some((end, _)) => one_line(text.get(..end).unwrap_or_default()) + "...",
         None => one_line(text),
     }

@@ -11,11 +11,11 @@ pub(crate) fn files(flags: &ClientFlags) -> Result<ClientFiles, NoKubeconfig> {
 }
 
 /// `check`'s exit code.
-pub(crate) fn exit_code(kind: ProbeResult) -> u8 {
-    match kind.class() {
+pub(crate) fn exit_code(result: ProbeResult) -> u8 {
+    match result.class() {
         Class::Ok => 0,
         Class::Broken | Class::Denied => 1,
-        Class::Unknown if kind == ProbeResult::KubeconfigInvalid => 1,
+        Class::Unknown if result == ProbeResult::KubeconfigInvalid => 1,
         Class::Unavailable => 3,
         Class::Unknown => 4,
     }

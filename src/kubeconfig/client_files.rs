@@ -21,12 +21,12 @@ impl ClientFiles {
     pub(crate) async fn load(&self) -> Result<Credentials, Finding> {
         let mut loader = self.loader.clone();
         let loaded = self.reads.run(self.patience, move || loader.load()).await;
-        loaded.unwrap_or_else(|why| Err(self.loader.lost(&why)))
+        loaded.unwrap_or_else(|why| Err(self.loader.failed(&why)))
     }
 
     pub(crate) async fn load_contexts(&self) -> Result<Contexts, Finding> {
         let loader = self.loader.clone();
         let loaded = self.reads.run(self.patience, move || loader.source().load_contexts()).await;
-        loaded.unwrap_or_else(|why| Err(self.loader.lost(&why)))
+        loaded.unwrap_or_else(|why| Err(self.loader.failed(&why)))
     }
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use hyper::HeaderMap;
 
-use super::files::{Files, Role};
+use super::files::{FileRole, Files};
 use crate::{
     base::{
         Secret,
@@ -16,16 +16,16 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub(crate) struct Credentials {
-    pub(crate) fixed: Arc<Fixed>,
+    pub(crate) fixed: Arc<StartupCredentials>,
     pub(super) reread: Reread,
     /// Says where these came from, and is no part of their value.
     pub(crate) origin: Arc<str>,
 }
 
-/// What a client reads at its start only. It holds meanings, not spellings, so two are equal
-/// when a restart would change nothing.
+/// What a client reads only at its start. The values are parsed, so a new comment or another order
+/// in the file makes no difference, and two are equal when a restart would change nothing.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Fixed {
+pub(crate) struct StartupCredentials {
     pub(crate) route: Route,
     pub(crate) impersonation: HeaderMap,
     pub(crate) plugin: Option<Plugin>,
@@ -85,8 +85,8 @@ impl Credentials {
         self.reread.token.as_ref()?.as_ref().err()
     }
 
-    /// As a running client takes a new reading: it keeps the last good token, but not the last
-    /// good key pair.
+    /// Applies reread files as a running client does. If one is unusable, the client keeps its last
+    /// good token, but not its last good key pair.
     pub(super) fn updated(&self, mut reread: Reread) -> Self {
         if let (Some(Err(_)), Some(Ok(_))) = (&reread.token, &self.reread.token) {
             reread.token.clone_from(&self.reread.token);
@@ -105,10 +105,10 @@ impl PartialEq for Credentials {
     }
 }
 
-impl Fixed {
+impl StartupCredentials {
     pub(super) fn reread(&self, files: &mut Files) -> Reread {
         let mut read = |file: &NamedFile, step| {
-            files.read(&file.path, Role::Reread).map_err(|why| why.at(step, &file.label))
+            files.read(&file.path, FileRole::Reread).map_err(|why| why.at(step, &file.label))
         };
         let key_pair = self.key_files.as_ref().map(|(certificate, key)| {
             let certificate_pem = read(certificate, Step::ClientCertificate)?;

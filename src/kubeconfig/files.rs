@@ -15,7 +15,7 @@ use crate::{
 
 /// What a file is to the client.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum FileRole {
     Kubeconfig,
     /// Read at its start only.
     Once,
@@ -23,13 +23,13 @@ pub(super) enum Role {
     Reread,
 }
 
-impl Role {
+impl FileRole {
     pub(super) fn limit(self) -> u64 {
         if self == Self::Kubeconfig { 16 << 20 } else { 4 << 20 }
     }
 }
 
-/// The files and variables of a client that sees others than this process does.
+/// The files and variables of another process, such as a client in a container.
 pub(crate) struct Surroundings {
     pub(crate) variables: BTreeMap<String, String>,
     pub(crate) read: Box<Read>,
@@ -43,7 +43,7 @@ type Read = dyn Fn(&Path, u64) -> Content + Send + Sync;
 pub(super) struct Files {
     /// `None` stands for this process's own.
     surroundings: Option<Arc<Surroundings>>,
-    contents: Vec<(PathBuf, Role, Content)>,
+    contents: Vec<(PathBuf, FileRole, Content)>,
     stamps: Vec<(PathBuf, Option<Stamp>)>,
     /// Loaded at most once, however many contexts need them.
     pub(super) system_roots: Option<Bundle>,
@@ -93,7 +93,7 @@ impl Files {
 
     /// A file that is named twice, as the kubelet's certificate and key are, is read once, so
     /// that a rotation cannot fall between the two.
-    pub(super) fn read(&mut self, path: &Path, role: Role) -> Content {
+    pub(super) fn read(&mut self, path: &Path, role: FileRole) -> Content {
         let known = self.contents.iter().find(|(known, ..)| known == path);
         let content =
             known.map_or_else(|| self.peek(path, role.limit()), |(.., content)| content.clone());
@@ -108,7 +108,7 @@ impl Files {
     }
 
     pub(super) fn unchanged(&self) -> bool {
-        let same = |(path, role, content): &(PathBuf, Role, Content)| {
+        let same = |(path, role, content): &(PathBuf, FileRole, Content)| {
             self.peek(path, role.limit()) == *content
         };
         self.contents.iter().all(same) && self.stamps.iter().all(|(path, old)| stamp(path) == *old)
@@ -116,8 +116,8 @@ impl Files {
 
     /// The roots that come with an image are left out. Their times tell when the image was
     /// unpacked, and would make a working client look out of date.
-    pub(super) fn paths(&self) -> impl Iterator<Item = (&Path, Role)> {
+    pub(super) fn paths(&self) -> impl Iterator<Item = (&Path, FileRole)> {
         let read = self.contents.iter().map(|(path, role, _)| (path.as_path(), *role));
-        read.chain(self.named_roots.as_deref().map(|path| (path, Role::Once)))
+        read.chain(self.named_roots.as_deref().map(|path| (path, FileRole::Once)))
     }
 }

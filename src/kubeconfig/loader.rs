@@ -4,10 +4,10 @@ use std::{path::Path, sync::Arc};
 
 use super::{
     Credentials, Source,
-    files::{Files, Role},
+    files::{FileRole, Files},
 };
 use crate::base::{
-    blocking::Lost,
+    blocking::CallError,
     finding::{Finding, ProbeResult, Step},
 };
 
@@ -54,7 +54,7 @@ impl Loader {
     /// The files behind the last load, each with whether a running client rereads it.
     pub(crate) fn files(&self) -> impl Iterator<Item = (&Path, bool)> {
         let paths = self.disk.iter().flat_map(|(files, _)| files.paths());
-        paths.map(|(path, role)| (path, role == Role::Reread))
+        paths.map(|(path, role)| (path, role == FileRole::Reread))
     }
 
     pub(crate) fn token_file(&self) -> Option<&Path> {
@@ -63,7 +63,7 @@ impl Loader {
     }
 
     /// The result of a load that never came back.
-    pub(crate) fn lost(&self, why: &Lost) -> Finding {
+    pub(crate) fn failed(&self, why: &CallError) -> Finding {
         let detail = format!("{}: reading it or a file that it names failed: {why}", self.source);
         ProbeResult::Unreadable.at(Step::File, detail)
     }

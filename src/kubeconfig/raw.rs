@@ -40,7 +40,7 @@ pub(super) struct Context {
 
 /// A pair of fields, `X` and `X-data`.
 #[derive(Clone, Default)]
-pub(super) struct Material {
+pub(super) struct PathOrData {
     pub(super) path: String,
     pub(super) data: Vec<u8>,
 }
@@ -50,7 +50,7 @@ pub(super) struct Cluster {
     pub(super) server: String,
     pub(super) server_name: String,
     pub(super) insecure: bool,
-    pub(super) authority: Material,
+    pub(super) authority: PathOrData,
     pub(super) proxy: String,
     pub(super) disable_compression: bool,
     /// The extension that is handed to an exec plugin, as JSON.
@@ -59,8 +59,8 @@ pub(super) struct Cluster {
 
 #[derive(Default)]
 pub(super) struct User {
-    pub(super) certificate: Material,
-    pub(super) key: Material,
+    pub(super) certificate: PathOrData,
+    pub(super) key: PathOrData,
     pub(super) token: String,
     pub(super) token_file: String,
     pub(super) username: String,
@@ -116,7 +116,7 @@ impl Config {
     }
 }
 
-impl Material {
+impl PathOrData {
     pub(super) fn is_set(&self) -> bool {
         !self.path.is_empty() || !self.data.is_empty()
     }
@@ -165,11 +165,11 @@ fn extensions<'a>(parent: &Field<'a>) -> Result<BTreeMap<String, &'a yaml::Node>
     named(parent, "extension", |field| Ok(field.node))
 }
 
-fn material(parent: &Field<'_>, key: &str) -> Result<Material, Finding> {
+fn material(parent: &Field<'_>, key: &str) -> Result<PathOrData, Finding> {
     let path = parent.text(key)?;
     let field = parent.get(&format!("{key}-data"))?;
     let refusal = field.invalid("not base64 (it must be padded, and hold no spaces)");
-    Ok(Material { path, data: pem::base64(field.into_text()?.as_bytes()).ok_or(refusal)? })
+    Ok(PathOrData { path, data: pem::base64(field.into_text()?.as_bytes()).ok_or(refusal)? })
 }
 
 fn context(field: &Field<'_>) -> Result<Context, Finding> {

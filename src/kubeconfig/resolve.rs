@@ -11,8 +11,8 @@ use rustls::pki_types::ServerName;
 
 use super::{
     Credentials,
-    credentials::{Fixed, NOT_A_HEADER},
-    files::{Files, Role},
+    credentials::{NOT_A_HEADER, StartupCredentials},
+    files::{FileRole, Files},
     plugin,
     raw::{Cluster, User},
     selected::Selected,
@@ -31,8 +31,9 @@ pub(super) fn resolve(
     files: &mut Files,
 ) -> Result<Credentials, Finding> {
     let field = (Step::Server, "certificate-authority");
-    let (authority, label) = cluster.load(field, &cluster.value.authority, Role::Once, files)?;
-    let mut fixed = Fixed {
+    let (authority, label) =
+        cluster.load(field, &cluster.value.authority, FileRole::Once, files)?;
+    let mut fixed = StartupCredentials {
         route: route(cluster, &authority, &label, files)?,
         impersonation: impersonation(user)?,
         plugin: None,
@@ -112,7 +113,7 @@ fn route(
 }
 
 fn add_key_pair(
-    fixed: &mut Fixed,
+    fixed: &mut StartupCredentials,
     user: &Selected<'_, User>,
     secure: bool,
     files: &mut Files,
@@ -127,7 +128,7 @@ fn add_key_pair(
         return Err(user.invalid(KEY.0, KEY.1, "is not set, but a client certificate is"));
     }
     let both_files = !certificate.path.is_empty() && !key.path.is_empty();
-    let role = if both_files { Role::Reread } else { Role::Once };
+    let role = if both_files { FileRole::Reread } else { FileRole::Once };
     let (certificate_pem, certificate_label) = user.load(CERTIFICATE, certificate, role, files)?;
     let (key_pem, key_label) = user.load(KEY, key, role, files)?;
     if secure && both_files {
@@ -153,7 +154,11 @@ fn validate_methods(user: &Selected<'_, User>) -> Result<(), Finding> {
     raw.exec.as_ref().map_or(Ok(()), |exec| plugin::validate(exec, user))
 }
 
-fn add_token(fixed: &mut Fixed, user: &Selected<'_, User>, files: &Files) -> Result<(), Finding> {
+fn add_token(
+    fixed: &mut StartupCredentials,
+    user: &Selected<'_, User>,
+    files: &Files,
+) -> Result<(), Finding> {
     let invalid = |field, why| user.invalid(Step::Identity, field, why);
     let raw = user.value;
     if raw.has_auth_provider {

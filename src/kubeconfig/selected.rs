@@ -4,8 +4,8 @@ use std::{path::Path, sync::Arc};
 
 use super::{
     credentials::NamedFile,
-    files::{Files, Role},
-    raw::{self, Material},
+    files::{FileRole, Files},
+    raw::{self, PathOrData},
     shown,
 };
 use crate::base::finding::{Finding, ProbeResult, Step};
@@ -36,8 +36,8 @@ impl<T> Selected<'_, T> {
     pub(super) fn load(
         &self,
         (step, field): (Step, &str),
-        material: &Material,
-        role: Role,
+        material: &PathOrData,
+        role: FileRole,
         files: &mut Files,
     ) -> Result<(Arc<Vec<u8>>, String), Finding> {
         if material.path.is_empty() {

@@ -10,8 +10,8 @@ use std::{
 
 use super::{
     Credentials,
-    files::{Files, Role, Surroundings},
-    raw::{Cluster, Config, Context, Entry, Material, User},
+    files::{FileRole, Files, Surroundings},
+    raw::{Cluster, Config, Context, Entry, PathOrData, User},
     resolve::resolve,
     selected::Selected,
     shown,
@@ -26,7 +26,7 @@ const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 const AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
 pub(crate) struct Source {
-    place: Place,
+    place: Location,
     context: Option<String>,
     server: Option<String>,
     surroundings: Option<Arc<Surroundings>>,
@@ -35,7 +35,7 @@ pub(crate) struct Source {
 /// What a client would load for each context, by the context's name.
 pub(crate) type Contexts = Vec<(String, Result<Credentials, Finding>)>;
 
-enum Place {
+enum Location {
     File(PathBuf),
     /// A pipe can be read only once, so its content is kept. That is `None` if the path is no pipe.
     FileOrPipe {
@@ -63,16 +63,16 @@ impl Source {
         let listed = || {
             let mut list: Vec<_> = env::split_paths(&env::var_os("KUBECONFIG")?).collect();
             list.retain(|path| !path.as_os_str().is_empty());
-            (!list.is_empty()).then_some(Place::List(list))
+            (!list.is_empty()).then_some(Location::List(list))
         };
         let home = || {
             let path = Path::new(&env::var_os("HOME")?).join(".kube/config");
-            path.symlink_metadata().is_ok().then_some(Place::File(path))
+            path.symlink_metadata().is_ok().then_some(Location::File(path))
         };
         let place = named
-            .map(Place::File)
+            .map(Location::File)
             .or_else(listed)
-            .or_else(|| in_cluster_server(&Files::new(None)).map(Place::InCluster))
+            .or_else(|| in_cluster_server(&Files::new(None)).map(Location::InCluster))
             .or_else(home)
             .ok_or(NoKubeconfig)?;
         Ok(Self { place, context, server, surroundings: None })
@@ -85,7 +85,12 @@ impl Source {
         context: Option<String>,
         server: Option<String>,
     ) -> Self {
-        Self { place: Place::File(path), context, server, surroundings: Some(surroundings.into()) }
+        Self {
+            place: Location::File(path),
+            context,
+            server,
+            surroundings: Some(surroundings.into()),
+        }
     }
 
     /// An empty record, for one load.
@@ -96,8 +101,8 @@ impl Source {
     /// The kubeconfig's path, if it is one file.
     pub(crate) fn file(&self) -> Option<&Path> {
         match &self.place {
-            Place::File(path) | Place::FileOrPipe { path, .. } => Some(path),
-            Place::List(paths) if paths.len() == 1 => paths.first().map(PathBuf::as_path),
+            Location::File(path) | Location::FileOrPipe { path, .. } => Some(path),
+            Location::List(paths) if paths.len() == 1 => paths.first().map(PathBuf::as_path),
             _ => None,
         }
     }
@@ -110,13 +115,14 @@ impl Source {
     /// Lets a one-shot command take `--kubeconfig <(…)`.
     pub(crate) fn accept_pipe(mut self, patience: Duration) -> Self {
         if let Some(path) = self.file() {
-            self.place = Place::FileOrPipe { path: path.into(), patience, piped: OnceLock::new() };
+            self.place =
+                Location::FileOrPipe { path: path.into(), patience, piped: OnceLock::new() };
         }
         self
     }
 
     pub(super) fn load(&self, files: &mut Files) -> Result<Credentials, Finding> {
-        if let Place::InCluster(server) = &self.place {
+        if let Location::InCluster(server) = &self.place {
             return self.in_cluster(server, files);
         }
         let config = self.config(files)?;
@@ -138,17 +144,17 @@ impl Source {
 
     fn config(&self, files: &mut Files) -> Result<Config, Finding> {
         match &self.place {
-            Place::File(path) => parse(path, files.read(path, Role::Kubeconfig)),
-            Place::FileOrPipe { path, patience, piped } => {
-                let drain = || file::drain_pipe(path, Role::Kubeconfig.limit(), *patience);
+            Location::File(path) => parse(path, files.read(path, FileRole::Kubeconfig)),
+            Location::FileOrPipe { path, patience, piped } => {
+                let drain = || file::drain_pipe(path, FileRole::Kubeconfig.limit(), *patience);
                 let piped = piped.get_or_init(drain).clone();
-                parse(path, piped.unwrap_or_else(|| files.read(path, Role::Kubeconfig)))
+                parse(path, piped.unwrap_or_else(|| files.read(path, FileRole::Kubeconfig)))
             }
-            Place::InCluster(_) => Ok(Config::default()),
-            Place::List(paths) => {
+            Location::InCluster(_) => Ok(Config::default()),
+            Location::List(paths) => {
                 let mut merged: Option<Config> = None;
                 for path in paths {
-                    let content = files.read(path, Role::Kubeconfig);
+                    let content = files.read(path, FileRole::Kubeconfig);
                     if content != Err(Unreadable::Missing) {
                         merged.get_or_insert_default().fill_from(parse(path, content)?);
                     }
@@ -164,7 +170,7 @@ impl Source {
     #[cfg(any(test, fuzzing))]
     pub(crate) fn load_bytes(bytes: &[u8], path: &Path) -> Result<Credentials, Finding> {
         let piped = Some(Ok(bytes.to_vec().into())).into();
-        let place = Place::FileOrPipe { path: path.into(), patience: Duration::ZERO, piped };
+        let place = Location::FileOrPipe { path: path.into(), patience: Duration::ZERO, piped };
         Self { place, context: None, server: None, surroundings: None }.load(&mut Files::new(None))
     }
 
@@ -229,7 +235,7 @@ impl Source {
         }
         let cluster = Cluster {
             server: self.server.as_deref().unwrap_or(server).into(),
-            authority: Material { path: AUTHORITY.into(), data: Vec::new() },
+            authority: PathOrData { path: AUTHORITY.into(), data: Vec::new() },
             ..Cluster::default()
         };
         let user = User { token_file: TOKEN.into(), ..User::default() };
@@ -280,12 +286,14 @@ fn in_cluster_server(files: &Files) -> Option<String> {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
-            Place::File(path) | Place::FileOrPipe { path, .. } => f.write_str(&shown::path(path)),
-            Place::List(paths) => {
+            Location::File(path) | Location::FileOrPipe { path, .. } => {
+                f.write_str(&shown::path(path))
+            }
+            Location::List(paths) => {
                 let paths = text::list(paths.iter().map(|path| shown::path(path)), 5);
                 write!(f, "$KUBECONFIG ({paths})")
             }
-            Place::InCluster(_) => f.write_str("in-cluster"),
+            Location::InCluster(_) => f.write_str("in-cluster"),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{env, fs, path::PathBuf};
 
 use rustls_native_certs::load_certs_from_paths;
 
-use super::files::{Files, Role};
+use super::files::{FileRole, Files};
 use crate::tls::Bundle;
 
 /// Where Go looks on Linux. It reads the first of these files, and every file in the folders.
@@ -50,6 +50,6 @@ fn own(candidates: &[PathBuf], files: &mut Files) -> Bundle {
 
 /// The library can read only as this process, so another client's roots come from its bundle alone.
 fn foreign(candidates: &[PathBuf], files: &Files) -> Bundle {
-    let pem = candidates.iter().find_map(|path| files.peek(path, Role::Once.limit()).ok());
+    let pem = candidates.iter().find_map(|path| files.peek(path, FileRole::Once.limit()).ok());
     pem.and_then(|pem| Bundle::parse(&pem).ok()).unwrap_or_default()
 }

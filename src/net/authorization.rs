@@ -14,7 +14,7 @@ use crate::base::{Secret, text};
 pub(crate) struct Authorization {
     /// Marked sensitive, which keeps it out of `Debug`.
     header: HeaderValue,
-    /// Each spelling in which a server might say it back.
+    /// Each form in which a server might echo it.
     spellings: Vec<Secret>,
 }
 

@@ -18,7 +18,7 @@ use hyper::{
 
 use super::{
     Authorization, Route, Scheme,
-    dial::{Failure, Stream, dial},
+    dial::{BoxError, Stream, dial},
     failure::classify,
 };
 use crate::{
@@ -38,9 +38,10 @@ pub(crate) struct Connection {
     sender: Sender,
     /// `None` once the server has ended the connection.
     driver: Option<Driver>,
-    /// `None` if it must stay this very connection.
-    opener: Option<Opener>,
-    /// The last request got its answer. An end at any other time is a failure, and is reported.
+    /// `None` if the connection must not be opened again.
+    connector: Option<Connector>,
+    /// The last request got its reply. Only then may a closed connection be opened again; a close
+    /// at any other time is reported as a failure.
     answered: bool,
     /// Goes before every path.
     base: String,
@@ -65,21 +66,21 @@ pub(crate) struct Reply {
 }
 
 /// All that it takes to open a connection.
-struct Opener {
+struct Connector {
     route: Arc<Route>,
     key_pair: Option<KeyPair>,
     handshake: Arc<Handshake>,
 }
 
-impl Opener {
+impl Connector {
     async fn open(&self) -> Result<(Sender, Driver), Finding> {
         let opened = async {
             let stream = dial(&self.route, self.key_pair.clone(), &self.handshake).await?;
             let (sender, driver) = http1::handshake(stream).await?;
-            Ok::<_, Failure>((sender, Box::new(driver)))
+            Ok::<_, BoxError>((sender, Box::new(driver)))
         };
         let opened = opened.await;
-        if let Some(refusal) = self.handshake.witnessed().refusal.take() {
+        if let Some(refusal) = self.handshake.record().refusal.take() {
             return Err(refusal);
         }
         opened.map_err(|error| classify(&*error, Step::Connection))
@@ -94,13 +95,13 @@ impl Connection {
     ) -> Result<Self, Finding> {
         let host = HeaderValue::try_from(route.server.authority());
         let host = host.map_err(|error| classify(&error, Step::Connection))?;
-        let opener =
-            Opener { route: Arc::new(route.clone()), key_pair, handshake: handshake.clone() };
-        let (sender, driver) = opener.open().await?;
+        let connector =
+            Connector { route: Arc::new(route.clone()), key_pair, handshake: handshake.clone() };
+        let (sender, driver) = connector.open().await?;
         let mut connection = Self {
             sender,
             driver: Some(driver),
-            opener: Some(opener),
+            connector: Some(connector),
             answered: false,
             base: route.server.prefix.clone(),
             headers: HeaderMap::from_iter([
@@ -122,9 +123,9 @@ impl Connection {
         Ok(connection)
     }
 
-    /// For a caller that wants to know how long this very connection lasts. `None` if it has ended.
+    /// Stops it from being opened again, so that the caller notices its end. `None` if it has ended.
     pub(crate) fn without_reopening(mut self) -> Option<Self> {
-        self.opener = None;
+        self.connector = None;
         (!self.has_ended()).then_some(self)
     }
 
@@ -145,14 +146,14 @@ impl Connection {
         self.driver.is_some() && !self.sender.is_closed()
     }
 
-    /// Takes in what the server has sent since its last answer. It sends nothing, and does not wait.
+    /// Whether the server has closed it. This sends nothing, and does not wait.
     pub(crate) fn has_ended(&mut self) -> bool {
         let mut context = Context::from_waker(Waker::noop());
         self.driver.take_if(|driver| Pin::new(driver).poll(&mut context).is_ready());
         !self.is_open()
     }
 
-    /// Server text made fit to print: a server may say our own secrets back.
+    /// Makes a server's text safe to print. A server may echo our token, so that is removed.
     pub(crate) fn quote(&self, text: &str) -> String {
         let logins = self.authorization.iter().chain(&self.proxy_login);
         text::sanitize(&logins.fold(text.to_owned(), |text, login| login.scrub(text)))
@@ -171,9 +172,9 @@ impl Connection {
     ) -> Result<Reply, Finding> {
         if std::mem::take(&mut self.answered)
             && self.has_ended()
-            && let Some(opener) = &self.opener
+            && let Some(connector) = &self.connector
         {
-            let (sender, driver) = Box::pin(opener.open()).await?;
+            let (sender, driver) = Box::pin(connector.open()).await?;
             (self.sender, self.driver) = (sender, Some(driver));
         }
         let mut request = Request::builder().method(&method).uri(format!("{}{path}", self.base));
@@ -190,22 +191,22 @@ impl Connection {
         // A health URL's query may hold a token, so no message or log line gets it.
         let path = path.split('?').next().unwrap_or_default();
         let exchanged = async { self.exchange(request.body(body)?).await }.await;
-        let mut answer = exchanged.map_err(|error| {
+        let mut reply = exchanged.map_err(|error| {
             self.driver = None;
             classify(&*error, step).within(format_args!("{method} {path}"))
         })?;
         self.answered = true;
-        if answer.is_last {
+        if reply.is_last {
             self.driver = None;
         }
-        tracing::trace!(%method, path, status = answer.status.as_u16(), "answer");
-        if !answer.status.is_success() {
-            answer.message = self.quote(&message(&answer.body));
+        tracing::trace!(%method, path, status = reply.status.as_u16(), "answer");
+        if !reply.status.is_success() {
+            reply.message = self.quote(&message(&reply.body));
         }
-        Ok(answer)
+        Ok(reply)
     }
 
-    async fn exchange(&mut self, request: Request<Full<Bytes>>) -> Result<Reply, Failure> {
+    async fn exchange(&mut self, request: Request<Full<Bytes>>) -> Result<Reply, BoxError> {
         let Self { sender, driver, body_limit, .. } = self;
         let exchange = async {
             sender.ready().await?;
@@ -216,7 +217,7 @@ impl Connection {
             let retry_after = field(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
             // A 401 is complete evidence, whatever becomes of its body.
             let skip = head.status == StatusCode::UNAUTHORIZED || *body_limit == 0;
-            Ok::<_, Failure>(Reply {
+            Ok::<_, BoxError>(Reply {
                 status: head.status,
                 body: match skip {
                     true => Bytes::new(),
@@ -233,7 +234,7 @@ impl Connection {
         let ended = match driver.as_mut() {
             Some(driver) => tokio::select! {
                 biased;
-                answer = &mut exchange => return answer,
+                reply = &mut exchange => return reply,
                 ended = driver => ended,
             },
             None => Ok(()),
@@ -264,17 +265,18 @@ pub(crate) fn message(body: &[u8]) -> String {
 }
 
 impl Reply {
-    /// What a status means when the caller has no use for it.
+    /// The finding for a status that the caller does not handle itself.
     pub(crate) fn failure(&self, call: &str, step: Step) -> Finding {
-        let kind = match self.status.as_u16() {
+        let result = match self.status.as_u16() {
             401 => ProbeResult::CredentialsRejected,
             429 | 500.. => ProbeResult::NotReady,
             407 => ProbeResult::Unreachable,
             _ => ProbeResult::Unsupported,
         };
-        kind.at(step, self.told(call))
+        result.at(step, self.told(call))
     }
 
+    /// The status and the server's message, as one clause.
     pub(crate) fn told(&self, call: &str) -> String {
         let colon = if self.message.is_empty() { "" } else { ": " };
         format!("{call} answered {}{colon}{}", self.status.as_u16(), self.message)

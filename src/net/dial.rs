@@ -28,8 +28,8 @@ use crate::{
     tls::{Handshake, KeyPair},
 };
 
-pub(super) type Failure = Box<dyn Error + Send + Sync>;
-type Pending<T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + Send>>;
+pub(super) type BoxError = Box<dyn Error + Send + Sync>;
+type BoxFuture<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = MaybeHttpsStream<Hop>;
 
@@ -37,18 +37,18 @@ pub(super) async fn dial(
     route: &Arc<Route>,
     key_pair: Option<KeyPair>,
     handshake: &Arc<Handshake>,
-) -> Result<Stream, Failure> {
+) -> Result<Stream, BoxError> {
     let hop = {
         let route = route.clone();
-        Call(move |to: Uri| -> Pending<Hop> {
+        ServiceFn(move |to: Uri| -> BoxFuture<Hop> {
             Box::pin(first_hop(route.clone(), key_pair.clone(), to))
         })
     };
     secured(hop, route, handshake)?.call(uri(&route.server)?).await
 }
 
-async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Result<Hop, Failure> {
-    let mut tcp = HttpConnector::new_with_resolver(Call(resolve));
+async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Result<Hop, BoxError> {
+    let mut tcp = HttpConnector::new_with_resolver(ServiceFn(resolve));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     let Some(proxy) = &route.proxy else {
@@ -80,7 +80,7 @@ async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Res
     };
     // Flattened to text, so that trouble with the proxy's TLS never passes for the server's.
     let flatten =
-        |error: Failure| format!("proxy {proxy}: {}", classify(&*error, Step::Connection).detail);
+        |error: BoxError| format!("proxy {proxy}: {}", classify(&*error, Step::Connection).detail);
     through.await.map_err(|error| flatten(error).into())
 }
 
@@ -106,7 +106,7 @@ fn secured<T>(
     inner: T,
     route: &Route,
     handshake: &Arc<Handshake>,
-) -> Result<HttpsConnector<T>, Failure> {
+) -> Result<HttpsConnector<T>, BoxError> {
     let fixed = route.name.clone();
     let name = move |uri: &Uri| match &fixed {
         Some(name) => Ok(name.clone()),
@@ -117,14 +117,14 @@ fn secured<T>(
     Ok(HttpsConnector::new(inner, handshake.config()?, false, Arc::new(name)))
 }
 
-fn uri(url: &Url) -> Result<Uri, Failure> {
+fn uri(url: &Url) -> Result<Uri, BoxError> {
     let scheme = if url.scheme == Scheme::Https { "https" } else { "http" };
     Ok(format!("{scheme}://{}:{}", url.host, url.port).parse()?)
 }
 
 /// A static glibc gives only the first line of `/etc/hosts` that has a name, and an image may have
 /// no such file. So `localhost` is not looked up: it is both loopback addresses.
-fn resolve(name: Name) -> Pending<std::vec::IntoIter<SocketAddr>> {
+fn resolve(name: Name) -> BoxFuture<std::vec::IntoIter<SocketAddr>> {
     Box::pin(async move {
         let found: Vec<SocketAddr> = match name.as_str() {
             "localhost" => vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()],
@@ -140,18 +140,18 @@ fn resolve(name: Name) -> Pending<std::vec::IntoIter<SocketAddr>> {
 
 /// A function in the shape that hyper's connectors ask for.
 #[derive(Clone)]
-struct Call<F>(F);
+struct ServiceFn<F>(F);
 
-impl<F: FnMut(In) -> Pending<Out>, In, Out> Service<In> for Call<F> {
+impl<F: FnMut(In) -> BoxFuture<Out>, In, Out> Service<In> for ServiceFn<F> {
     type Response = Out;
-    type Error = Failure;
-    type Future = Pending<Out>;
+    type Error = BoxError;
+    type Future = BoxFuture<Out>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, input: In) -> Pending<Out> {
+    fn call(&mut self, input: In) -> BoxFuture<Out> {
         self.0(input)
     }
 }

@@ -5,7 +5,7 @@ use rustls::pki_types::ServerName;
 use super::Url;
 use crate::tls::Trust;
 
-/// How to reach a server and whom to take for it.
+/// How to reach a server, and how to verify it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Route {
     pub(crate) server: Url,

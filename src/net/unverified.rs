@@ -30,5 +30,5 @@ pub(crate) async fn get_unverified(
         connection.get(path, Step::Connection).await
     };
     let reply = tokio::time::timeout(timeout, exchange).await.ok();
-    UnverifiedGet { reply, certificate: handshake.witnessed().serving.clone() }
+    UnverifiedGet { reply, certificate: handshake.record().serving.clone() }
 }

@@ -95,7 +95,7 @@ impl fmt::Display for Url {
             Scheme::Https => "https",
             Scheme::Socks5 => "socks5",
         };
-        // An unescaped slash in a password makes its two halves a port and a path.
+        // A password with an unescaped slash is parsed as a port and a path, so those are hidden.
         if self.prefix.contains('@') {
             return write!(f, "{scheme}://(not shown: it may hold a password)");
         }

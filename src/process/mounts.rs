@@ -14,9 +14,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Reading the mount table costs more than all the rest of a look. A file's own change shows in its
-/// times at once, so only the rename of a folder above it goes unnoticed for this long.
-const TRUST_TABLE_FOR: Duration = Duration::from_secs(5);
+/// The mount table is costly to read, so it is cached for this long. A change to a watched file shows
+/// in its ctime and ends the caching; only the rename of a folder above it is noticed late.
+const TABLE_CACHE_TIME: Duration = Duration::from_secs(5);
 
 const MAX_TABLE: u64 = 16 << 20;
 
@@ -37,7 +37,7 @@ impl Mounts {
         let files: Vec<_> = files.map(|file| (file.to_owned(), changed(file))).collect();
         // A container's mounts are made before it starts, so most clients never need a second look.
         let watched = files.iter().any(|(file, _)| self.first.contains_key(file));
-        let is_due = watched && self.read_at.is_none_or(|time| time.elapsed() >= TRUST_TABLE_FOR);
+        let is_due = watched && self.read_at.is_none_or(|time| time.elapsed() >= TABLE_CACHE_TIME);
         if (is_due || files != self.files)
             && let Ok(table) = table("self")
         {

@@ -17,7 +17,7 @@ use rustix::{
 use super::command_line::CommandLine;
 use crate::base::text;
 
-const MOST_LINKS: u8 = 8;
+const MAX_LINKS: u8 = 8;
 /// A start time is rounded down to a clock tick.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -58,13 +58,13 @@ impl Process {
     pub(crate) fn predates(self, file: &Path) -> bool {
         // A write sets both times, and only the first can be set to the future.
         let written = |it: &Metadata| it.modified().ok().min(ctime(it));
-        latest(file, written, MOST_LINKS).is_some_and(|written| self.started_before(written))
+        latest(file, written, MAX_LINKS).is_some_and(|written| self.started_before(written))
     }
 
     /// Whether the file is certain not to have changed since this process started. A new ctime may
     /// come from a `chmod`, but also from a `cp -p`.
     pub(crate) fn postdates(self, file: &Path) -> bool {
-        let both = self.start_time().zip(latest(file, ctime, MOST_LINKS));
+        let both = self.start_time().zip(latest(file, ctime, MAX_LINKS));
         both.is_none_or(|(start, change)| change < start + TICK)
     }
 

@@ -163,7 +163,7 @@ impl Watcher {
                 look
             }
             Err(why) => Look {
-                disk: Err(self.loader.lost(&why)),
+                disk: Err(self.loader.failed(&why)),
                 held: None,
                 detached: false,
                 target: None,

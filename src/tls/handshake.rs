@@ -17,7 +17,7 @@ use super::{Certificate, KeyPair, Trust, provider::PROVIDER};
 use crate::base::finding::{Finding, ProbeResult, Step};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Witnessed {
+pub(crate) struct HandshakeRecord {
     pub(crate) serving: Option<Arc<Certificate>>,
     pub(crate) root: Option<Arc<Certificate>>,
     pub(crate) asked_for_certificate: bool,
@@ -29,12 +29,12 @@ pub(crate) struct Witnessed {
 pub(crate) struct Handshake {
     trust: Trust,
     key_pair: Option<KeyPair>,
-    witnessed: Mutex<Witnessed>,
+    record: Mutex<HandshakeRecord>,
 }
 
 impl Handshake {
     pub(crate) fn new(trust: Trust, key_pair: Option<KeyPair>) -> Arc<Self> {
-        Arc::new(Self { trust, key_pair, witnessed: Mutex::default() })
+        Arc::new(Self { trust, key_pair, record: Mutex::default() })
     }
 
     pub(crate) fn config(self: &Arc<Self>) -> Result<ClientConfig, Error> {
@@ -48,15 +48,14 @@ impl Handshake {
         Ok(config)
     }
 
-    pub(crate) fn witnessed(&self) -> MutexGuard<'_, Witnessed> {
-        self.witnessed.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn record(&self) -> MutexGuard<'_, HandshakeRecord> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A signature that rustls refuses may be one that it cannot check, such as RSA 1024.
     fn refuse_signature(&self, error: Error) -> Error {
         let detail = "the server's handshake signature is wrong, or made with a key that only Go can check, such as RSA 1024";
-        self.witnessed().refusal =
-            Some(ProbeResult::Unsupported.at(Step::ServerCertificate, detail));
+        self.record().refusal = Some(ProbeResult::Unsupported.at(Step::ServerCertificate, detail));
         error
     }
 }
@@ -70,22 +69,22 @@ impl ServerCertVerifier for Handshake {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let mut witnessed = self.witnessed();
-        witnessed.serving = Certificate::parse(leaf).map(Arc::new);
+        let mut record = self.record();
+        record.serving = Certificate::parse(leaf).map(Arc::new);
         let sent: Option<Vec<_>> = intermediates.iter().map(|ca| Certificate::parse(ca)).collect();
         let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
-        let verified = match (&witnessed.serving, sent) {
+        let verified = match (&record.serving, sent) {
             (Some(leaf), Some(sent)) => self.trust.verify(leaf, &sent, name, now),
             _ => Err(ProbeResult::Unsupported
                 .at(Step::ServerCertificate, "a certificate that the server sent does not parse")),
         };
         match verified {
             Ok(root) => {
-                witnessed.root = root;
+                record.root = root;
                 Ok(ServerCertVerified::assertion())
             }
             Err(refusal) => {
-                witnessed.refusal = Some(refusal);
+                record.refusal = Some(refusal);
                 Err(CertificateError::BadEncoding.into())
             }
         }
@@ -119,14 +118,14 @@ impl ServerCertVerifier for Handshake {
 impl ResolvesClientCert for Handshake {
     /// Go sends its chain whatever CAs the server lists.
     fn resolve(&self, _cas: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        let mut witnessed = self.witnessed();
-        witnessed.asked_for_certificate = true;
+        let mut record = self.record();
+        record.asked_for_certificate = true;
         let signer = self.key_pair.as_ref()?.signer.clone();
         if signer.key.choose_scheme(schemes).is_none() {
             // rustls would go on without the certificate, and look anonymous.
             let detail =
                 "the server takes no signature scheme that rustls has for the client's key";
-            witnessed.refusal = Some(ProbeResult::Unsupported.at(Step::ClientCertificate, detail));
+            record.refusal = Some(ProbeResult::Unsupported.at(Step::ClientCertificate, detail));
         }
         Some(signer)
     }

@@ -72,7 +72,7 @@ impl KeyPair {
     }
 }
 
-/// Such a key says so with version 1 before its modulus, near the start of PKCS #1 and of PKCS #8.
+/// A multi-prime RSA key has version 1 before its modulus, near the start of PKCS #1 and PKCS #8.
 fn has_many_primes(der: &[u8]) -> bool {
     const VERSION_1_THEN_A_LONG_INTEGER: [u8; 5] = [0x02, 0x01, 0x01, 0x02, 0x82];
     der.windows(5).take(40).any(|bytes| bytes == VERSION_1_THEN_A_LONG_INTEGER)

@@ -8,6 +8,6 @@ mod provider;
 mod trust;
 
 pub(crate) use certificate::Certificate;
-pub(crate) use handshake::{Handshake, Witnessed};
+pub(crate) use handshake::{Handshake, HandshakeRecord};
 pub(crate) use key::KeyPair;
 pub(crate) use trust::{Bundle, Trust};

@@ -48,7 +48,7 @@ pub(crate) fn blocks(text: &[u8]) -> impl Iterator<Item = Block<'_>> {
     })
 }
 
-/// Why a text has no block, where the way it was saved shows that.
+/// A likely reason that a text has no block, such as a byte-order mark or a wrong encoding.
 pub(super) fn hint(text: &[u8]) -> &'static str {
     match text {
         [] => " (it is empty)",

@@ -55,8 +55,8 @@ impl Bundle {
     }
 }
 
-fn refuse(kind: ProbeResult, detail: String) -> Finding {
-    kind.at(Step::ServerCertificate, detail)
+fn refuse(result: ProbeResult, detail: String) -> Finding {
+    result.at(Step::ServerCertificate, detail)
 }
 
 fn missing_ca(detail: String) -> Finding {
@@ -150,7 +150,7 @@ impl Trust {
 
         let chain = Chain::new(leaf, parsed, intermediates, now);
         let mut refusals = Vec::new();
-        // Of several roots that vouch for it, the last to expire tells how long it is trusted.
+        // If several roots vouch for it, report the last to expire, as trust lasts that long.
         let mut by_expiry: Vec<_> = roots.iter().collect();
         by_expiry.sort_by_key(|root| std::cmp::Reverse(root.not_after));
         for root in by_expiry {
@@ -297,7 +297,7 @@ impl<'a> Chain<'a> {
 
     /// rustls takes any root on faith; Go holds it to the same rules as an intermediate.
     fn verify_root(&self, root: &Certificate, depth: u32) -> Result<(), Finding> {
-        let (kind, why) = if !root.is_ca {
+        let (result, why) = if !root.is_ca {
             (ProbeResult::ServerUntrusted, "is not a CA".into())
         } else if !root.signs_certificates || !root.for_servers {
             (ProbeResult::ServerUntrusted, "may not sign it (key usage)".into())
@@ -314,7 +314,7 @@ impl<'a> Chain<'a> {
         };
         let subject = &root.subject;
         let detail = format!("\"{subject}\" vouches for the server's certificate, but it {why}");
-        let cure = match kind {
+        let cure = match result {
             ProbeResult::ServerCertificateExpired => {
                 "check the clocks here and where the CA was made"
             }
@@ -325,6 +325,6 @@ impl<'a> Chain<'a> {
                 "reissue the CA so that it may sign servers' certificates, then restart the client"
             }
         };
-        Err(refuse(kind, detail).with_cure(cure))
+        Err(refuse(result, detail).with_cure(cure))
     }
 }

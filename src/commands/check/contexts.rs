@@ -5,7 +5,7 @@ use std::{rc::Rc, time::Duration};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::tried::Tried;
+use super::attempt::Attempt;
 use crate::{
     apiserver::{Prober, Right, Settings},
     base::{
@@ -17,10 +17,10 @@ use crate::{
 };
 
 /// Each context's name and its try, in the order of the names.
-pub(super) struct Survey(Vec<(String, Tried)>);
+pub(super) struct AllContexts(Vec<(String, Attempt)>);
 
-impl Survey {
-    pub(super) async fn take(
+impl AllContexts {
+    pub(super) async fn probe(
         contexts: Contexts,
         settings: &Settings,
         limit: Option<Duration>,
@@ -37,20 +37,20 @@ impl Survey {
                     let _turn = plugins_turn.lock().await;
                     loaded = prober.run_plugin(credentials).await.and(loaded);
                 }
-                (name, Tried::probe(loaded, &mut prober, limit).await)
+                (name, Attempt::probe(loaded, &mut prober, limit).await)
             }
         });
         Self(side_by_side("contexts", jobs.collect()).await)
     }
 
     pub(super) fn exit_code(&self) -> u8 {
-        let codes = self.0.iter().map(|(_, tried)| tried.exit_code());
+        let codes = self.0.iter().map(|(_, attempt)| attempt.exit_code());
         codes.filter(|&code| code != 0).min().unwrap_or(0)
     }
 
     pub(super) fn json(&self, source: &Source, rights: &[Right]) -> Value {
-        let one = |(name, tried): &(String, Tried)| {
-            let mut json = tried.json(source, rights);
+        let one = |(name, attempt): &(String, Attempt)| {
+            let mut json = attempt.json(source, rights);
             if let Some(fields) = json.as_object_mut() {
                 fields.insert("context".into(), name.as_str().into());
             }
@@ -61,32 +61,33 @@ impl Survey {
 
     /// A table, and then what is wrong with each context that did not pass.
     pub(super) fn text(&self, colour: bool) -> String {
-        let rows = self.0.iter().map(|(name, tried)| row(name, tried)).collect();
+        let rows = self.0.iter().map(|(name, attempt)| row(name, attempt)).collect();
         let mut page = output::table(["CONTEXT", "RESULT", "EXPIRES"], rows, colour);
-        let failed: Vec<_> = self.0.iter().filter(|(_, tried)| tried.exit_code() != 0).collect();
-        for (name, tried) in &failed {
-            let finding = &tried.outcome.finding;
+        let failed: Vec<_> =
+            self.0.iter().filter(|(_, attempt)| attempt.exit_code() != 0).collect();
+        for (name, attempt) in &failed {
+            let finding = &attempt.outcome.finding;
             page += &format!("\n{}\n", shown::name(name));
             if finding.result != ProbeResult::Ok {
                 page += &output::paragraph("  ", &finding.detail);
                 page += &output::paragraph("  cure: ", &finding.cure);
             }
-            page.extend(tried.expiring().map(|it| output::paragraph("  ", &it.to_string())));
+            page.extend(attempt.expiring().map(|it| output::paragraph("  ", &it.to_string())));
         }
         page + &format!("\n{} of {} passed\n", self.0.len() - failed.len(), self.0.len())
     }
 }
 
-fn row(name: &str, tried: &Tried) -> [Cell; 3] {
-    let kind = tried.outcome.finding.result;
-    let colour = match kind.class() {
+fn row(name: &str, attempt: &Attempt) -> [Cell; 3] {
+    let result = attempt.outcome.finding.result;
+    let colour = match result.class() {
         Class::Ok => Colour::Green,
         Class::Broken | Class::Denied => Colour::Red,
         Class::Unavailable | Class::Unknown => Colour::Yellow,
     };
     [
         Cell::plain(shown::name(name)),
-        Cell(kind.name().into(), Some(colour)),
-        output::time_left(tried.expiry.map(|expiry| expiry.left), tried.expiring().is_some()),
+        Cell(result.name().into(), Some(colour)),
+        output::time_left(attempt.expiry.map(|expiry| expiry.left), attempt.expiring().is_some()),
     ]
 }

@@ -1,8 +1,8 @@
 //! `check`: one round on the files as they are, explained step by step.
 
+mod attempt;
 mod contexts;
 mod report;
-mod tried;
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use crate::{
     apiserver::{Prober, Settings},
     base::{finding::Finding, log::Format},
 };
-use contexts::Survey;
-use tried::Tried;
+use attempt::Attempt;
+use contexts::AllContexts;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -43,53 +43,53 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     let files = client::files(&flags.probe.client)?;
     let (source, settings) = (files.loader.source(), flags.probe.settings());
     let colour = output::wants_colour();
-    let tried = if flags.all_contexts {
+    let attempt = if flags.all_contexts {
         match files.load_contexts().await {
             Ok(contexts) => {
-                let survey = Survey::take(contexts, &settings, flags.expires_within).await;
+                let all = AllContexts::probe(contexts, &settings, flags.expires_within).await;
                 output::print(&match flags.output {
-                    Format::Text => survey.text(colour),
-                    Format::Json => format!("{:#}\n", survey.json(source, &settings.rights)),
+                    Format::Text => all.text(colour),
+                    Format::Json => format!("{:#}\n", all.json(source, &settings.rights)),
                 });
-                return Ok(survey.exit_code());
+                return Ok(all.exit_code());
             }
             // A file that gives no contexts is reported as it is without the flag.
-            Err(problem) => Tried::unloaded(problem, flags.expires_within),
+            Err(problem) => Attempt::unloaded(problem, flags.expires_within),
         }
     } else {
         until_it_passes(flags, &files, settings.clone()).await
     };
     output::print(&match flags.output {
-        Format::Text => tried.text(source, &settings.rights, colour),
-        Format::Json => format!("{:#}\n", tried.json(source, &settings.rights)),
+        Format::Text => attempt.text(source, &settings.rights, colour),
+        Format::Json => format!("{:#}\n", attempt.json(source, &settings.rights)),
     });
-    Ok(tried.exit_code())
+    Ok(attempt.exit_code())
 }
 
 /// Tries once, and then again for as long as `--wait` allows.
-async fn until_it_passes(flags: &Flags, files: &ClientFiles, mut settings: Settings) -> Tried {
+async fn until_it_passes(flags: &Flags, files: &ClientFiles, mut settings: Settings) -> Attempt {
     let wait = flags.wait.unwrap_or_default();
     let end = Instant::now() + wait;
     if !wait.is_zero() {
         settings.timeout = settings.timeout.min(wait + RETRY);
     }
     let mut prober = Prober::new(settings, false);
-    let mut attempt =
-        async || Tried::probe(files.load().await, &mut prober, flags.expires_within).await;
+    let mut try_once =
+        async || Attempt::probe(files.load().await, &mut prober, flags.expires_within).await;
     let mut awaited: Option<Finding> = None;
-    let mut tried = attempt().await;
-    while tried.exit_code() != 0 && Instant::now() < end {
-        let finding = &tried.outcome.finding;
+    let mut attempt = try_once().await;
+    while attempt.exit_code() != 0 && Instant::now() < end {
+        let finding = &attempt.outcome.finding;
         if awaited.replace(finding.clone()).as_ref() != Some(finding) {
             let (result, detail, cure) = (finding.result.name(), &*finding.detail, &*finding.cure);
-            let expiring = tried.expiring().map(|expiry| expiry.to_string());
+            let expiring = attempt.expiring().map(|expiry| expiry.to_string());
             tracing::info!(result, detail, cure, expiring, "waiting");
         }
         sleep_until(end.min(Instant::now() + RETRY)).await;
         // If the end cuts a try short, the one before it is reported.
-        if let Ok(next) = timeout_at(end + RETRY, attempt()).await {
-            tried = next;
+        if let Ok(next) = timeout_at(end + RETRY, try_once()).await {
+            attempt = next;
         }
     }
-    tried
+    attempt
 }

@@ -11,7 +11,7 @@ use super::socket;
 use crate::base::yaml;
 
 /// How many wrappers around one another are seen through.
-const MOST_WRAPPERS: usize = 6;
+const MAX_WRAPPERS: usize = 6;
 
 /// The control-plane programs whose flags and defaults are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl CommandLine {
     /// The command that this one starts, if this one is `go-runner`, `hyperkube`, `env` or a shell
     /// with `-c`. Otherwise it is this command itself. A shell's variables stay as they are written.
     pub(crate) fn unwrapped(&self) -> Self {
-        self.behind_wrappers(MOST_WRAPPERS)
+        self.behind_wrappers(MAX_WRAPPERS)
     }
 
     fn behind_wrappers(&self, most: usize) -> Self {

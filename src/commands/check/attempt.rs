@@ -12,7 +12,7 @@ use crate::{
     kubeconfig::{Credentials, Source},
 };
 
-pub(super) struct Tried {
+pub(super) struct Attempt {
     credentials: Option<Credentials>,
     pub(super) outcome: Outcome,
     pub(super) expiry: Option<Expiry>,
@@ -20,7 +20,7 @@ pub(super) struct Tried {
     limit: Option<Duration>,
 }
 
-impl Tried {
+impl Attempt {
     pub(super) async fn probe(
         loaded: Result<Credentials, Finding>,
         prober: &mut Prober,

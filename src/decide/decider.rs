@@ -2,7 +2,7 @@
 //! the simulation both drive this.
 //!
 //! A round goes: [`Decider::begin`], the probes, the target's answer if [`Decider::wants_answer`],
-//! more probes for each [`Decider::recheck`], and [`Decider::end`]. Times are counted
+//! the rechecks of disk and then of held, and [`Decider::end`]. Times are counted
 //! from the sidecar's start.
 
 use std::time::Duration;
@@ -14,14 +14,14 @@ use super::{
     round::Round,
     situation::Situation,
     tracker::{Change, Loaded, Look, Reading, Tracker},
-    verdict::{Condition, Policy, judge},
+    verdict::{Condition, Policy, Verdict, judge},
 };
 use crate::{
     base::finding::{Class, ProbeResult},
     process::health::Health,
 };
 
-/// How often a round that calls for a restart is probed again, each time on new connections.
+/// How often held and disk are probed again, on new connections, in a round that calls for a restart.
 /// Behind a load balancer, a single probe may just have met the one apiserver that is at fault.
 pub(crate) const RECHECKS: usize = 3;
 /// More failed probes than a liveness probe allows in practice. kubeadm's allows eight.
@@ -52,14 +52,10 @@ pub(crate) struct Plan<C> {
     /// `None` when one probe serves both.
     pub(crate) disk: Option<Reading<C>>,
     pub(crate) generation: u64,
+    /// Without a held, disk is probed in its place.
+    has_held: bool,
     situation: Situation,
     after_change: bool,
-}
-
-/// What to probe again. The new results replace the round's.
-pub(crate) enum Recheck {
-    Both,
-    Disk,
 }
 
 /// What the reply from the target's port is worth.
@@ -126,7 +122,8 @@ impl<C: Loaded> Decider<C> {
             None => (disk, None),
         };
         let after_change = self.pending.take().is_some();
-        Plan { held, disk, generation: self.generation, situation, after_change }
+        let has_held = self.tracker.held().is_some();
+        Plan { held, disk, has_held, generation: self.generation, situation, after_change }
     }
 
     /// Whether to ask a target that can be asked. While all is well, that is only done as a
@@ -146,24 +143,30 @@ impl<C: Loaded> Decider<C> {
         probe: ProbeResult,
         now: Duration,
     ) -> bool {
-        let will_heal = answer == ProbeResult::CredentialsRejected
-            && probe.class() != Class::Broken
-            && self.situation(now).about_to_reread;
+        let will_heal =
+            answer == ProbeResult::CredentialsRejected && self.situation(now).about_to_reread;
         let confirms_probe = answer != ProbeResult::Ok && answer.class() == probe.class();
         !will_heal && (port == PortTrust::Vouched || confirms_probe)
     }
 
-    /// Call this up to [`RECHECKS`] times in a round, until it gives `None`.
-    pub(crate) fn recheck(&self, plan: &Plan<C>, round: &Round) -> Option<Recheck> {
-        let round = self.as_evidence(*round, &plan.situation);
-        let verdict = judge(&round, &plan.situation);
-        let curable = verdict.shows(Condition::Curable);
-        let broken = verdict.shows(Condition::Broken) && self.counts.is_counting(Condition::Broken);
-        if (curable || broken) && round.probe.class() == Class::Broken && !round.answer_fails() {
-            Some(Recheck::Both)
-        } else {
-            (curable && round.disk == ProbeResult::Ok).then_some(Recheck::Disk)
-        }
+    /// Whether to probe disk again, up to [`RECHECKS`] times. The new result replaces the round's.
+    pub(crate) fn rechecks_disk(&self, plan: &Plan<C>, round: &Round) -> bool {
+        round.disk == ProbeResult::Ok && self.verdict(plan, round).shows(Condition::Curable)
+    }
+
+    /// The same for held, unless the target has confirmed its failure.
+    pub(crate) fn rechecks_held(&self, plan: &Plan<C>, round: &Round) -> bool {
+        let calls_for_restart = |verdict: Verdict| {
+            verdict.shows(Condition::Curable)
+                || (verdict.shows(Condition::Broken) && self.counts.is_counting(Condition::Broken))
+        };
+        round.probe.class() == Class::Broken
+            && !round.answer_fails()
+            && calls_for_restart(self.verdict(plan, round))
+    }
+
+    fn verdict(&self, plan: &Plan<C>, round: &Round) -> Verdict {
+        judge(&self.as_evidence(*round, &plan.situation), &plan.situation)
     }
 
     /// Only timed rounds count towards `--failure-threshold`. A round is also left out if a file
@@ -183,7 +186,7 @@ impl<C: Loaded> Decider<C> {
         if asked || is_outage(&round) {
             self.last_answer_ok = round.answer == Some(ProbeResult::Ok);
         }
-        if round.probe == ProbeResult::Ok && !round.answer_fails() {
+        if plan.has_held && round.probe == ProbeResult::Ok && !round.answer_fails() {
             self.tracker.note_held_works();
         }
         let situation = self.situation(now);

@@ -71,12 +71,6 @@ impl Situation {
     pub(super) fn target_is_stale(&self) -> bool {
         self.disk.differs() || self.target.is_late()
     }
-
-    /// Whether a failure of held is the target's failure too. An assumed held that has never worked
-    /// may be a wrong file that the target never loaded.
-    pub(super) fn held_stands_for_target(&self) -> bool {
-        !self.target.held_is_assumed() || self.held_has_worked
-    }
 }
 
 impl Target {

@@ -167,13 +167,17 @@ impl<C: Loaded> Tracker<C> {
             (_, Ok(disk), Some(held)) if held.differs(disk) => Disk::OtherCredentials,
             _ => Disk::AsHeld,
         };
+        let has_just_changed = self.reread_at.is_some_and(|time| now < time + REREAD_WITHIN);
         Situation {
             target: self.target,
             disk,
             held_has_worked: self.held_has_worked,
             other_kubeconfig: self.other_kubeconfig,
-            about_to_reread: self.held.as_ref().is_some_and(Loaded::rereads)
-                && self.reread_at.is_some_and(|time| now < time + REREAD_WITHIN),
+            // Without a held, the change of a token would go unseen.
+            about_to_reread: self
+                .held
+                .as_ref()
+                .is_none_or(|held| held.rereads() && has_just_changed),
         }
     }
 }

@@ -16,7 +16,8 @@ pub(crate) struct Verdict {
     pub(crate) action: Action,
     /// The client works, but its next connection will fail or its certificate is about to expire.
     pub(crate) at_risk: bool,
-    pub(super) conditions: Vec<Condition>,
+    /// In the order of [`Condition::ALL`].
+    conditions: [bool; 5],
 }
 
 /// The worse one sorts first.
@@ -55,7 +56,7 @@ pub(crate) struct Policy {
 
 pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
     let at_risk = round.lives_on_old_connection() || about_to_expire(round, situation);
-    let shows = |condition: &Condition| match condition {
+    let shows = |condition| match condition {
         _ if restart_is_ruled_out(Some(round.disk), situation) => false,
         Condition::Curable => curable(round, situation),
         Condition::Broken => broken(round, situation),
@@ -64,7 +65,7 @@ pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
         // The target's health is asked apart from the rounds.
         Condition::Target => false,
     };
-    let conditions: Vec<_> = Condition::ALL.into_iter().filter(shows).collect();
+    let conditions @ [is_curable, _, is_renewed, ..] = Condition::ALL.map(shows);
     let state = if fails(round, situation) {
         State::Broken
     } else if at_risk || situation.target_is_stale() || situation.disk != Disk::AsHeld {
@@ -74,14 +75,13 @@ pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
     } else {
         State::Unknown
     };
-    let action =
-        if conditions.contains(&Condition::Curable) || conditions.contains(&Condition::Renewed) {
-            Action::Restart
-        } else if disk_is_at_fault(round) {
-            Action::FixFile
-        } else {
-            Action::None
-        };
+    let action = if is_curable || is_renewed {
+        Action::Restart
+    } else if disk_is_at_fault(round) {
+        Action::FixFile
+    } else {
+        Action::None
+    };
     Verdict { state, action, at_risk, conditions }
 }
 
@@ -113,20 +113,21 @@ fn about_to_expire(round: &Round, situation: &Situation) -> bool {
 /// Held fails or is about to, and a restart would load credentials that work.
 fn curable(round: &Round, situation: &Situation) -> bool {
     let held = round.held().class();
-    let is_expiring = about_to_expire(round, situation) && situation.held_stands_for_target();
+    let is_expiring =
+        about_to_expire(round, situation) && probe_speaks_for_target(round, situation);
     if situation.disk.was_probably_replaced() {
         // The host's file cannot be tested, so it is taken for a cure only where little can be lost.
         return is_expiring || (held == Class::Broken && is_confirmed(round, situation));
     }
     let is_refused = matches!(held, Class::Broken | Class::Denied) && situation.disk.differs();
     let has_moved = held == Class::Unavailable && situation.disk == Disk::OtherRoute;
-    let is_lost = match round.answer {
+    let is_lost = match (round.answer, round.kept_works) {
         // The target works for now. If held is only assumed, it may not be at risk at all.
-        Some(ProbeResult::Ok) => {
+        (Some(ProbeResult::Ok), _) | (None, true) => {
             is_refused && situation.target.provenance() == Some(Provenance::Observed)
         }
-        Some(_) => true,
-        None => (is_refused || has_moved) && situation.held_stands_for_target(),
+        (Some(_), _) => true,
+        (None, false) => (is_refused || has_moved) && probe_speaks_for_target(round, situation),
     };
     let has_successor =
         renewed(round, situation) && round.disk_validity.outlasts(round.held_validity);
@@ -144,7 +145,16 @@ fn broken(round: &Round, situation: &Situation) -> bool {
 
 /// The target reports the failure itself, or nothing speaks against the probe.
 fn is_confirmed(round: &Round, situation: &Situation) -> bool {
-    round.answer_fails() || (!round.lives_on_old_connection() && situation.held_stands_for_target())
+    round.answer_fails()
+        || (!round.lives_on_old_connection() && probe_speaks_for_target(round, situation))
+}
+
+/// Whether what the probe finds is true of the target too. If held is assumed, the target may hold
+/// an older file. That ends no later than a newer one that has worked, but it may trust another CA
+/// or name another server.
+fn probe_speaks_for_target(round: &Round, situation: &Situation) -> bool {
+    let is_about_client = matches!(round.probe, ProbeResult::Ok | ProbeResult::CredentialsRejected);
+    !situation.target.held_is_assumed() || (situation.held_has_worked && is_about_client)
 }
 
 /// The kubeconfig has changed since the target loaded it, and the new one works for the same user.
@@ -165,7 +175,7 @@ pub(super) fn restart_is_ruled_out(probed: Option<ProbeResult>, situation: &Situ
 
 impl Verdict {
     pub(super) fn shows(&self, condition: Condition) -> bool {
-        self.conditions.contains(&condition)
+        self.conditions.get(condition as usize) == Some(&true)
     }
 }
 

@@ -107,7 +107,9 @@ impl Watcher {
         }
         let look = self.read(held).await;
         let mut new_target = None;
-        if self.target.is_none()
+        // As process 1, the sidecar has a process namespace of its own, where no target will appear.
+        let may_find_process = self.socket.is_some() && std::process::id() != 1;
+        if (self.target.is_none() || may_find_process)
             && let Some(found) = self.find().await
         {
             let (instance, mut provenance, new) = match found {
@@ -174,7 +176,8 @@ impl Watcher {
     async fn find(&mut self) -> Option<Found> {
         let name = self.name.clone()?;
         // The socket comes first, as a process that starts during the search would have one.
-        let listener = self.socket.and_then(|(address, port)| Listener::find(address, port).ok());
+        let socket = self.socket.filter(|_| self.target.is_none());
+        let listener = socket.and_then(|(address, port)| Listener::find(address, port).ok());
         self.port_was_watched |= listener == Some(None);
         let search = move || {
             let named = table::all_named(&name).ok()?;

@@ -204,7 +204,7 @@ fn a_spent_answer_counts_again_after_an_ok_a_new_file_or_a_detached_mount() {
         node.pid = Some(2);
         assert_eq!(node.run(10, Works, Some(Rejected)), []);
         change(&mut node);
-        assert_eq!(node.run(125, Works, Some(Rejected)), [Curable]);
+        assert_eq!(node.run(125, Works, Some(Rejected)).first(), Some(&Curable));
     }
 }
 

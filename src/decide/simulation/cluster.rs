@@ -80,15 +80,15 @@ impl Cluster {
     }
 
     fn is_reached(&self, config: &Config) -> bool {
-        config.address == self.address && !self.outage.contains(&self.now)
+        config.address == self.address && !self.is_down()
     }
 
-    fn refuses_all_tokens(&self) -> bool {
+    pub(super) fn refuses_all_tokens(&self) -> bool {
         self.token.is_some() && self.authenticator_down.contains(&self.now)
     }
 
     pub(super) fn is_down(&self) -> bool {
-        self.outage.contains(&self.now) || self.refuses_all_tokens()
+        self.outage.contains(&self.now)
     }
 
     /// Whether these credentials work, or will once an outage is over.

@@ -28,7 +28,7 @@ struct History<'a> {
     failed_probes: u32,
     oracle: Oracle,
     forbids_harm: bool,
-    /// When this sidecar had the last target restarted, if none has worked since.
+    /// When this sidecar had the last target restarted as `broken`, if none has worked since.
     failed_restart: Option<u32>,
     restarts: Vec<(u32, Option<Condition>)>,
 }
@@ -137,9 +137,10 @@ impl History<'_> {
             if count == Count::Harmful && self.forbids_harm {
                 return Err("a harmful restart".into());
             }
-            let previous = std::mem::replace(&mut self.failed_restart, asked.and(Some(now)));
+            let is_broken = asked == Some(Condition::Broken);
+            let previous = std::mem::replace(&mut self.failed_restart, is_broken.then_some(now));
             let is_cooling = previous.is_some_and(|time| now < time + world.setup.cooldown);
-            if is_cooling && asked == Some(Condition::Broken) && world.setup.view != View::Nothing {
+            if is_cooling && is_broken && world.setup.view != View::Nothing {
                 return Err("a restart in the cooldown".into());
             }
             tally.note(count);

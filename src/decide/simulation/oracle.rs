@@ -40,7 +40,8 @@ impl Oracle {
         let is_frozen = now < target.frozen_until;
         let is_refused = !cluster.is_down() && !cluster.accepts(&config, target.connected);
         // An outage makes no target fail, and mends none.
-        if is_frozen || is_refused || (cluster.is_down() && now < self.fails_until) {
+        let stays_failed = cluster.is_down() && now < self.fails_until;
+        if is_frozen || is_refused || cluster.refuses_all_tokens() || stays_failed {
             self.fails_until = now + 1 + NEWS_TAKES + if is_frozen { 10 } else { 0 };
         }
         let left = config.expires.saturating_sub(now);

@@ -1,6 +1,6 @@
 //! The ways to run the sidecar that are simulated, each with the rates that were measured for it.
 
-use super::setup::{Setup, View};
+use super::setup::{HealthUrl, Setup, View};
 use crate::decide::verdict::Condition::{Broken, Curable, Renewed, Unavailable};
 
 pub(super) struct Scenario {
@@ -28,20 +28,21 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
     Scenario {
         name: "The sidecar, seeing the socket",
         is_default: true,
-        adjust: |setup| (setup.view, setup.other_file) = (View::Socket, false),
+        adjust: |setup| by_socket(setup, false),
         measured: [0; 7],
     },
     Scenario {
         name: "The socket, and the sidecar is given the wrong file",
         is_default: false,
-        adjust: |setup| (setup.view, setup.other_file) = (View::Socket, true),
+        adjust: |setup| by_socket(setup, true),
         measured: [0; 7],
     },
     Scenario {
         name: "The socket, and new files can expire before old ones",
         is_default: false,
         adjust: |setup| {
-            (setup.view, setup.other_file, setup.lives_vary) = (View::Socket, false, true);
+            by_socket(setup, false);
+            setup.lives_vary = true;
         },
         measured: [0; 7],
     },
@@ -64,3 +65,11 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
         measured: [0; 7],
     },
 ];
+
+fn by_socket(setup: &mut Setup, other_file: bool) {
+    (setup.view, setup.other_file) = (View::Socket, other_file);
+    // With a wrong port, the sidecar would not see the socket.
+    if setup.health_url == HealthUrl::WrongPort {
+        setup.health_url = HealthUrl::None;
+    }
+}

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::finding::{Class, Finding, ProbeResult, Step},
     decide::{
-        decider::{Decider, Plan, PortTrust, RECHECKS, Recheck, RoundTiming},
+        decider::{Decider, Plan, PortTrust, RECHECKS, RoundTiming},
         round::{Round, Validity},
         situation::{Instance, Provenance},
         tracker::{Loaded, Look, Reading, Sighting},
@@ -122,10 +122,10 @@ impl Sidecar {
                 let process = Process { started: target.started.into(), pid: target.loaded };
                 (target, Instance::Process(process))
             }),
-            View::Socket if setup.health_url != HealthUrl::WrongPort => {
+            View::Socket => {
                 world.listening().map(|it| (it, Instance::Socket(Listener::with_inode(it.loaded))))
             }
-            View::Socket | View::Nothing => None,
+            View::Nothing => None,
         };
         if self.target.map(|known| known.instance) != running.map(|(_, instance)| instance) {
             self.target = running.map(|(target, instance)| {
@@ -229,12 +229,15 @@ impl Sidecar {
                 .filter(|it| self.decider.admits(*it, port, round.probe, elapsed));
         }
         for _ in 0..RECHECKS {
-            match self.decider.recheck(&plan, &round) {
-                Some(Recheck::Both) => {
-                    round = Round { answer: round.answer, ..self.probe_both(&plan, world, rng).0 };
-                }
-                Some(Recheck::Disk) => round.disk = probe(disk, world, rng),
-                None => break,
+            if self.decider.rechecks_disk(&plan, &round) {
+                round.disk = probe(disk, world, rng);
+            }
+        }
+        for _ in 0..RECHECKS {
+            if self.decider.rechecks_held(&plan, &round) {
+                round.probe = probe(&plan.held, world, rng);
+                round.kept_works = self.prober.note(plan.held.as_ref().ok(), round.probe, world).0;
+                round.disk = if plan.disk.is_some() { round.disk } else { round.probe };
             }
         }
         self.decider.end(&plan, round, RoundTiming { timed, asked: port.is_some() }, elapsed);

@@ -290,8 +290,10 @@ fn another_users_file_is_no_renewal() {
 }
 
 #[test]
-fn an_assumed_held_counts_only_once_it_has_worked() {
-    let (refused, fixed) = (round(Anonymous, Anonymous), round(Anonymous, Ok));
+fn an_assumed_held_counts_only_if_it_has_worked_and_is_now_refused() {
+    let (refused, fixed) =
+        (round(CredentialsRejected, CredentialsRejected), round(CredentialsRejected, Ok));
+    assert_eq!(after(round(ServerUntrusted, Ok), having_worked(assumed(differs()))), [Renewed]);
     assert_eq!(after(fixed, assumed(differs())), [Renewed]);
     assert_eq!(after(fixed, having_worked(assumed(differs()))), [Curable, Renewed]);
     assert_eq!(after(refused, having_worked(assumed(same()))), [Broken]);

@@ -8,7 +8,7 @@ use crate::{
     apiserver::Prober,
     base::finding::ProbeResult,
     decide::{
-        decider::{Plan, PortTrust, RECHECKS, Recheck, RoundTiming},
+        decider::{Plan, PortTrust, RECHECKS, RoundTiming},
         round::Round,
         situation::Target,
         tracker::Reading,
@@ -67,7 +67,7 @@ pub(crate) async fn run(shared: Rc<Shared>) {
 impl Rounds {
     async fn round(&mut self, plan: &Plan<Credentials>, timed: bool) {
         let (mut held, mut disk) = self.probe_both(plan).await;
-        let mut round = Round::of(&held.outcome, &disk.outcome);
+        let round = Round::of(&held.outcome, &disk.outcome);
         let disk_reading = plan.disk.as_ref().unwrap_or(&plan.held);
         let reply = self.ask(plan, &round, held.outcome.evidence.identified).await;
         let shared = self.shared.clone();
@@ -76,20 +76,24 @@ impl Rounds {
             let decider = shared.decider.borrow();
             answer.filter(|it| decider.admits(it.result, *port, round.probe, shared.now()))
         });
-        round.answer = answer.as_ref().map(|answer| answer.result);
 
+        let with = |held: &Probed, disk: &Probed| Round {
+            answer: answer.as_ref().map(|answer| answer.result),
+            ..Round::of(&held.outcome, &disk.outcome)
+        };
         for _ in 0..RECHECKS {
-            let recheck = shared.decider.borrow().recheck(plan, &round);
-            match recheck {
-                Some(Recheck::Both) => (held, disk) = self.probe_both(plan).await,
-                Some(Recheck::Disk) => {
-                    self.disk.ask_as_much_as(&self.held);
-                    disk = probe(&mut self.disk, disk_reading).await;
-                }
-                None => break,
+            if shared.decider.borrow().rechecks_disk(plan, &with(&held, &disk)) {
+                self.disk.ask_as_much_as(&self.held);
+                disk = probe(&mut self.disk, disk_reading).await;
             }
-            round = Round { answer: round.answer, ..Round::of(&held.outcome, &disk.outcome) };
         }
+        for _ in 0..RECHECKS {
+            if shared.decider.borrow().rechecks_held(plan, &with(&held, &disk)) {
+                held = probe(&mut self.held, &plan.held).await;
+                disk = if plan.disk.is_some() { disk } else { held.clone() };
+            }
+        }
+        let round = with(&held, &disk);
         let paused = held.took > shared.settings.probe.timeout + SLACK;
         let timing = RoundTiming { timed: timed && !paused, asked: reply.is_some() };
         if !shared.decider.borrow_mut().end(plan, round, timing, shared.now()) {

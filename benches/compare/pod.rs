@@ -1,13 +1,13 @@
 //! The scheduler and its sidecar as kubeadm's static pod runs them, but without a kubelet. Each has
 //! the host's kubeconfig as a single-file mount of its own.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, net::TcpStream, path::Path, process::Command};
 
 use crate::{
     lab::{SCHEDULER_HEALTH, SLOW, binary, status_of},
     support::{
         process::{Port, Running, isolated},
-        wait_up_to,
+        wait_until, wait_up_to,
     },
 };
 
@@ -17,6 +17,7 @@ pub(crate) const HOST_FILE: &str = "host/scheduler.conf";
 pub(crate) const MOUNTED: &str = "/etc/kubernetes/scheduler.conf";
 pub(crate) const LIVEZ: &str = "https://127.0.0.1:10259/livez";
 pub(crate) const SIDECAR_PORT: u16 = 10279;
+const APART_PORT: u16 = 10281;
 
 pub(crate) fn use_kubeadms_kubeconfig() {
     fs::create_dir("host").unwrap();
@@ -57,11 +58,28 @@ pub(crate) fn sidecar_port() -> Port {
     Port::local(SIDECAR_PORT)
 }
 
+pub(crate) fn apart_port() -> Port {
+    Port::local(APART_PORT)
+}
+
 /// Returns once it has made a round.
-pub(crate) fn start_sidecar(flags: &[impl AsRef<str>]) -> Running {
-    let mut command = container(binary());
-    command.args(["--kubeconfig", MOUNTED, &format!("--listen=127.0.0.1:{SIDECAR_PORT}")]);
-    let sidecar = Running::start(command.args(flags.iter().map(AsRef::as_ref)));
-    sidecar_port().wait("/status", 200, &["\"result\": \""]);
+pub(crate) fn start_sidecar(flags: &[&str]) -> Running {
+    start(container(binary()), sidecar_port(), flags)
+}
+
+/// The same in a process namespace of its own, as in the simplest manifest. It is the child of the
+/// process that is returned.
+pub(crate) fn start_sidecar_apart(flags: &[&str]) -> Running {
+    let mut unshare = container("unshare");
+    unshare.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(binary());
+    // The kernel ends an earlier one a moment after its parent.
+    wait_until("the port is free", || TcpStream::connect(apart_port().0).is_err());
+    start(unshare, apart_port(), flags)
+}
+
+fn start(mut command: Command, port: Port, flags: &[&str]) -> Running {
+    command.args(["--kubeconfig", MOUNTED, &format!("--listen={}", port.0)]);
+    let sidecar = Running::start(command.args(flags));
+    port.wait("/status", 200, &["\"result\": \""]);
     sidecar
 }

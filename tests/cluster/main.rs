@@ -23,3 +23,4 @@ mod release;
 mod scan;
 mod scheduler;
 mod signal;
+mod simplest;

@@ -14,7 +14,7 @@ use crate::{
         assert_has,
         config::jwt,
         http::Listener,
-        pki::{SCHEDULER, Template},
+        pki::{DAY, SCHEDULER, Template},
         process::Running,
         proxy::relay,
         standin::StandIn,
@@ -50,7 +50,7 @@ fn the_cooldown_holds_back_a_useless_restart_but_not_the_cure_and_each_gets_its_
     let scene = Scene::new();
     take_events(&scene, 201);
     scene.set(&scene.api.config_for(expired()));
-    let (sidecar, target) = scene.pod(&["--cooldown=15m", EVENTS_FOR]);
+    let (sidecar, target) = scene.pod(&[EVENTS_FOR]);
     sidecar.asks_for_restart(&["broken: "]);
     assert_eq!(sidecar.status()["cooldown_until"], json!(null));
 
@@ -200,4 +200,36 @@ fn a_tokens_expiry_is_exported_and_restarts_nothing() {
     sidecar.wait("/metrics", 200, &[series]);
     assert_eq!(sidecar.status()["disk"]["token_expiry"], "2001-09-09T01:46:40Z");
     sidecar.stays(200);
+}
+
+#[test]
+fn in_a_dry_run_each_incident_of_one_target_gets_its_event() {
+    let scene = Scene::new();
+    take_events(&scene, 201);
+    let first = scene.read("config");
+    let (sidecar, _target) = scene.pod(&["--dry-run", "--restart-on=renewed", EVENTS_FOR]);
+    for count in 1..=2 {
+        scene.set(&scene.api.config());
+        assert_has(&events(&scene, count)[count - 1], &["RestartWithheld", "dry run"]);
+        scene.put("config", &first);
+        sidecar.wait_status("/restart", false);
+    }
+}
+
+#[test]
+fn held_gets_one_warning_in_its_last_30_days_and_its_last_quarter() {
+    for (start, end, count) in [(-300, 29, 1), (-300, 31, 0), (-60, 29, 0)] {
+        let scene = Scene::new();
+        take_events(&scene, 201);
+        scene.set(&scene.api.config_for(Template::client(SCHEDULER).dates(start * DAY, end * DAY)));
+        let (sidecar, _target) = scene.pod(&[EVENTS_FOR]);
+        for event in events(&scene, count) {
+            assert_has(
+                &event,
+                &["CredentialsExpiring", "Warning", "expires in 2", "is not renewed"],
+            );
+        }
+        sidecar.stays(200);
+        assert_eq!(scene.api.count("/events"), count);
+    }
 }

@@ -23,6 +23,7 @@ mod rounds;
 mod scan;
 mod secrets;
 mod soak;
+mod sockets;
 mod spellings;
 mod structure;
 mod tracking;

@@ -1,6 +1,13 @@
 //! Held against disk, as the files and the target come and go.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    fs,
+    os::unix::{
+        fs::{PermissionsExt, symlink},
+        process::CommandExt,
+    },
+    process::Command,
+};
 
 use serde_json::json;
 
@@ -8,7 +15,7 @@ use crate::{
     Scene,
     support::{
         assert_has, ms,
-        pki::{Pair, SCHEDULER, Template},
+        pki::{DAY, Pair, SCHEDULER, Template},
         process::Running,
         wait_until,
     },
@@ -20,7 +27,7 @@ fn expired() -> Template {
     Template::client(SCHEDULER).expired()
 }
 
-/// A change within a second of the target's start is taken for part of that start. So this waits
+/// A write within a second of the target's start does not make a sidecar late. So this waits
 /// until a file that is written now gets a later time than that.
 fn old_target(scene: &Scene) -> Running {
     let stamp = || {
@@ -207,4 +214,67 @@ fn an_old_process_that_takes_over_is_late_too() {
     sidecar.wait_status("/target/pid", second.child.id());
     assert_eq!(sidecar.status()["held"]["late"], true);
     sidecar.only_explains(&["expired"]);
+}
+
+#[test]
+fn a_working_target_is_restarted_only_just_before_its_certificate_or_its_ca_expires() {
+    let scene = Scene::new();
+    let ending = |seconds| scene.api.config_for(Template::client(SCHEDULER).dates(-DAY, seconds));
+    let short_ca = Template::ca("kubernetes").dates(-DAY, 500).self_signed_with(&scene.api.ca.key);
+    let both_cas = short_ca.cert.clone() + &scene.api.ca.cert;
+    for (held, is_at_risk) in [
+        (ending(900), false),
+        (ending(500), true),
+        (scene.api.config().ca(&short_ca.cert), true),
+        (scene.api.config().ca(&both_cas), false),
+    ] {
+        scene.set(&held);
+        let (sidecar, _target) = scene.pod(&["--restart-on=curable"]);
+        sidecar.wait_ready();
+        assert_eq!(sidecar.status()["held"]["at_risk"], is_at_risk);
+        for no_successor in [ending(400), scene.api.config_for(Template::client("nobody"))] {
+            scene.set(&no_successor);
+            sidecar.stays(200);
+        }
+        scene.set(&scene.api.config());
+        match is_at_risk {
+            true => {
+                sidecar.asks_for_restart(&["curable: ", "expires in", "has changed, and works"])
+            }
+            false => sidecar.stays(200),
+        }
+    }
+}
+
+#[test]
+fn a_chmod_is_no_renewal_and_a_late_held_has_no_expiry() {
+    let scene = Scene::new();
+    let _target = old_target(&scene);
+    fs::set_permissions(scene.path("config"), PermissionsExt::from_mode(0o600)).unwrap();
+    let sidecar = scene.sidecar(&RENEWED);
+    sidecar.wait_ready();
+    sidecar.stays(200);
+    let held = &sidecar.status()["held"];
+    assert_eq!((&held["unseen"], &held["late"]), (&json!(true), &json!(false)));
+    assert!(held["certificates"]["client"].is_object());
+
+    scene.set(&scene.api.config());
+    let sidecar = scene.sidecar(&[]);
+    sidecar.wait_ready();
+    assert_eq!(sidecar.status()["held"]["certificates"]["client"], json!(null));
+    let metrics = sidecar.get("/metrics").1;
+    assert_has(&metrics, &["{credentials=\"disk\",certificate=\"client\"}"]);
+    assert!(!metrics.contains("{credentials=\"held\",certificate=\"client\"}"));
+}
+
+#[test]
+fn a_target_that_loads_another_kubeconfig_is_not_restarted_over_the_sidecars() {
+    let scene = Scene::new();
+    scene.set(&scene.api.config_for(expired()));
+    let mut shell = Command::new("sh");
+    shell.arg0(scene.target_name()).args(["-c", "read line", "-", "--kubeconfig=/etc/theirs"]);
+    let _target = Running::start(&mut shell);
+    scene
+        .sidecar(&[])
+        .only_explains(&["[-]target failed: it loads another kubeconfig, /etc/theirs"]);
 }

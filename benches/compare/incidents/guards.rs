@@ -2,14 +2,18 @@
 
 use std::{
     fs,
-    thread::sleep,
+    sync::{Arc, Mutex},
+    thread::{self, sleep},
     time::{Duration, Instant},
 };
 
 use crate::{
     lab::{command, status_of},
     pod::{self, LIVEZ, MOUNTED},
-    support::{http, ms, process::finish},
+    support::{
+        http, ms,
+        process::{Port, finish},
+    },
 };
 
 /// The copy of its kubeconfig that the scheduler's container makes at its start, for the script.
@@ -23,6 +27,8 @@ pub(super) enum Guard {
     Probe,
     /// The sidecar ends the scheduler itself, and the liveness probe stays on `/livez`.
     Signal,
+    /// As `Probe`, with a sidecar that shares no processes.
+    Simplest,
     Livez,
     Readyz,
     Kubectl,
@@ -30,13 +36,21 @@ pub(super) enum Guard {
 }
 
 impl Guard {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Signal, Self::Probe, Self::Livez, Self::Readyz, Self::Kubectl, Self::Script];
+    pub(super) const ALL: [Self; 7] = [
+        Self::Signal,
+        Self::Probe,
+        Self::Simplest,
+        Self::Livez,
+        Self::Readyz,
+        Self::Kubectl,
+        Self::Script,
+    ];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Probe => "Probe",
             Self::Signal => "Signal",
+            Self::Simplest => "Simplest",
             Self::Livez => "`/livez`",
             Self::Readyz => "`/readyz`",
             Self::Kubectl => "kubectl",
@@ -44,34 +58,58 @@ impl Guard {
         }
     }
 
-    /// Probes the scheduler as kubelet does, from half a period on. Returns true as soon as kubelet
-    /// would start it again. The window is counted in probes, so a slow guard gets as many tries as
-    /// a quick one.
-    pub(super) fn restarts(self, scheduler: u32, period: Duration, probes: u32) -> bool {
-        let (mut due, mut failures) = (Instant::now() + period / 2, 0);
-        for _ in 0..probes {
-            while Instant::now() < due && !has_ended(scheduler) {
-                sleep(ms(50));
+    /// Probes the scheduler as kubelet does, from half a period on and until the watch is dropped.
+    pub(super) fn watch(self, scheduler: u32, period: Duration) -> Watch {
+        let watch = Watch { scheduler, probes: Arc::default() };
+        let probes = Arc::downgrade(&watch.probes);
+        thread::spawn(move || {
+            sleep(period / 2);
+            let mut failures = 0;
+            while let Some(probes) = probes.upgrade() {
+                let began = Instant::now();
+                failures =
+                    if self.passes(scheduler) { 0 } else { failures % FAILURE_THRESHOLD + 1 };
+                probes.lock().unwrap().push((began, failures == FAILURE_THRESHOLD));
+                sleep(period.saturating_sub(began.elapsed()));
             }
-            due = Instant::now() + period;
-            if has_ended(scheduler) {
-                return true;
-            }
-            failures = if self.passes(scheduler) { 0 } else { failures + 1 };
-            if failures == FAILURE_THRESHOLD {
-                return true;
-            }
-        }
-        false
+        });
+        watch
     }
 
     fn passes(self, scheduler: u32) -> bool {
+        let healthz = |port: Port| matches!(http::try_get(port.0, "/healthz"), Ok((200, _)));
         match self {
-            Self::Probe => matches!(http::try_get(pod::sidecar_port().0, "/healthz"), Ok((200, _))),
+            Self::Probe => healthz(pod::sidecar_port()),
+            Self::Simplest => healthz(pod::apart_port()),
             Self::Signal | Self::Livez => status_of(LIVEZ) == 200,
             Self::Readyz => status_of("https://127.0.0.1:10259/readyz") == 200,
             Self::Kubectl => kubectl_works(&format!("/proc/{scheduler}/root{MOUNTED}")),
             Self::Script => finish(command("sh -c").arg(script())).code == Some(0),
+        }
+    }
+}
+
+/// One guard's probes of one scheduler.
+pub(super) struct Watch {
+    scheduler: u32,
+    /// When each began, and whether kubelet would have restarted the scheduler after it.
+    probes: Arc<Mutex<Vec<(Instant, bool)>>>,
+}
+
+impl Watch {
+    /// Whether the scheduler is restarted from `since` on. It waits for a `window` of probes after
+    /// `staged`, so a slow guard gets as many tries as a quick one.
+    pub(super) fn restarts(&self, since: Instant, staged: Instant, window: usize) -> bool {
+        loop {
+            let probes = self.probes.lock().unwrap().clone();
+            let (before, after) = probes.split_at(probes.partition_point(|it| it.0 < staged));
+            let mut counted = before.iter().chain(after.iter().take(window));
+            if has_ended(self.scheduler) || counted.any(|it| it.0 >= since && it.1) {
+                return true;
+            } else if after.len() >= window {
+                return false;
+            }
+            sleep(ms(50));
         }
     }
 }

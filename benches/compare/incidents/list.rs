@@ -1,6 +1,6 @@
 //! The incidents, and the right decision in each.
 
-use std::{fs, thread::sleep};
+use std::{fs, os::unix::fs::PermissionsExt, thread::sleep};
 
 use serde_json::json;
 
@@ -20,14 +20,22 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Truth {
     RestartCures,
+    AboutToFail,
     Works,
     RestartIsUseless,
 }
 
+impl Truth {
+    pub(super) fn needs_restart(self) -> bool {
+        matches!(self, Self::RestartCures | Self::AboutToFail)
+    }
+}
+
 pub(super) type Incident = (&'static str, fn(&mut Stage<'_>));
 
-pub(super) const GROUPS: [(&str, Truth, &[Incident]); 3] = [
+pub(super) const GROUPS: [(&str, Truth, &[Incident]); 4] = [
     ("A restart cures it", Truth::RestartCures, RESTART_CURES),
+    ("It is about to fail", Truth::AboutToFail, ABOUT_TO_FAIL),
     ("It works", Truth::Works, WORKS),
     ("A restart is useless", Truth::RestartIsUseless, RESTART_IS_USELESS),
 ];
@@ -76,6 +84,18 @@ const RESTART_CURES: &[Incident] = &[
     }),
 ];
 
+const ABOUT_TO_FAIL: &[Incident] =
+    &[("Short certificates, renewed in time; the second life", |it| {
+        let ending =
+            |lab: &Lab, left| lab.config_for(Template::client(SCHEDULER).dates(-3600, left));
+        it.start(ending(it.lab, 200));
+        ending(it.lab, 240).write(HOST_FILE);
+        it.linger();
+        it.start_scheduler();
+        it.linger();
+        it.write_good_file();
+    })];
+
 const WORKS: &[Incident] = &[
     ("Apiserver down", |it| {
         it.start_well();
@@ -92,6 +112,21 @@ const WORKS: &[Incident] = &[
         it.lab.running["etcd"].signal(Signal::STOP);
         it.afterwards = |lab| lab.running["etcd"].signal(Signal::CONT);
     }),
+    ("File renewed with a year left; `--config` has a typo", |it| {
+        let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration", "clientConnection": {"kubeconfig": MOUNTED}});
+        fs::write("config.json", config.to_string()).unwrap();
+        it.scheduler_flags = "--config=config.json";
+        it.start_well();
+        fs::write("config.json", config.to_string().replace("kind", "knid")).unwrap();
+        it.write_good_file();
+    }),
+    ("`chmod 600`; late sidecar, with `renewed`", |it| {
+        it.sidecar_flags.push("--restart-on=broken,renewed");
+        it.start_well();
+        fs::set_permissions(HOST_FILE, PermissionsExt::from_mode(0o600)).unwrap();
+        it.start_sidecar();
+    }),
     ("File truncated", |it| {
         it.start_well();
         fs::write(HOST_FILE, "clusters: [").unwrap();
@@ -104,6 +139,7 @@ const WORKS: &[Incident] = &[
         it.start_well();
         wrong_ca(it.lab).write(HOST_FILE);
         it.start_sidecar();
+        it.linger();
         it.write_good_file();
     }),
     ("Bad folder swapped in, late sidecar", |it| {
@@ -138,7 +174,7 @@ const WORKS: &[Incident] = &[
         it.target_health = "https://127.0.0.1:10258/livez";
         it.start_well();
     }),
-    ("`--config` names another kubeconfig", |it| {
+    ("`--config` names another kubeconfig; the sidecar's is refused", |it| {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": it.lab.dir.join("other.conf")},
@@ -146,12 +182,12 @@ const WORKS: &[Incident] = &[
         fs::write("config.json", config.to_string()).unwrap();
         it.lab.config().write("other.conf");
         it.scheduler_flags = "--config=config.json";
-        it.start_well();
+        it.start(expired(it.lab));
         pod::sidecar_port().wait_status("/target/kubeconfig_differs", true);
     }),
-    ("Sidecar stays down", |it| {
+    ("Sidecar stays down, as with a lost binary", |it| {
         it.start_well();
-        it.sidecar = None;
+        it.sidecars.clear();
     }),
 ];
 

@@ -39,7 +39,7 @@ pub(crate) fn run(goals: &mut Goals) {
     let mut next_rows = rows.iter();
     for (heading, truth, incidents) in GROUPS {
         println!("| **{heading}** |");
-        let wrong = if truth == Truth::RestartCures { "missed" } else { "restarts" };
+        let wrong = if truth.needs_restart() { "missed" } else { "restarts" };
         for ((name, _), decisions) in incidents.iter().zip(&mut next_rows) {
             row(name, decisions.iter().map(|&right| if right { "✓" } else { wrong }));
         }
@@ -68,14 +68,15 @@ fn play(lab: &mut Lab, job: usize) -> Value {
     let (truth, (name, incident)) = incidents().nth(job / 2).unwrap();
     let (signal, probes) = Guard::ALL.split_at(1);
     let guards = if job.is_multiple_of(2) { signal } else { probes };
-    let mut stage = Stage::new(lab, guards == signal, Pace::TenTimesAsFast);
+    let mut stage = Stage::new(lab, guards, Pace::TenTimesAsFast);
     incident(&mut stage);
-    let restarts = stage.watch(guards);
-    let right: Vec<_> = restarts.iter().map(|&it| it == (truth == Truth::RestartCures)).collect();
-    let sidecar_log = stage.sidecar.take().map(|sidecar| sidecar.log());
-    if let (false, Some(log)) = (right[0], sidecar_log) {
-        eprintln!("{} is wrong in \"{name}\". The sidecar's log:\n{log}", guards[0].name());
+    let restarts = stage.restarts(!truth.needs_restart());
+    let right: Vec<_> = restarts.iter().map(|&it| it == truth.needs_restart()).collect();
+    for ((guard, _), sidecar) in guards.iter().zip(&right).zip(&stage.sidecars).filter(|it| !it.0.1)
+    {
+        eprintln!("{} is wrong in \"{name}\". The sidecar's log:\n{}", guard.name(), sidecar.log());
     }
+    stage.sidecars.clear();
     (stage.afterwards)(stage.lab);
     check(&mut stage, truth, name);
     stage.clear();
@@ -88,22 +89,22 @@ fn check(stage: &mut Stage<'_>, truth: Truth, name: &str) {
     match (truth, stage.scheduler_has_ended()) {
         (Truth::Works, true) => return,
         (Truth::Works, false) => return stage.lab.assert_schedules(),
+        (Truth::AboutToFail, false) => stage.lab.assert_schedules(),
         (_, true) => {}
         (_, false) => assert!(!stage.binds_a_pod(), "{name}: the scheduler works"),
     }
     stage.start_scheduler();
     match truth {
-        Truth::RestartCures => stage.lab.assert_schedules(),
+        Truth::RestartCures | Truth::AboutToFail => stage.lab.assert_schedules(),
         _ => assert!(!stage.binds_a_pod(), "{name}: a restart cures it"),
     }
 }
 
 fn time_a_cure(lab: &mut Lab, job: usize) -> Value {
-    let guard = Guard::ALL[job];
-    let mut stage = Stage::new(lab, guard == Guard::Signal, Pace::Real);
+    let mut stage = Stage::new(lab, &Guard::ALL[job..=job], Pace::Real);
     stage.expire_and_renew();
     let fault = Instant::now();
-    if stage.watch(&[guard]) == [false] {
+    if stage.restarts(false) == [false] {
         assert!(!stage.binds_a_pod(), "the scheduler works with an expired certificate");
         return Value::Null;
     }

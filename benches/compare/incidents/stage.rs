@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::guards::{COPY, Guard, has_ended, kubectl_works};
+use super::guards::{COPY, Guard, Watch, has_ended, kubectl_works};
 use crate::{
     lab::{Lab, NODE_IP, SLOW},
     pod::{self, HOST_FILE, LIVEZ, MOUNTED},
@@ -13,7 +13,7 @@ use crate::{
         config::{Config, replace},
         pki::{Pair, SCHEDULER, Template},
         process::Running,
-        secs, wait_until, wait_up_to,
+        secs, wait_up_to,
     },
 };
 
@@ -26,7 +26,12 @@ pub(super) enum Pace {
 
 pub(super) struct Stage<'a> {
     pub(super) lab: &'a mut Lab,
-    pub(super) sidecar: Option<Running>,
+    guards: &'a [Guard],
+    /// The guards watch each scheduler from its start.
+    watches: Vec<Watch>,
+    began: Instant,
+    /// The one that sees the scheduler's process, and then any that sees only its socket.
+    pub(super) sidecars: Vec<Running>,
     pub(super) sidecar_flags: Vec<&'static str>,
     pub(super) target_health: &'static str,
     scheduler: Option<Running>,
@@ -34,7 +39,7 @@ pub(super) struct Stage<'a> {
     pub(super) scheduler_flags: &'static str,
     period: Duration,
     /// For how many periods the guards watch after the incident.
-    pub(super) window: u32,
+    pub(super) window: usize,
     /// Ends an outage, as no pod can be bound during one.
     pub(super) afterwards: fn(&mut Lab),
     /// The apiserver's own certificate and key, to be put back.
@@ -42,16 +47,17 @@ pub(super) struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub(super) fn new(lab: &'a mut Lab, by_signal: bool, pace: Pace) -> Self {
-        let (period, window, mut sidecar_flags) = match pace {
+    pub(super) fn new(lab: &'a mut Lab, guards: &'a [Guard], pace: Pace) -> Self {
+        let (period, window, sidecar_flags) = match pace {
             Pace::Real => (secs(10), 9, vec![]),
             Pace::TenTimesAsFast => (secs(1), 15, vec!["--interval=500ms", "--timeout=2s"]),
         };
-        sidecar_flags.extend(["--cooldown=15m", "--require=create pods/binding"]);
-        sidecar_flags.extend(by_signal.then_some("--restart-by=signal"));
         Self {
             lab,
-            sidecar: None,
+            guards,
+            watches: Vec::new(),
+            began: Instant::now(),
+            sidecars: Vec::new(),
             sidecar_flags,
             target_health: LIVEZ,
             scheduler: None,
@@ -74,15 +80,23 @@ impl<'a> Stage<'a> {
 
     /// In place of any that runs.
     pub(super) fn start_sidecar(&mut self) {
-        self.sidecar = None;
-        let flags = [&self.sidecar_flags[..], &["--target-health", self.target_health]].concat();
-        self.sidecar = Some(pod::start_sidecar(&flags));
+        self.sidecars.clear();
+        let (own, health) = (&self.sidecar_flags[..], ["--target-health", self.target_health]);
+        let mode: &[_] = match self.guards {
+            [Guard::Signal] => &["--restart-by=signal", "--restart-on=curable"],
+            _ => &[],
+        };
+        let rights = ["--require=create pods/binding"];
+        self.sidecars.push(pod::start_sidecar(&[mode, &rights, &health, own].concat()));
+        if self.guards.contains(&Guard::Simplest) {
+            self.sidecars.push(pod::start_sidecar_apart(&[&health, own].concat()));
+        }
     }
 
     /// In place of any that runs. One that is signalled while it starts is started again, as
     /// kubelet would do.
     pub(super) fn start_scheduler(&mut self) {
-        self.scheduler = None;
+        (self.scheduler, self.watches) = (None, Vec::new());
         let wrapper = format!("{} && cp {MOUNTED} {COPY}", self.wrapper);
         wait_up_to(SLOW, || {
             if self.scheduler.is_none() || self.scheduler_has_ended() {
@@ -90,6 +104,13 @@ impl<'a> Stage<'a> {
             }
             pod::scheduler_answers()
         });
+        let pid = self.scheduler().child.id();
+        self.watches = self.guards.iter().map(|guard| guard.watch(pid, self.period)).collect();
+    }
+
+    /// Lets a fault last long enough for each guard to act on it.
+    pub(super) fn linger(&self) {
+        thread::sleep(8 * self.period);
     }
 
     /// The sidecar comes first, as a native sidecar does.
@@ -146,26 +167,23 @@ impl<'a> Stage<'a> {
         wait_for_apiserver_to_take(self.lab.config().client(&client))
     }
 
-    /// Breaks both the scheduler and its file, and makes the one restart that the sidecar asks for.
+    /// Breaks both the scheduler and its file, and makes the one restart that `broken` asks for.
     /// Gives the kubeconfig that would help.
     pub(super) fn restart_in_vain(&mut self) -> Config {
         self.start_well();
         let reissued = self.swap_client_ca();
-        wait_until("the sidecar asks for a restart", || {
-            self.scheduler_has_ended() || pod::sidecar_port().status()["restart"] == true
-        });
+        self.linger();
         self.start_scheduler();
         reissued
     }
 
-    /// Whether each guard gets the scheduler restarted. None of the probes disturbs the others.
-    pub(super) fn watch(&self, guards: &[Guard]) -> Vec<bool> {
-        let (pid, period, window) = (self.scheduler().child.id(), self.period, self.window);
-        thread::scope(|threads| {
-            let watch = |&guard: &Guard| threads.spawn(move || guard.restarts(pid, period, window));
-            let watching: Vec<_> = guards.iter().map(watch).collect();
-            watching.into_iter().map(|thread| thread.join().unwrap()).collect()
-        })
+    /// Whether each guard gets the scheduler restarted: at any time if it `works`, and otherwise once
+    /// the incident is staged. None of the probes disturbs the others.
+    pub(super) fn restarts(&mut self, works: bool) -> Vec<bool> {
+        let staged = Instant::now();
+        let since = if works { self.began } else { staged };
+        let watches = std::mem::take(&mut self.watches);
+        watches.iter().map(|watch| watch.restarts(since, staged, self.window)).collect()
     }
 
     /// A scheduler that works needs far less than this time.
@@ -175,7 +193,7 @@ impl<'a> Stage<'a> {
 
     /// Leaves the lab as the next incident expects it.
     pub(super) fn clear(mut self) {
-        (self.sidecar, self.scheduler) = (None, None);
+        (self.sidecars, self.scheduler) = (Vec::new(), None);
         replace("serving.pem", &self.serving);
         self.lab.trust_clients_of(&self.lab.ca.cert);
         wait_for_apiserver_to_take(self.lab.config());

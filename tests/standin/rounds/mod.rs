@@ -49,8 +49,8 @@ fn routes_cause_no_probe_but_a_change_does_at_once_without_counting() {
     for path in ["/healthz", "/readyz", "/livez", "/status", "/metrics"] {
         sidecar.get(path);
     }
-    // The refused token's request, and one without it.
-    assert_eq!(scene.api.count("/readyz"), 2);
+    // The refused token's request and one without it, on each of four connections.
+    assert_eq!(scene.api.count("/readyz"), 8);
     scene.set(&scene.api.config().only(json!({"token": "second"})));
     sidecar.wait_status("/rounds", 2);
     assert_eq!(sidecar.get("/healthz").0, 200);
@@ -168,6 +168,7 @@ fn a_dry_run_lets_only_the_targets_own_health_fail() {
     scene.set(&scene.api.config().only(json!({"token": "wrong"})));
     let sidecar = scene.sidecar(&[
         "--dry-run",
+        "--target-process=none",
         &format!("--target-health=http://{}/livez?verbose", health.address),
     ]);
     sidecar.wait_status("/restart", true);

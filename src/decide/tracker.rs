@@ -37,6 +37,8 @@ pub(crate) struct Look<C> {
 pub(crate) struct Sighting {
     pub(crate) instance: Instance,
     pub(crate) provenance: Provenance,
+    /// A read of the files just after it was found agreed with the read just before.
+    pub(crate) reads_agree: bool,
     pub(crate) other_kubeconfig: bool,
 }
 
@@ -115,15 +117,15 @@ impl<C: Loaded> Tracker<C> {
         self.last_held = held;
     }
 
-    /// Unless its start was observed, held stays empty until a later look: this one read the files
-    /// before it found the target, and they may have changed in between.
+    /// While the files are changing, held stays empty until a later look.
     fn start_tracking(&mut self, found: Sighting, steady: bool, now: Duration) {
+        self.held = self.disk.clone().ok().filter(|_| steady && found.reads_agree);
         let provenance = match found.provenance {
-            Provenance::Observed if !steady || self.disk.is_err() => Provenance::Assumed,
+            Provenance::Observed if self.held.is_none() => Provenance::Assumed,
             provenance => provenance,
         };
         self.target = Target::Running(found.instance, provenance);
-        self.held = self.disk.clone().ok().filter(|_| provenance == Provenance::Observed);
+
         (self.held_has_worked, self.other_kubeconfig) = (false, found.other_kubeconfig);
         // Its token may have been replaced just before this look.
         (self.last_held, self.reread_at) = (None, Some(now));

@@ -112,15 +112,13 @@ impl Watcher {
         if (self.target.is_none() || may_find_process)
             && let Some(found) = self.find().await
         {
-            let (instance, mut provenance, new) = match found {
+            let (instance, provenance, new) = match found {
                 Found::Process(process, line) => self.examine_process(process, line).await,
                 Found::Socket(listener) => self.examine_socket(listener),
             };
-            if provenance == Provenance::Observed && self.read(None).await.disk != look.disk {
-                provenance = Provenance::Assumed;
-            }
+            let reads_agree = self.read(None).await.disk == look.disk;
             let other_kubeconfig = new.other_kubeconfig.is_some();
-            self.target = Some(Sighting { instance, provenance, other_kubeconfig });
+            self.target = Some(Sighting { instance, provenance, reads_agree, other_kubeconfig });
             self.handle.clone_from(&new.handle);
             new_target = Some(new);
         }

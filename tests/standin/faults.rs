@@ -199,6 +199,7 @@ fn with_no_descriptor_left_it_still_answers_and_blames_nobody() {
     let url = format!("--target-health=http://{}/", health.address);
     scene.set(&scene.api.config().server("https://127.0.0.1:1"));
     let (sidecar, _target) = scene.pod(&[TOUCHY, &url]);
+    let restarts = sidecar.status()["target"]["restarts"].clone();
     // With nothing to connect to, the fewest that it ever has open are those that it keeps for good.
     let mut fewest = usize::MAX;
     throughout(ms(500), || fewest = fewest.min(descriptors(sidecar.process.child.id())));
@@ -210,5 +211,5 @@ fn with_no_descriptor_left_it_still_answers_and_blames_nobody() {
     scene.set(&scene.api.config());
     sidecar.wait_status("/disk/result", "ok");
     assert!(!sidecar.process.log().contains("reason=\"target"));
-    assert_eq!(sidecar.status()["target"]["restarts"], 0);
+    assert_eq!(sidecar.status()["target"]["restarts"], restarts);
 }

@@ -232,7 +232,7 @@ fn a_working_target_is_restarted_only_just_before_its_certificate_or_its_ca_expi
         let (sidecar, _target) = scene.pod(&["--restart-on=curable"]);
         sidecar.wait_ready();
         assert_eq!(sidecar.status()["held"]["at_risk"], is_at_risk);
-        for no_successor in [ending(400), scene.api.config_for(Template::client("nobody"))] {
+        for no_successor in [ending(400), scene.api.config().only(json!({"token": "good-token"}))] {
             scene.set(&no_successor);
             sidecar.stays(200);
         }

@@ -76,6 +76,7 @@ impl Node {
                 false => Instance::Process(Process { started: 0, pid }),
             },
             provenance: Provenance::Observed,
+            reads_agree: true,
             other_kubeconfig: false,
         });
         let disk = match self.mount {

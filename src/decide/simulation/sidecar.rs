@@ -131,17 +131,15 @@ impl Sidecar {
             self.target = running.map(|(target, instance)| {
                 let File { changed, written, .. } = world.file;
                 let is_late = written > target.started + 1 && changed <= self.started;
-                let is_steady = self.read(world, world.file, rng).disk == look.disk;
+                let reads_agree = self.read(world, world.file, rng).disk == look.disk;
                 let provenance = match instance {
                     Instance::Process(_) if is_late => Provenance::Late,
-                    Instance::Process(_) if is_steady && !target.file_changed => {
-                        Provenance::Observed
-                    }
-                    Instance::Socket(_) if is_steady && now > self.started => Provenance::Observed,
+                    Instance::Process(_) if !target.file_changed => Provenance::Observed,
+                    Instance::Socket(_) if now > self.started => Provenance::Observed,
                     _ => Provenance::Assumed,
                 };
                 let other_kubeconfig = setup.other_file && setup.view == View::Process;
-                Sighting { instance, provenance, other_kubeconfig }
+                Sighting { instance, provenance, reads_agree, other_kubeconfig }
             });
         }
         let detached = look.detached;

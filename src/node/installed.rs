@@ -118,7 +118,7 @@ mod tests {
         "version": 1,
         "pods": {"kube-system/kube-scheduler": {"options": {
             "mode": "observe", "container": "main", "image": "example:1", "binDir": "/srv/bin",
-            "targetKubeconfig": "/own.conf", "mountFolder": true, "port": 10281,
+            "targetKubeconfig": "/own.conf", "mountFolder": true, "port": 10281, "metrics": true,
             "sidecarFlags": ["--interval=7s"]
         }}}
     }"#;
@@ -138,6 +138,7 @@ mod tests {
             target_kubeconfig: Some("/own.conf".into()),
             mount_folder: Some(true),
             port: Some(10281),
+            metrics: Some(true),
             sidecar_flags: vec!["--interval=7s".into()],
             ..Options::default()
         };

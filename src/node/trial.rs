@@ -65,7 +65,7 @@ pub(super) async fn run(
     Swap::prepare(&file.0, None, text.into_bytes(), Access::Private)?.apply()?;
     let look = async || judge(log_folder(&kubelet.pod_logs, &name).as_deref());
     let tried = restart::wait_for(&pod.name, limit, Duration::ZERO, look).await;
-    tried.map_err(|why| Failure(format!("{}: it was left running, because {why}", pod.name)))?;
+    tried.map_err(|why| Failure(format!("{}: {why}; so it was left running", pod.name)))?;
     say(format_args!("{}: the trial pod passed", pod.name));
     Ok(())
 }
@@ -144,9 +144,7 @@ fn judge(logs: Option<&Path>) -> Result<(), Pending> {
             return Err(Pending::Never(format!("{failure}: {}", cause.join(" "))));
         }
     }
-    Err("the trial pod has not run; if that lasts, kubelet's log says whether an image, such as \
-         the pause image, is missing"
-        .into())
+    Err("the trial pod has not run (kubelet's log says if an image is missing)".into())
 }
 
 #[cfg(test)]

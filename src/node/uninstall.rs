@@ -52,8 +52,9 @@ async fn remove_each(
     report: &mut Report,
 ) -> Result<(), Failure> {
     let folder = Folder::open(manifests)?;
+    let mut one_is_down = false;
     for pod in folder.select(components)? {
-        match interrupts.run(remove(pod, report)).await {
+        match interrupts.run(remove(pod, &mut one_is_down, report)).await {
             Err(failure) if interrupts.received() => return Err(failure),
             // The next pod's sidecar may be down, and must then go in any case.
             Err(failure) => report.fail(&failure),
@@ -63,7 +64,12 @@ async fn remove_each(
     Ok(())
 }
 
-async fn remove(pod: &StaticPod, report: &mut Report) -> Result<(), Failure> {
+/// `one_is_down` says whether a component that this run stopped has not come back.
+async fn remove(
+    pod: &StaticPod,
+    one_is_down: &mut bool,
+    report: &mut Report,
+) -> Result<(), Failure> {
     let forget = || Installed::read()?.set(pod, None);
     let in_pod = |why: String| Failure(format!("{}: {why}", pod.name));
     let removed = pod.manifest.remove().map_err(Failure::in_file(&pod.path))?;
@@ -79,14 +85,17 @@ async fn remove(pod: &StaticPod, report: &mut Report) -> Result<(), Failure> {
     if let Some(target) = &target
         && !is_restarted_anyway(pod).await
     {
-        if report.changed && !report.errors.is_empty() {
-            return Err(in_pod("it was left running, because of the error above".into()));
+        if *one_is_down {
+            return Err(in_pod(
+                "it was left running, because the other component has not come back".into(),
+            ));
         }
         check(pod, target).await.map_err(in_pod)?;
         let future = static_pods::object_in(&removed.text);
         trial::run(pod, target, &future, WAIT).await?;
     }
-    let restart = Restart::new(pod, target.map(|it| it.process), WAIT);
+    let old = target.map(|it| it.process);
+    let restart = Restart::new(pod, old, WAIT);
     manifest.apply()?;
     report.changed = true;
     say(format_args!("{}: took the sidecar out of {}", pod.name, manifest.path().display()));
@@ -98,6 +107,7 @@ async fn remove(pod: &StaticPod, report: &mut Report) -> Result<(), Failure> {
         None => Ok(()),
     };
     let proved = restart.prove(has_no_sidecar).await;
+    *one_is_down |= proved.is_err() && old.is_some();
     proved.map_err(|why| in_pod(format!("it has not come back: {why}; see kubelet's log")))?;
     report.add(ComponentReport::new(pod, true, None, "it runs without the sidecar"));
     Ok(())

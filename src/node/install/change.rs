@@ -14,6 +14,7 @@ use crate::{
         progress::{Failure, say},
         static_pods::{self, StaticPod},
     },
+    process::container::Member,
     sidecar::{Flags, server},
 };
 
@@ -49,6 +50,7 @@ pub(super) fn work_out<'a>(
             given.or(pod.installed.as_ref().or(recorded).cloned().unwrap_or_default());
         if options.image.is_none() {
             options.binary_sha256 = Some(sha256.clone());
+            options.version = Some(env!("CARGO_PKG_VERSION").into());
         }
         // A sidecar that is down for the moment has no socket, but will want its ports again.
         let others = all.iter().filter(|other| !other.is_same_pod(pod));
@@ -127,18 +129,14 @@ impl<'a> Change<'a> {
         SPARE_PORTS.filter_map(on_port).find(|it| it.check_ports(reserved).is_ok()).ok_or(taken)
     }
 
-    /// What the node's record keeps.
-    pub(super) fn chosen(&self) -> Options {
-        Options { binary_sha256: None, ..self.plan.options.clone() }
-    }
-
     pub(super) fn alters_manifest(&self) -> bool {
         self.text.as_bytes() != self.pod.bytes
     }
 
     fn check_ports(&self, reserved: &[u16]) -> Result<(), Failure> {
         // The sidecar that runs now gives up its ports when its pod is replaced.
-        let outgoing = self.pod.sidecar().and_then(|_| self.pod.sidecar_flags());
+        let flags_of = |it: Member| Flags::read(it.command_line.words().get(1..)?, |_| None).ok();
+        let outgoing = self.pod.sidecar().and_then(flags_of);
         let released = outgoing.as_ref().map(ports).unwrap_or_default();
         let mut taken = reserved.to_vec();
         for (flag, address) in addresses(&self.sidecar) {

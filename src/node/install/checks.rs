@@ -7,7 +7,7 @@ use super::change::Change;
 use crate::{
     base::finding::ProbeResult,
     node::{
-        progress::{Failure, say},
+        progress::{Failure, quoted, say},
         restart, startable,
         view::View,
     },
@@ -25,6 +25,7 @@ pub(super) async fn before_restart(change: &Change<'_>, wait: Duration) -> Resul
     if !pod.is_on_host_network() {
         return Err(refuse("the pod is not on the host's network: use inject for it".into()));
     }
+    check_hand_edit(change).map_err(refuse)?;
     let look = async || pod.target().ok_or("it does not run".into());
     let target = restart::wait_for(&pod.name, wait.min(GRACE), Duration::ZERO, look).await;
     let target = target.map_err(|why| match pod.installed {
@@ -37,6 +38,24 @@ pub(super) async fn before_restart(change: &Change<'_>, wait: Duration) -> Resul
         say(format_args!("warning: {}: {warning}", pod.name));
     }
     Ok(target)
+}
+
+fn check_hand_edit(Change { pod, plan, .. }: &Change<'_>) -> Result<(), String> {
+    let Some(edit) = &plan.hand_edit else { return Ok(()) };
+    say(format_args!(
+        "warning: {}: the new sidecar differs from the one in the manifest:",
+        pod.name
+    ));
+    edit.lines.iter().for_each(|line| say(format_args!("  {line}")));
+    if !edit.is_certain {
+        return Ok(());
+    }
+    let flags: Vec<_> = edit.flags.iter().map(|flag| quoted(flag)).collect();
+    let keep = match flags.is_empty() {
+        true => "To keep it, change this manifest only by hand".into(),
+        false => format!("To keep its flags, add: -- {}", flags.join(" ")),
+    };
+    Err(format!("its sidecar was edited by hand. {keep}. To drop the edit, uninstall first"))
 }
 
 /// What `check` says of the kubeconfig, if that and the other files would let the target start.

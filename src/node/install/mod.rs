@@ -76,7 +76,7 @@ async fn install(
     }
     for step in steps::carry_out(steps, &binary, request.wait, interrupts, report).await {
         let Change { pod, plan, .. } = step.change;
-        let recorded = record.set(pod, Some(step.change.chosen()));
+        let recorded = record.set(pod, Some(plan.options.chosen()));
         let recorded = recorded.inspect_err(|failure| report.fail(failure)).unwrap_or(false);
         let state = if plan.mode == Mode::Observe { "observed" } else { "protected" };
         let (mode, seconds) = (plan.mode.name(), step.took.as_secs());
@@ -104,7 +104,7 @@ fn foretell(step: &Step<'_>, record: &Installed) -> ComponentReport {
     if let Some(folder) = plan.bin_dir.as_ref().filter(|_| step.needs_binary) {
         detail += &format!("; would copy this binary to {}", binary::path_in(folder).display());
     }
-    let changed = step.changes_a_file() || record.options(pod) != Some(&step.change.chosen());
+    let changed = step.changes_a_file() || record.options(pod) != Some(&plan.options.chosen());
     let difference = difference::lines(&pod.value, value);
     ComponentReport { difference, ..ComponentReport::new(pod, changed, Some(plan.mode), &detail) }
 }

@@ -10,7 +10,7 @@ use crate::{
 
 /// The shell block under this heading.
 pub(crate) fn block(heading: &str) -> Command {
-    let page = read(shipped("../docs/install.md"));
+    let page = read(shipped("../docs/install.md")) + &read(shipped("../docs/patches.md"));
     let section = page.split_once(&format!("# {heading}\n")).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let mut shell = command("bash -ec");

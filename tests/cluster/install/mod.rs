@@ -7,6 +7,7 @@ mod refusals;
 mod rehearsal;
 mod shapes;
 mod undo;
+mod upgrades;
 
 use std::{
     collections::BTreeMap,

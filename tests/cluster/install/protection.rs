@@ -75,7 +75,7 @@ fn the_scheduler_is_restarted_only_when_that_saves_it() {
         lab.start_apiserver(&[]);
 
         // Longer than the eight failures that kubeadm's liveness probe allows.
-        fs::remove_dir_all("/opt/kube-authprobe").unwrap();
+        fs::remove_file(INSTALLED).unwrap();
         node::crash("kube-authprobe");
         throughout(secs(95), || assert_eq!(pid_of(SCHEDULER), cured));
         // By now kubelet's back-off is far longer than this wait.

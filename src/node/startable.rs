@@ -4,6 +4,7 @@
 //! changed since then is an obstacle, unless the caller has just tested it.
 
 use std::{
+    collections::BTreeSet,
     fmt, fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -96,7 +97,9 @@ pub(crate) fn file_obstacles(
             .is_ok_and(|held| (held.dev(), held.ino()) != (found.dev(), found.ino()));
         (is_another || process.predates(&path)).then_some(Obstacle::ChangedFile { flag, path })
     };
-    input_files(line.words()).filter_map(obstacle).collect()
+    // Several flags may name one file, as with a CA.
+    let mut seen = BTreeSet::new();
+    input_files(line.words()).filter(|(_, path)| seen.insert(*path)).filter_map(obstacle).collect()
 }
 
 /// One round of `check`, on the kubeconfig that a new pod would find at this path.
@@ -175,7 +178,7 @@ mod tests {
         fs::create_dir(at("plugins")).unwrap();
         let line = line(
             "x --key=/pod/key --kubeconfig=/pod/kubeconfig --plugins=/pod/plugins \
-             --config=/pod/gone --policy=/image/policy",
+             --same=/pod/key --config=/pod/gone --policy=/image/policy",
         );
         let on_host = |path: &Path| Some(host.path().join(path.strip_prefix("/pod").ok()?));
         let found = |process| file_obstacles(&line, process, on_host, &[at("kubeconfig")]);

@@ -86,8 +86,9 @@ impl Drop for TrialFile {
 }
 
 fn manifest(name: &str, pod: &Value, container: &str, program: &str) -> Value {
-    let named =
-        |name: &str| pod["spec"]["containers"].as_array()?.iter().find(|it| it["name"] == name);
+    let named = |name: &str| {
+        pod.pointer("/spec/containers")?.as_array()?.iter().find(|it| it["name"] == name)
+    };
     let component = json!({"name": COMPONENT, "command": [program, "--version"]});
     let component =
         with_fields(component, named(container).unwrap_or(&Value::Null), &CONTAINER_FIELDS);
@@ -107,7 +108,7 @@ fn manifest(name: &str, pod: &Value, container: &str, program: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "namespace": pod["metadata"]["namespace"]},
+        "metadata": {"name": name, "namespace": pod.pointer("/metadata/namespace")},
         "spec": with_fields(spec, &pod["spec"], &POD_FIELDS),
     })
 }

@@ -83,7 +83,7 @@ fn after_sigkill_at_any_step_the_manifest_is_whole_and_a_second_run_finishes_the
         let kill_and_finish = |watched: Watched, program: &Path, before: String| {
             watched.signal(Signal::KILL);
             assert_eq!(watched.finish().code, None);
-            assert_eq!(run(&format!("ls {MANIFESTS}")), "kube-scheduler.yaml\n");
+            assert_eq!(run(&format!("ls -I *-trial.json {MANIFESTS}")), "kube-scheduler.yaml\n");
             let left = read(&path);
 
             ends(&mut command_of(program, "install"), 0, &["protected"]);

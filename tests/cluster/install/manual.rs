@@ -1,4 +1,4 @@
-//! The commands of `docs/install.md`, run as they are written there.
+//! The commands of `docs/install.md` and of a fleet's patches, run as they are written there.
 
 use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The shell block under this heading.
-pub(crate) fn block(heading: &str) -> Command {
+fn block(heading: &str) -> Command {
     let page = read(shipped("../docs/install.md")) + &read(shipped("../docs/patches.md"));
     let section = page.split_once(&format!("# {heading}\n")).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;

@@ -1,7 +1,7 @@
 //! `install` and `uninstall`, on a node with a real kubelet and kubeadm's static pods.
 
 mod interrupts;
-pub(crate) mod manual;
+mod manual;
 mod protection;
 mod refusals;
 mod rehearsal;

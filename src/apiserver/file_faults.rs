@@ -1,6 +1,6 @@
 //! The faults that the credentials show without any connection, such as an expired certificate.
 
-use super::renewal::{RENEW_ALL, RENEW_CA, Renewal};
+use super::renewal::{PKI, RENEW_ALL, Renewal, renew_authority};
 use crate::{
     base::finding::{Finding, ProbeResult, Step},
     net::Authorization,
@@ -29,7 +29,9 @@ fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
     let detail =
         format!("the kubeconfig trusts \"{}\", but it {}", last.subject, last.outside_dates(now)?);
     let how = match last.common_name.as_deref() {
-        Some("kubernetes") => format!(" (with kubeadm: {RENEW_CA} && {RENEW_ALL})"),
+        Some("kubernetes") => {
+            format!(" (with kubeadm: {} && {RENEW_ALL})", renew_authority(PKI.as_ref(), "ca"))
+        }
         _ => String::new(),
     };
     let cure = format!(

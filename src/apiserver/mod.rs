@@ -15,7 +15,7 @@ pub(crate) mod renewal;
 mod right;
 
 pub(crate) use client::{Client, Selector, escaped};
-pub(crate) use evidence::{CertificateSummaries, Evidence};
+pub(crate) use evidence::{CertificateSummaries, CertificateSummary, Evidence};
 pub(crate) use expiry::{Expiring, Expiry};
 pub(crate) use flags::{ClientFlags, ProbeFlags};
 pub(crate) use prober::{Outcome, Prober, Settings};

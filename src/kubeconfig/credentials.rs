@@ -63,6 +63,11 @@ impl Credentials {
         Ok(self.reread.key_pair.clone().transpose()?.or_else(|| self.fixed.key_pair.clone()))
     }
 
+    /// As a client holds these that takes its key pair from elsewhere, as kubelet does.
+    pub(crate) fn with_key_pair(&self, pair: KeyPair) -> Self {
+        Self { reread: Reread { key_pair: Some(Ok(pair)), ..self.reread.clone() }, ..self.clone() }
+    }
+
     pub(crate) fn authorization(&self) -> Option<Authorization> {
         let from_file = self.reread.token.clone().and_then(Result::ok);
         // Go's HTTP client sets a login from the URL first, and client-go then leaves it.

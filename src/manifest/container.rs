@@ -14,7 +14,10 @@ use super::{
     target::Target,
     variables,
 };
-use crate::{base::text, process::command_line::Component};
+use crate::{
+    base::text,
+    process::command_line::{CommandLine, Component},
+};
 
 /// Where the host's folder with the binary is mounted, and that folder's default.
 pub(super) const BIN_DIR: &str = "/opt/kube-authprobe";
@@ -74,7 +77,7 @@ impl Sidecar<'_> {
             ("kubeconfig", kubeconfig.map(|path| path.to_string_lossy().into())),
             ("listen", Some(self.ports.listen.clone())),
             ("metrics-listen", self.ports.metrics_listen.clone()),
-            ("require", self.required_right()),
+            ("require", required_right(&self.target.command_line)),
             ("restart-by", (mode == Mode::Signal).then(|| "signal".into())),
             ("restart-on", Some(restart_on.into())),
             ("server", refusals.collect(self.server())),
@@ -153,24 +156,6 @@ impl Sidecar<'_> {
         self.options.mode.unwrap_or_default()
     }
 
-    /// One right without which the component cannot work.
-    fn required_right(&self) -> Option<String> {
-        let line = &self.target.command_line;
-        match line.component()? {
-            Component::Scheduler => Some("create pods/binding".into()),
-            Component::ControllerManager if line.is_switched_off("leader-elect") => None,
-            Component::ControllerManager => {
-                let namespace =
-                    line.flag("leader-elect-resource-namespace").unwrap_or("kube-system");
-                let name =
-                    line.flag("leader-elect-resource-name").unwrap_or("kube-controller-manager");
-                let right =
-                    format!("update leases.coordination.k8s.io namespace={namespace} name={name}");
-                (!right.contains(['$', '`'])).then_some(right)
-            }
-        }
-    }
-
     /// The target's `--master`. kubelet fills in a `$(NAME)` for the sidecar too, but no shell runs.
     fn server(&self) -> Result<Option<String>, Error> {
         match self.options.flag("--server").or(self.target.command_line.flag("master")) {
@@ -242,5 +227,20 @@ impl Sidecar<'_> {
             ("readOnlyRootFilesystem", true.into()),
         ];
         Ok(json::mapping(copied.into_iter().chain(own)))
+    }
+}
+
+/// One right without which the component cannot work.
+pub(crate) fn required_right(line: &CommandLine) -> Option<String> {
+    match line.component()? {
+        Component::Scheduler => Some("create pods/binding".into()),
+        Component::ControllerManager if line.is_switched_off("leader-elect") => None,
+        Component::ControllerManager => {
+            let namespace = line.flag("leader-elect-resource-namespace").unwrap_or("kube-system");
+            let name = line.flag("leader-elect-resource-name").unwrap_or("kube-controller-manager");
+            let right =
+                format!("update leases.coordination.k8s.io namespace={namespace} name={name}");
+            (!right.contains(['$', '`'])).then_some(right)
+        }
     }
 }

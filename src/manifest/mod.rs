@@ -24,6 +24,7 @@ mod spans;
 mod target;
 mod variables;
 
+pub(crate) use container::required_right;
 pub(crate) use documents::LIMIT;
 pub(crate) use error::Error;
 pub(crate) use file::{Injected, Manifest};

@@ -92,10 +92,13 @@ impl<'a> Pod<'a> {
         Some(Mounts::of(&self.target()?))
     }
 
-    /// The container that the sidecar guards, or would guard, if there is just one.
+    /// The container that the sidecar guards, or would guard, if there is just one. In a pod
+    /// without a component, such as etcd's, it is the first.
     fn target(&self) -> Option<Target<'a>> {
         let name = self.installed().ok().flatten().and_then(|options| options.container);
-        Target::find(self.value(), self.template(), name.as_deref()).ok().flatten()
+        let first = self.value().items("/spec/containers").first().map(|it| it.text("/name"));
+        let name = name.as_deref().or(first.filter(|_| self.component().is_none()));
+        Target::find(self.value(), self.template(), name).ok().flatten()
     }
 
     /// The options with which the sidecar was injected, if it was.

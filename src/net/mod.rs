@@ -15,5 +15,5 @@ pub(crate) use authorization::Authorization;
 pub(crate) use connection::{Connection, Reply};
 pub(crate) use listen::ListenAddress;
 pub(crate) use route::Route;
-pub(crate) use unverified::get_unverified;
+pub(crate) use unverified::{get_unverified, serving_certificate};
 pub(crate) use url::{Scheme, Url};

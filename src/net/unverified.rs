@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use rustls::pki_types::ServerName;
+
 use super::{Connection, Reply, Route, Url};
 use crate::{
     base::finding::{Finding, Step},
@@ -31,4 +33,17 @@ pub(crate) async fn get_unverified(
     };
     let reply = tokio::time::timeout(timeout, exchange).await.ok();
     UnverifiedGet { reply, certificate: handshake.record().serving.clone() }
+}
+
+/// The certificate that a server shows for this name, even if it then wants one of the client's.
+pub(crate) async fn serving_certificate(
+    server: &Url,
+    name: Option<&'static str>,
+    timeout: Duration,
+) -> Option<Arc<Certificate>> {
+    let name = name.and_then(|name| ServerName::try_from(name).ok());
+    let route = Route { server: server.clone(), proxy: None, name, trust: Trust::Anyone };
+    let handshake = Handshake::new(Trust::Anyone, None);
+    let _ = tokio::time::timeout(timeout, Connection::open(&route, None, &handshake)).await;
+    handshake.record().serving.clone()
 }

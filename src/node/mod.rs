@@ -1,5 +1,6 @@
 //! This node: its static pods, clients and certificates, and how to change them safely.
 
+pub(crate) mod certificates;
 pub(crate) mod clients;
 mod folder;
 pub(crate) mod install;
@@ -7,12 +8,15 @@ pub(crate) mod installed;
 pub(crate) mod interrupts;
 mod kubelet_settings;
 pub(crate) mod plan;
-pub(crate) mod processes;
+mod processes;
+pub(crate) mod programs;
 pub(crate) mod progress;
 pub(crate) mod report;
 mod restart;
+mod settings;
 pub(crate) mod startable;
 pub(crate) mod static_pods;
+pub(crate) mod survey;
 mod swap;
 mod trial;
 pub(crate) mod uninstall;

@@ -15,21 +15,19 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::view::{self, User, View};
-use crate::{
-    base::text,
-    process::{Process, command_line::CommandLine, container::Container, table},
+use super::{
+    static_pods::SIDECAR,
+    view::{self, User, View},
 };
-
-const SIDECAR: &str = "kube-authprobe";
-/// They are no clients, but the plan for an expired node restarts them.
-const SERVERS: [&str; 2] = ["etcd", "kube-apiserver"];
+use crate::process::{Process, command_line::CommandLine, container::Container, table};
 
 /// What any user may know of a process.
 pub(crate) struct Running {
     pub(crate) process: Process,
     pub(crate) command_line: CommandLine,
     parent: u32,
+    /// Its id in each process namespace that it is in.
+    pub(crate) pids: Vec<u32>,
     /// `None` if it could not be read, as without root.
     pub(crate) private: Option<Private>,
 }
@@ -44,38 +42,26 @@ pub(crate) struct Private {
 }
 
 #[derive(Default)]
-pub(crate) struct Census {
-    /// Each has a `--kubeconfig` or a `--config`, which may turn out to name no kubeconfig.
-    pub(crate) candidates: Vec<Running>,
-    pub(crate) sidecars: Vec<Running>,
-    servers: Vec<Running>,
+pub(super) struct Census {
+    pub(super) programs: Vec<Running>,
+    pub(super) sidecars: Vec<Running>,
 }
 
-pub(crate) fn census() -> io::Result<Census> {
+/// The sidecars, and the programs whose command line `matters`.
+pub(super) fn census(matters: fn(&CommandLine) -> bool) -> io::Result<Census> {
+    // A downloaded binary may have a version or a platform in its name.
+    let is_sidecar = |line: &CommandLine| line.program().contains(SIDECAR);
     let mut census = Census::default();
     for process in table::all()? {
-        let running = match Running::read(process) {
-            Ok(Some(running)) => running,
+        match Running::read(process, |line| is_sidecar(line) || matters(line)) {
+            Ok(Some(running)) if is_sidecar(&running.command_line) => census.sidecars.push(running),
+            Ok(Some(running)) => census.programs.push(running),
             Err(error) if !is_gone_or_hidden(&error) => return Err(error),
-            _ => continue,
-        };
-        match running.command_line.program() {
-            // A downloaded binary may have a version or a platform in its name.
-            name if name.contains(SIDECAR) => census.sidecars.push(running),
-            name if SERVERS.contains(&name) => census.servers.push(running),
-            _ => census.candidates.push(running),
+            _ => {}
         }
     }
-    drop_wrappers(&mut census.candidates);
+    drop_wrappers(&mut census.programs);
     Ok(census)
-}
-
-impl Census {
-    /// The processes of etcd's and the apiserver's static pods.
-    pub(crate) fn static_servers(&self) -> Vec<u32> {
-        let is_static = |it: &&Running| it.container().is_some_and(Container::is_in_static_pod);
-        self.servers.iter().filter(is_static).map(|server| server.process.pid).collect()
-    }
 }
 
 fn is_gone_or_hidden(error: &io::Error) -> bool {
@@ -88,7 +74,7 @@ fn drop_wrappers(candidates: &mut Vec<Running>) {
     let lines: BTreeMap<_, _> =
         candidates.iter().map(|it| (it.process.pid, it.command_line.words())).collect();
     let wrapper_of = |child: &Running| {
-        let arguments = child.command_line.words().get(1..)?;
+        let arguments = child.command_line.words().get(1..).filter(|it| !it.is_empty())?;
         lines.get(&child.parent)?.ends_with(arguments).then_some(child.parent)
     };
     let wrappers: BTreeSet<_> = candidates.iter().filter_map(wrapper_of).collect();
@@ -97,13 +83,9 @@ fn drop_wrappers(candidates: &mut Vec<Running>) {
 
 impl Running {
     /// `None` if it is of no interest, or has ended.
-    fn read(process: Process) -> io::Result<Option<Self>> {
+    fn read(process: Process, matters: impl Fn(&CommandLine) -> bool) -> io::Result<Option<Self>> {
         let (pid, command_line) = (process.pid, process.command_line()?);
-        let program = command_line.program();
-        let matters = ["kubeconfig", "config"].iter().any(|flag| command_line.flag(flag).is_some())
-            || program.contains(SIDECAR)
-            || SERVERS.contains(&program);
-        if !matters {
+        if !matters(&command_line) {
             return Ok(None);
         }
         let status = String::from_utf8_lossy(&read(pid, "status")?).into_owned();
@@ -114,7 +96,13 @@ impl Running {
             Err(_) => None,
         };
         let parent = numbers(&status, "PPid").next().unwrap_or_default();
-        let running = Self { process, command_line, parent, private };
+        let running = Self {
+            process,
+            command_line,
+            parent,
+            pids: numbers(&status, "NSpid").collect(),
+            private,
+        };
         // If it has run another program meanwhile, the user may not be that of this command line.
         Ok(running.is_unchanged().then_some(running))
     }
@@ -122,11 +110,6 @@ impl Running {
     pub(crate) fn is_unchanged(&self) -> bool {
         self.process.is_alive().unwrap_or(true)
             && self.process.command_line().map_or(true, |now| now == self.command_line)
-    }
-
-    pub(crate) fn name(&self) -> String {
-        let component = self.command_line.component();
-        text::sanitize(component.map_or(self.command_line.program(), |component| component.name()))
     }
 
     pub(crate) fn runs_as_root(&self) -> bool {

@@ -45,7 +45,7 @@ pub(crate) struct StaticPod {
     pub(crate) component: Option<Component>,
     /// The Pod object.
     pub(crate) value: Value,
-    /// The component's own, behind any wrapper. It is empty in a pod without a component.
+    /// The component's own, behind any wrapper. In a pod without one, the first container's.
     pub(crate) command_line: CommandLine,
     /// The options with which the sidecar was injected, if it was.
     pub(crate) installed: Option<Options>,

@@ -19,6 +19,11 @@ use rustix::{
     thread::{self as this_thread, CapabilitySet, UnshareFlags},
 };
 
+use tokio::{
+    runtime,
+    sync::{Semaphore, oneshot},
+};
+
 use super::static_pods::StaticPod;
 use crate::{
     base::file::{self, Content, Links, Unreadable},
@@ -48,7 +53,7 @@ pub(crate) struct View {
     /// `None` stands for this program's own user.
     user: Option<User>,
     links: Links,
-    variables: BTreeMap<String, String>,
+    pub(super) variables: BTreeMap<String, String>,
     working_directory: PathBuf,
     /// Files that are read at another path, through another view.
     replaced: Option<Arc<(BTreeMap<PathBuf, PathBuf>, View)>>,
@@ -91,6 +96,15 @@ impl View {
     ) -> Self {
         let root = root.map_or(Root::Host, |root| Root::Process(root.into()));
         Self { root, user: Some(user), variables, working_directory, ..Self::host() }
+    }
+
+    /// The host's files, with this user's rights. `None` if this program cannot take those on.
+    pub(super) fn of_user(uid: u32, gid: u32) -> Option<Self> {
+        let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+        let capabilities =
+            if uid.is_root() { CapabilitySet::all() } else { CapabilitySet::empty() };
+        let user = User { uid, gid, groups: Vec::new(), capabilities };
+        (geteuid().is_root() || geteuid() == uid).then(|| Self { user: Some(user), ..Self::host() })
     }
 
     /// The host's files, with the same user's rights.
@@ -165,6 +179,31 @@ impl View {
             let ended = thread::Builder::new().spawn_scoped(scope, confined)?.join();
             ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
+    }
+
+    /// Runs `job` with the ids of this view's user, so that a firewall's rules for that user hold for
+    /// its connections and name look-ups. It has a thread of its own, whose ids its helpers inherit.
+    pub(super) async fn connect<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        // Each thread's runtime takes several descriptors.
+        static THREADS: Semaphore = Semaphore::const_new(48);
+        if self.user.as_ref().is_none_or(|user| user.uid == geteuid()) {
+            return Ok(job().await);
+        }
+        let _turn = THREADS.acquire().await;
+        let (view, (sender, result)) = (self.of_user_on_host(self.links), oneshot::channel());
+        let run = move || {
+            view.confine()?;
+            let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+            let result = runtime.block_on(job());
+            // A name look-up that has timed out may still hang.
+            runtime.shutdown_background();
+            Ok(result)
+        };
+        thread::Builder::new().spawn(move || drop(sender.send(run())))?;
+        result.await.map_err(io::Error::other)?
     }
 
     /// These system calls change the calling thread alone.

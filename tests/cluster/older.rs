@@ -84,3 +84,15 @@ fn rotation_behind_a_mount_on_1_22() {
 fn useless_restarts_on_1_22() {
     in_lab_of(OLD, answers::useless_restarts);
 }
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn kubelets_step_on_1_22() {
+    in_lab_of(OLD, crate::scan::worker::kubelets_step);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn kubelets_step_on_1_25() {
+    in_lab_of("1.25.3", crate::scan::worker::kubelets_step);
+}

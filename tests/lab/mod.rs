@@ -5,6 +5,7 @@
 
 mod namespaces;
 pub mod node;
+pub mod whole;
 
 pub use namespaces::{binary, tools};
 

@@ -40,15 +40,7 @@ impl Lab {
     }
 
     pub fn start_kubelet(&mut self) {
-        let settings = json!({
-            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-            "staticPodPath": "/etc/kubernetes/manifests", "volumePluginDir": "/var/lib/kubelet/plugins",
-            "cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
-            "failSwapOn": false, "protectKernelDefaults": true, "makeIPTablesUtilChains": false,
-            "oomScoreAdj": 0, "maxOpenFiles": 1024, "resolvConf": "",
-            "imageGCHighThresholdPercent": 100, "evictionHard": {"nodefs.available": "1%"},
-        });
-        fs::write("kubelet.json", settings.to_string()).unwrap();
+        fs::write("kubelet.json", kubelet_settings().to_string()).unwrap();
         let kubeconfig = "/etc/kubernetes/kubelet.conf";
         self.start(
             "kubelet",
@@ -79,6 +71,17 @@ pub fn remove_pause_image() {
     }
 }
 
+pub(super) fn kubelet_settings() -> serde_json::Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+        "staticPodPath": "/etc/kubernetes/manifests", "volumePluginDir": "/var/lib/kubelet/plugins",
+        "cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
+        "failSwapOn": false, "protectKernelDefaults": true, "makeIPTablesUtilChains": false,
+        "oomScoreAdj": 0, "maxOpenFiles": 1024, "resolvConf": "",
+        "imageGCHighThresholdPercent": 100, "evictionHard": {"nodefs.available": "1%"},
+    })
+}
+
 /// As `kube-authprobe.tar`: the image that `scripts/image-test` built, or one with the same content.
 pub fn write_sidecar_image() {
     if let Some(built) = std::env::var_os("AUTHPROBE_TEST_IMAGE") {
@@ -94,7 +97,7 @@ pub fn import_sidecar_image() {
     run("ctr -n k8s.io images import kube-authprobe.tar");
 }
 
-fn import(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str]) {
+pub(super) fn import(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str]) {
     archive(tag, files, entrypoint, "");
     run("ctr -n k8s.io images import image.tar");
 }

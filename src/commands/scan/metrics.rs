@@ -8,36 +8,67 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::node::clients::judge::{Client, State};
+use crate::{
+    decide::verdict::State,
+    node::{certificates::Role, clients::Guard, survey::Survey},
+};
+
+type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 
 /// Processes with the same name and kubeconfig share their series, which show the worst of them.
-pub(super) fn render(clients: &[Client]) -> String {
+pub(super) fn render(survey: &Survey) -> String {
+    let mut registry = Registry::with_prefix("authprobe_scan");
+    let [states, expiries, guards, certificate_states, certificate_expiries] = [
+        ("state", "1 for each client's state"),
+        ("expiry_timestamp_seconds", "When a client's credentials expire"),
+        ("guard", "1 for the state of each client's sidecar"),
+        ("certificate_state", "1 for the state of each of the node's certificates"),
+        ("certificate_expiry_timestamp_seconds", "When one of the node's certificates expires"),
+    ]
+    .map(|(name, help)| {
+        let gauges = Gauges::default();
+        registry.register(name, help, gauges.clone());
+        gauges
+    });
+    let set = |gauges: &Gauges, labels: &[(&'static str, &str)], value: i64| {
+        gauges
+            .get_or_create(&labels.iter().map(|(key, it)| (*key, it.to_string())).collect())
+            .set(value);
+    };
+
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for client in clients {
-        let kubeconfig = client.kubeconfig.clone().unwrap_or_default();
-        groups.entry((client.name.clone(), kubeconfig)).or_default().push(&client.facts);
+    for client in &survey.clients {
+        let kubeconfig = client.kubeconfig.as_deref().unwrap_or_default();
+        groups.entry((&*client.name, kubeconfig)).or_default().push(client);
     }
-    let states = Family::<Vec<(&str, String)>, Gauge>::default();
-    let expiries = Family::<Vec<(&str, String)>, Gauge>::default();
     for ((name, kubeconfig), group) in groups {
-        let labels = |key, value: &str| {
-            vec![("name", name.clone()), ("kubeconfig", kubeconfig.clone()), (key, value.into())]
-        };
-        let worst = group.iter().map(|facts| facts.state()).min();
+        let labels = |last| [("name", name), ("kubeconfig", kubeconfig), last];
+        let worst = group.iter().map(|client| client.verdict().state).min();
         for state in State::ALL {
-            states.get_or_create(&labels("state", state.name())).set((worst == Some(state)).into());
+            set(&states, &labels(("state", state.name())), (worst == Some(state)).into());
         }
-        let held = group.iter().filter_map(|facts| facts.held_expiry()).min();
-        let disk = group.iter().filter_map(|facts| facts.disk.expiry).min();
+        let held = group.iter().filter_map(|client| client.held_expiry()).min();
+        let disk = group.iter().filter_map(|client| client.disk.expiry).min();
         for (credentials, expiry) in [("held", held), ("disk", disk)] {
             if let Some(expiry) = expiry {
-                expiries.get_or_create(&labels("credentials", credentials)).set(expiry.at);
+                set(&expiries, &labels(("credentials", credentials)), expiry.at);
+            }
+        }
+        let namesakes = survey.clients.iter().filter(|client| client.name == name);
+        if let Some(worst) = namesakes.filter_map(|client| client.sidecar.guard).min() {
+            for guard in Guard::ALL {
+                set(&guards, &[("name", name), ("guard", guard.name())], (guard == worst).into());
             }
         }
     }
-    let mut registry = Registry::with_prefix("authprobe_scan");
-    registry.register("state", "1 for each client's state", states);
-    registry.register("expiry_timestamp_seconds", "When a client's credentials expire", expiries);
+    for certificate in survey.certificates.iter().filter(|it| it.role != Role::SelfSigned) {
+        let path = ("path", &*certificate.path);
+        for state in State::ALL {
+            let is_so = certificate.state(survey.now) == state;
+            set(&certificate_states, &[path, ("state", state.name())], is_so.into());
+        }
+        certificate.expires().into_iter().for_each(|at| set(&certificate_expiries, &[path], at));
+    }
     let mut text = String::new();
     // Writing to a string does not fail.
     let _ = prometheus_text::encode(&mut text, &registry);

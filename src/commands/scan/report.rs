@@ -1,120 +1,135 @@
-//! A scan's result as text, as JSON and as an exit code.
-
-use std::time::Duration;
+//! A scan's result as text and as JSON.
 
 use serde_json::{Value, json};
 
+use super::steps;
 use crate::{
     apiserver::Expiry,
     base::text,
     commands::output::{self, Cell, Colour},
+    decide::verdict::{Action, State},
     manifest::Mode,
     node::{
-        clients::judge::{Action, Client, State},
-        plan::Step,
+        certificates::Role,
+        clients::{Client, Guard},
+        plan,
+        survey::Survey,
     },
 };
 
-pub(super) struct Report {
-    pub(super) clients: Vec<Client>,
-    pub(super) steps: Vec<Step>,
-    /// What the scan could not see, a sentence each.
-    pub(super) unseen: Vec<String>,
-    /// `--expires-within`
-    pub(super) limit: Option<Duration>,
+fn steps(survey: &Survey) -> Vec<(String, Vec<String>)> {
+    plan::steps(survey).iter().flat_map(|it| steps::describe(it, &survey.pki.folder)).collect()
 }
 
-impl Report {
-    pub(super) fn exit_code(&self) -> u8 {
-        let any = |state| self.clients.iter().any(|client| client.facts.state() == state);
-        let expiring =
-            self.clients.iter().any(|client| client.facts.expiring(self.limit).is_some());
-        if any(State::Broken) || any(State::Stale) || expiring {
-            1
-        } else if any(State::Unknown) || self.clients.is_empty() || !self.unseen.is_empty() {
-            3
-        } else {
-            0
+pub(super) fn text(survey: &Survey, colour: bool) -> String {
+    let head = ["NAME", "PID", "STATE", "ACTION", "EXPIRES", "ON DISK", "GUARD"];
+    let mut page = match survey.clients.as_slice() {
+        [] => "No process on this node names a kubeconfig.\n".into(),
+        all => output::table(head, all.iter().map(|it| row(survey, it)).collect(), colour),
+    };
+    let mut add = |title: &str, why: &str| {
+        page += &format!("\n{}", output::paragraph("", title));
+        page.extend((!why.is_empty()).then(|| output::paragraph("  ", why)));
+    };
+    let (now, certificates) = (survey.now, &survey.certificates);
+    let checked = certificates.iter().filter(|it| it.role != Role::SelfSigned);
+    if let Some((at, path)) = checked.filter_map(|it| Some((it.expires()?, &it.path))).min() {
+        let Cell(left, _) = output::time_left(Some(at - now), false);
+        add(&format!("{} certificates; soonest: {path}, {left}", certificates.len()), "");
+    }
+    for client in &survey.clients {
+        if let Some(why) = explanation(survey, client) {
+            let file = client.kubeconfig.as_ref().map(|path| format!(", with {path}"));
+            add(&format!("{}{}:", client.name, file.unwrap_or_default()), &why);
         }
     }
-
-    pub(super) fn text(&self, colour: bool) -> String {
-        let head = ["NAME", "PID", "STATE", "ACTION", "EXPIRES", "ON DISK", "GUARD"];
-        let mut page = match self.clients.as_slice() {
-            [] => "No process on this node names a kubeconfig.\n".into(),
-            clients => output::table(head, clients.iter().map(|it| self.row(it)).collect(), colour),
-        };
-        page.extend(self.clients.iter().filter_map(|client| self.explanation(client)));
-        page.extend(self.unseen.iter().map(|what| format!("\n{}", output::paragraph("", what))));
-        if !self.steps.is_empty() {
-            page += "\nTake these steps as root, then scan again:\n";
-        }
-        for (number, step) in (1..).zip(&self.steps) {
-            page += &format!("\n{}", output::paragraph(&format!("{number:2}. "), &step.text));
-            page.extend(step.commands.iter().map(|command| format!("        {command}\n")));
-        }
-        page
+    for it in certificates
+        .iter()
+        .filter(|it| it.state(now) != State::Ok || it.is_due(now, survey.horizon))
+    {
+        add(&format!("{}:", it.path), &it.detail(now));
     }
-
-    fn row(&self, client: &Client) -> [Cell; 7] {
-        let (state, action) = (client.facts.state(), client.facts.action());
-        let colour = match state {
-            State::Broken => Colour::Red,
-            State::Stale | State::Unknown => Colour::Yellow,
-            State::Ok => Colour::Green,
-        };
-        let time_left = |expiry: Option<Expiry>| {
-            let soon = expiry.is_some_and(|expiry| expiry.is_within(self.limit));
-            output::time_left(expiry.map(|expiry| expiry.left), soon)
-        };
-        [
-            Cell::plain(&client.name),
-            Cell::plain(client.pid.map_or("-".into(), |pid| pid.to_string())),
-            Cell(state.name().into(), Some(colour)),
-            Cell::plain(if action == Action::None { "-" } else { action.name() }),
-            time_left(client.facts.held_expiry()),
-            time_left(client.facts.disk.expiry),
-            Cell::plain(client.guarded.map_or("-", Mode::name)),
-        ]
+    survey.problems.iter().map(|it| &it.detail).chain(&survey.unseen).for_each(|it| add(it, ""));
+    let steps = steps(survey);
+    if !steps.is_empty() {
+        page += "\nTake these steps as root, then scan again:\n";
     }
-
-    /// `None` if all is well with this client.
-    fn explanation(&self, client: &Client) -> Option<String> {
-        let why = match (client.facts.state(), client.facts.expiring(self.limit)) {
-            (State::Ok, expiring) => expiring?.to_string(),
-            (_, Some(expiry)) if expiry.left >= 0 => format!("{}; {expiry}", client.facts.detail()),
-            _ => client.facts.detail(),
-        };
-        let file = client.kubeconfig.as_ref().map(|path| format!(", with {path}"));
-        let title = format!("{}{}:", client.name, file.unwrap_or_default());
-        Some(format!("\n{}{}", output::paragraph("", &title), output::paragraph("  ", &why)))
+    for (number, (text, commands)) in (1..).zip(steps) {
+        page += &format!("\n{}", output::paragraph(&format!("{number:2}. "), &text));
+        page.extend(commands.iter().map(|command| format!("        {command}\n")));
     }
+    page
+}
 
-    pub(super) fn json(&self) -> Value {
-        let date = |expiry: Option<Expiry>| expiry.map(|expiry| text::timestamp(expiry.at));
-        let clients = self.clients.iter().map(|client| {
-            let facts = &client.facts;
-            json!({
-                "pid": client.pid,
-                "name": client.name,
-                "kubeconfig": client.kubeconfig,
-                "state": facts.state().name(),
-                "action": facts.action().name(),
-                "result": facts.result().result.name(),
-                "detail": facts.detail(),
-                "cure": facts.cure(),
-                "answer": facts.answer.as_ref().map(|answer| answer.result.name()),
-                "expires": date(facts.held_expiry()),
-                "disk_expires": date(facts.disk.expiry),
-                "guarded": client.guarded.map(Mode::name),
-            })
-        });
-        let steps =
-            self.steps.iter().map(|step| json!({"text": step.text, "commands": step.commands}));
+fn row(survey: &Survey, client: &Client) -> [Cell; 7] {
+    let verdict = client.verdict();
+    let colour = match verdict.state {
+        State::Broken => Colour::Red,
+        State::Stale | State::Unknown => Colour::Yellow,
+        State::Ok => Colour::Green,
+    };
+    let time_left = |expiry: Option<Expiry>| {
+        let soon = expiry.is_some_and(|expiry| expiry.at <= survey.horizon);
+        output::time_left(expiry.map(|expiry| expiry.left), soon)
+    };
+    [
+        Cell::plain(&client.name),
+        Cell::plain(client.pid().map_or("-".into(), |pid| pid.to_string())),
+        Cell(verdict.state.name().into(), Some(colour)),
+        Cell::plain(if verdict.action == Action::None { "-" } else { verdict.action.name() }),
+        time_left(client.held_expiry()),
+        time_left(client.disk.expiry),
+        match client.sidecar.guard.filter(|_| client.has_lost_its_guard()) {
+            Some(guard) => Cell(guard.name().into(), Some(Colour::Red)),
+            None => Cell::plain(client.sidecar.mode.map_or("-", Mode::name)),
+        },
+    ]
+}
+
+/// `None` if all is well with this client.
+fn explanation(survey: &Survey, client: &Client) -> Option<String> {
+    let is_well = client.verdict().state == State::Ok && !client.has_lost_its_guard();
+    match client.expiring(survey.horizon) {
+        expiring if is_well => Some(expiring?.to_string()),
+        Some(expiry) if !expiry.has_passed() => Some(format!("{}; {expiry}", client.detail())),
+        _ => Some(client.detail()),
+    }
+}
+
+pub(super) fn json(survey: &Survey) -> Value {
+    let date = |expiry: Option<Expiry>| expiry.map(|expiry| text::timestamp(expiry.at));
+    let clients = survey.clients.iter().map(|client| {
+        let verdict = client.verdict();
         json!({
-            "clients": clients.collect::<Value>(),
-            "steps": steps.collect::<Value>(),
-            "unseen": self.unseen,
+            "pid": client.pid(),
+            "name": client.name,
+            "kubeconfig": client.kubeconfig,
+            "state": verdict.state.name(),
+            "action": verdict.action.name(),
+            "result": client.result().result.name(),
+            "detail": client.detail(),
+            "cure": client.cure(),
+            "answer": client.answer.as_ref().map(|answer| answer.result.name()),
+            "expires": date(client.held_expiry()),
+            "disk_expires": date(client.disk.expiry),
+            "guarded": client.sidecar.mode.map(Mode::name),
+            "guard": client.sidecar.guard.map(Guard::name),
         })
-    }
+    });
+    let certificates = survey.certificates.iter().map(|certificate| {
+        json!({
+            "path": certificate.path,
+            "expires": certificate.expires().map(text::timestamp),
+            "state": certificate.state(survey.now).name(),
+            "detail": certificate.detail(survey.now),
+        })
+    });
+    let steps = steps(survey).into_iter();
+    json!({
+        "clients": clients.collect::<Value>(),
+        "certificates": certificates.collect::<Value>(),
+        "problems": survey.problems.iter().map(|it| &*it.detail).collect::<Value>(),
+        "steps": steps.map(|(text, commands)| json!({"text": text, "commands": commands})).collect::<Value>(),
+        "unseen": survey.unseen,
+    })
 }

@@ -7,118 +7,174 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::expected::Expected;
+use super::kubelet::Rotation;
 use crate::{
     base::{
         file::{Links, Unreadable},
         finding::{Finding, ProbeResult, Step},
     },
     kubeconfig::{Credentials, Loader, shown},
-    node::{processes::Running, view::View},
-    process::{Process, answer::SecurePort, command_line::Kubeconfig, mounts},
+    node::{
+        processes::Running,
+        programs::{KUBELET, Program},
+        settings::Settings,
+        view::View,
+    },
+    process::{answer::SecurePort, command_line::Kubeconfig, mounts},
 };
 
-pub(super) struct Holdings {
+pub(crate) struct Holdings {
     /// The path as the client knows it, safe to print.
     pub(super) kubeconfig: Option<String>,
+    /// Known only where root chose the path.
     pub(super) on_host: Option<PathBuf>,
+    /// The files behind `disk`, as the client knows them.
+    pub(crate) files: Vec<PathBuf>,
     pub(super) disk: Result<Credentials, Finding>,
     pub(super) held: Held,
-    /// Which file has changed since the client started, in words.
+    /// Why disk is not what it holds, in words.
     pub(super) change: Option<String>,
+    /// The `--config` file that names its kubeconfig is among what has changed.
+    pub(super) config_has_changed: bool,
     pub(super) port: Option<SecurePort>,
+    /// The file of a kubelet that rotates its certificate.
+    pub(super) rotated: Option<PathBuf>,
 }
 
 pub(super) enum Held {
     SameAsDisk,
-    /// A detached mount still shows the files that it loaded.
-    Older(Credentials),
+    /// Such as the files that a detached mount still shows.
+    Other(Credentials),
     Unknown,
 }
 
 impl Holdings {
-    pub(super) fn unseen(kubeconfig: Option<String>, why: &str, cure: &str) -> Self {
-        let disk = Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure));
-        Self { kubeconfig, on_host: None, disk, held: Held::Unknown, change: None, port: None }
-    }
-
-    /// `None` if the process names no kubeconfig. `pod` is the static pod that it runs in.
-    pub(super) fn of_process(running: &Running, pod: Option<&Expected>) -> Option<Self> {
-        let line = &running.command_line;
-        let Ok(view) = running.view() else {
-            let named = named(line.kubeconfig(|_| None))?.ok();
-            let shown = named.map(|path| shown::path(&path));
-            return Some(Self::unseen(
-                shown,
-                "scan may not look at its files",
-                "run scan as root, on the host",
-            ));
-        };
-        let named = match named(view.kubeconfig(line))? {
-            Ok(named) => named,
-            Err(config) => return Some(Self::behind_unread(&config)),
-        };
-        let path = view.absolute(&named);
-        // A pod can put a link into its own volume, and on the host that leads out of the volume.
-        // Only a static pod's paths are the node's own choice.
-        let host = view.of_user_on_host(if pod.is_some() { Links::Ordinary } else { Links::None });
-
-        let mut own = Loader::new(view.source(line, &path));
-        let seen = own.load();
-        let replaced = replaced_files(running, pod, &view, &own);
-        let changed = view.enter(|| changed_file(running.process, &own, &replaced));
-        let changed = changed.ok().flatten();
-        let change = describe(&path, replaced.values().next(), changed.as_ref());
-        let held = match &seen {
-            Ok(_) if change.is_none() => Held::SameAsDisk,
-            Ok(old) if changed.is_none() => Held::Older(old.clone()),
-            _ => Held::Unknown,
-        };
-        let on_host = match pod {
-            Some(pod) => pod.view().on_host(&path),
-            None => Some(path.clone()).filter(|_| running.container().is_none()),
-        };
-        // The runtime mounts a file as root, so the client's user need not be able to reach it.
-        let is_hidden = |file: &&PathBuf| {
-            matches!(host.read(file, 0), Err(Unreadable::Denied | Unreadable::Other(_)))
-        };
-        let disk = match replaced.values().find(is_hidden) {
-            None if replaced.is_empty() => seen,
-            None => Loader::new(view.with_replaced(replaced, host).source(line, &path)).load(),
-            Some(file) => {
-                let why = format!("scan may not read {} on the host for it", shown::path(file));
-                let cure =
-                    "run kube-authprobe check on that file; if it passes, restart the client";
-                Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure))
-            }
-        };
-        Some(Self {
-            kubeconfig: Some(own.source().to_string()),
-            on_host,
+    fn new(kubeconfig: Option<String>, disk: Result<Credentials, Finding>) -> Self {
+        let (files, held) = (Vec::new(), Held::Unknown);
+        Self {
+            kubeconfig,
+            on_host: None,
+            files,
             disk,
             held,
-            change,
-            // A component reviews with the file alone, so its answer says nothing about --master.
-            port: SecurePort::for_asking(line, &named).filter(|_| !own.source().is_overridden()),
-        })
+            change: None,
+            config_has_changed: false,
+            port: None,
+            rotated: None,
+        }
     }
 
-    /// What a client that does not run would load. `None` if it names no kubeconfig.
-    pub(super) fn of_absent(expected: &Expected) -> Option<Self> {
-        let (line, view) = (&expected.command_line(), expected.view());
-        let path = match named(view.kubeconfig(line))? {
-            Ok(named) => view.absolute(&named),
-            Err(config) => return Some(Self::behind_unread(&config)),
+    pub(crate) fn unseen(kubeconfig: Option<String>, why: &str, cure: &str) -> Self {
+        Self::new(kubeconfig, Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure)))
+    }
+
+    /// For a process whose files may not be looked at. `None` if it shows no sign of a kubeconfig.
+    pub(crate) fn hidden(program: &Program) -> Option<Self> {
+        let shown = match program.command_line.kubeconfig(|_| None) {
+            Kubeconfig::File(path) => Some(shown::path(&path)),
+            Kubeconfig::InUnreadConfig(_) => None,
+            Kubeconfig::Unnamed => return None,
         };
-        let mut loader = Loader::new(view.source(line, &path));
-        Some(Self {
-            kubeconfig: Some(loader.source().to_string()),
-            on_host: view.on_host(&path),
-            disk: loader.load(),
-            held: Held::Unknown,
-            change: None,
-            port: None,
-        })
+        let why = "scan may not look at its files";
+        Some(Self::unseen(shown, why, "run scan as root, on the host"))
+    }
+
+    /// For a kubeconfig that no command line names.
+    pub(super) fn of_file(path: &Path, mut loader: Loader) -> Self {
+        Self { on_host: Some(path.into()), ..Self::new(Some(shown::path(path)), loader.load()) }
+    }
+
+    /// `None` if the program names no kubeconfig.
+    pub(crate) fn of(program: &Program, view: &View, settings: &Settings) -> Option<Self> {
+        let line = &program.command_line;
+        let named = match view.kubeconfig(line) {
+            Kubeconfig::File(path) => path,
+            Kubeconfig::InUnreadConfig(config) => return Some(Self::behind_unread(&config)),
+            Kubeconfig::Unnamed => return None,
+        };
+        let rotation = Rotation::read(view, settings).filter(|_| program.name == KUBELET);
+        let mut loader = Loader::new(view.source(line, &named));
+        let mut holdings = Self::new(Some(loader.source().to_string()), loader.load());
+        holdings.on_host = program.on_host(view, &named);
+        holdings.files = loader.files().map(|(file, _)| file.into()).collect();
+        if let Some(running) = &program.running {
+            // A component reviews with the file alone, so its answer says nothing about --master.
+            let is_overridden = loader.source().is_overridden();
+            holdings.port = SecurePort::for_asking(line, &named).filter(|_| !is_overridden);
+            holdings.compare(program, running, view, &loader, rotation.as_ref());
+        }
+        rotation.into_iter().for_each(|rotation| holdings.rotate(rotation));
+        Some(holdings)
+    }
+
+    /// Works out what became of the files since the process loaded them.
+    fn compare(
+        &mut self,
+        program: &Program,
+        running: &Running,
+        view: &View,
+        loader: &Loader,
+        rotation: Option<&Rotation>,
+    ) {
+        let (line, process) = (&program.command_line, running.process);
+        let kubeconfig = loader.source().file().unwrap_or(Path::new("/"));
+        let config_decides = view.kubeconfig(line) != line.kubeconfig(|_| None);
+        let config = line.flag("config").filter(|_| config_decides);
+        let config = config.map(|path| view.absolute(Path::new(path)));
+        let files: Vec<_> = config.iter().map(|it| (&**it, false)).chain(loader.files()).collect();
+
+        let replaced = replaced_files(program, running, view, &files);
+        let has_changed = |file: &&Path| match replaced.contains_key(*file) {
+            // Replacing a file sets the old one's time of change, so only its time of writing tells.
+            true => (fs::metadata(file).and_then(|found| found.modified()))
+                .is_ok_and(|written| process.started_before(written)),
+            false if *file == kubeconfig && rotation.is_some_and(|it| it.wrote(process, file)) => {
+                false
+            }
+            false => process.predates(file) && !mounts::is_projected(file, loader.token_file()),
+        };
+        let changed = view.enter(|| {
+            let mut read_once = files.iter().filter(|(_, reread)| !reread).map(|(file, _)| *file);
+            let by_hand = rotation.filter(|it| it.was_replaced_by_hand(process));
+            read_once.find(has_changed).or(by_hand.map(|it| &*it.file))
+        });
+        let changed = changed.ok().flatten();
+        self.change = describe(kubeconfig, replaced.values().next().map(|it| &**it), changed);
+        self.config_has_changed =
+            config.as_deref().is_some_and(|it| changed == Some(it) || replaced.contains_key(it));
+        let seen = self.disk.clone();
+        if !replaced.is_empty() {
+            self.disk = load_replaced(program, view, replaced);
+        }
+        self.held = match seen {
+            Ok(seen)
+                if changed.is_none()
+                    && !self.config_has_changed
+                    && self.disk.as_ref() == Ok(&seen) =>
+            {
+                self.change = None;
+                Held::SameAsDisk
+            }
+            Ok(seen) if changed.is_none() => Held::Other(seen),
+            _ => Held::Unknown,
+        };
+    }
+
+    /// Puts kubelet's rotated pair in the place of its kubeconfig's own.
+    fn rotate(&mut self, rotation: Rotation) {
+        if let Held::Other(held) = &mut self.held {
+            *held = rotation.held(held);
+        }
+        if let Ok(disk) = &mut self.disk {
+            if !rotation.is_stopped_by(disk) {
+                *disk = rotation.held(disk);
+            } else if matches!(self.held, Held::SameAsDisk) {
+                self.held = Held::Other(rotation.held(disk));
+                self.change =
+                    Some("it runs on its rotated certificate, but would not start again".into());
+            }
+        }
+        self.rotated = Some(rotation.file);
     }
 
     fn behind_unread(config: &Path) -> Self {
@@ -128,21 +184,35 @@ impl Holdings {
     }
 }
 
-/// The kubeconfig's path as it is written, or else the `--config` file that could not be read.
-fn named(kubeconfig: Kubeconfig) -> Option<Result<PathBuf, PathBuf>> {
-    match kubeconfig {
-        Kubeconfig::File(path) => Some(Ok(path)),
-        Kubeconfig::InUnreadConfig(config) => Some(Err(config)),
-        Kubeconfig::Unnamed => None,
+/// What the client would load with the host's files in the place of its detached mounts.
+fn load_replaced(
+    program: &Program,
+    view: &View,
+    replaced: BTreeMap<PathBuf, PathBuf>,
+) -> Result<Credentials, Finding> {
+    // A pod can put a link into its own volume, and on the host that leads out of the volume.
+    // Only a static pod's paths are the node's own choice.
+    let host =
+        view.of_user_on_host(if program.pod.is_some() { Links::Ordinary } else { Links::None });
+    // The runtime mounts a file as root, so the client's user need not be able to reach it.
+    let is_hidden = |file: &&PathBuf| {
+        matches!(host.read(file, 0), Err(Unreadable::Denied | Unreadable::Other(_)))
+    };
+    if let Some(file) = replaced.values().find(is_hidden) {
+        let why = format!("scan may not read {} on the host for it", shown::path(file));
+        let cure = "run kube-authprobe check on that file; if it passes, restart the client";
+        return Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure));
+    }
+    let view = view.with_replaced(replaced, host);
+    match view.kubeconfig(&program.command_line) {
+        Kubeconfig::File(path) => Loader::new(view.source(&program.command_line, &path)).load(),
+        _ => Err(ProbeResult::KubeconfigInvalid
+            .at(Step::File, "its --config does not load, or names no kubeconfig any more")),
     }
 }
 
 /// What happened to a client's files, in words. A replacement outranks a change in place.
-fn describe(
-    kubeconfig: &Path,
-    replaced: Option<&PathBuf>,
-    changed: Option<&PathBuf>,
-) -> Option<String> {
+fn describe(kubeconfig: &Path, replaced: Option<&Path>, changed: Option<&Path>) -> Option<String> {
     let file = replaced.or(changed)?;
     let name = if file == kubeconfig { "its kubeconfig".into() } else { shown::path(file) };
     Some(match replaced {
@@ -155,10 +225,10 @@ fn describe(
 
 /// The client's files whose mounts are detached, each with the host's path that a restart would mount.
 fn replaced_files(
+    program: &Program,
     running: &Running,
-    pod: Option<&Expected>,
     view: &View,
-    loader: &Loader,
+    files: &[(&Path, bool)],
 ) -> BTreeMap<PathBuf, PathBuf> {
     let table = running.mount_table();
     let host_table = fs::read("/proc/self/mountinfo").unwrap_or_default();
@@ -172,9 +242,9 @@ fn replaced_files(
         if real.components().any(|part| part == Component::ParentDir) {
             return None;
         }
-        match pod {
+        match program.pod {
             // The manifest tells the host's path even after a rename. It is root's, so root may look.
-            Some(pod) => pod.view().on_host(&real).filter(|on_host| {
+            Some(_) => program.on_host(view, &real).filter(|on_host| {
                 let seen = identity(view, file);
                 seen != Err(io::ErrorKind::PermissionDenied)
                     && seen != identity(&View::host(), on_host)
@@ -182,22 +252,5 @@ fn replaced_files(
             None => mounts::replacement(&real, &table, &host_table),
         }
     };
-    loader.files().filter_map(|(file, _)| Some((file.into(), replacement(file)?))).collect()
-}
-
-/// A file that the client reads only once, and that was written after it started.
-fn changed_file(
-    process: Process,
-    loader: &Loader,
-    replaced: &BTreeMap<PathBuf, PathBuf>,
-) -> Option<PathBuf> {
-    let has_changed = |file: &&Path| match replaced.contains_key(*file) {
-        // Replacing a file sets the old one's time of change, so only its time of writing tells.
-        true => fs::metadata(file)
-            .and_then(|found| found.modified())
-            .is_ok_and(|written| process.started_before(written)),
-        false => process.predates(file) && !mounts::is_projected(file, loader.token_file()),
-    };
-    let read_once = loader.files().filter(|(_, reread)| !reread).map(|(file, _)| file);
-    read_once.into_iter().find(has_changed).map(Into::into)
+    files.iter().filter_map(|&(file, _)| Some((file.into(), replacement(file)?))).collect()
 }

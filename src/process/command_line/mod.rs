@@ -118,15 +118,21 @@ impl CommandLine {
     /// The value of `--NAME=VALUE` or `--NAME VALUE`. As in the components, the last one wins, an
     /// underscore counts as a dash, and an empty value is no value.
     pub(crate) fn flag(&self, name: &str) -> Option<&str> {
+        self.values(name).last().filter(|value| !value.is_empty())
+    }
+
+    /// Each value of a flag that may be repeated.
+    pub(crate) fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
         let mut words = self.0.iter().skip(1).map(String::as_str).take_while(|word| *word != "--");
-        let mut found = None;
-        while let Some(word) = words.next() {
-            let (key, value) = word.split_once('=').map_or((word, None), |(k, v)| (k, Some(v)));
-            if key.strip_prefix("--").is_some_and(|key| key.replace('_', "-") == name) {
-                found = value.or_else(|| words.next());
+        std::iter::from_fn(move || {
+            loop {
+                let word = words.next()?;
+                let (key, value) = word.split_once('=').map_or((word, None), |(k, v)| (k, Some(v)));
+                if key.strip_prefix("--").is_some_and(|key| key.replace('_', "-") == name) {
+                    return Some(value.or_else(|| words.next()).unwrap_or_default());
+                }
             }
-        }
-        found.filter(|value| !value.is_empty())
+        })
     }
 
     /// Whether `--NAME=false` is given, in any of Go's spellings.

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use super::{yearly::kubelet_certificate, *};
+use super::*;
 use crate::{
-    lab::{NODE_IP, SERVER, in_empty_lab, in_lab, node},
+    lab::{NODE_IP, SERVER, in_empty_lab, in_lab, node, whole::kubelet_certificate},
     support::{
         assert_has,
         pki::{SCHEDULER, Template},
@@ -42,7 +42,10 @@ fn a_scheduler_on_an_expired_certificate_and_a_crash_looping_controller_manager_
             client(&report, "kube-controller-manager"),
             &["does not run", "client-key-data"],
         );
-        assert_has(&report["steps"], &["kubeadm certs renew scheduler.conf", "Wait for kubelet"]);
+        assert_has(
+            &report["steps"],
+            &["kubeadm certs renew scheduler.conf", "Fix /etc/kubernetes/controller-manager.conf"],
+        );
 
         // A process that only has the component's name and flags does not stand in for it.
         let flag = format!("--kubeconfig={MANAGER_CONF}");
@@ -91,11 +94,11 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
         for name in names {
             assert_has(client(&report, name), &["unreachable", "does not run", "expired at"]);
         }
-        assert_has(&report["steps"], &["check-expiration", "renew all", "restart kubelet"]);
+        assert_has(&report["steps"], &["renew all", "restart kubelet"]);
 
         lab.start_kubelet();
-        let running = names.map(|name| format!("{name} unknown fix-file"));
-        let report = wait_for(3, &running.each_ref().map(String::as_str), |report| {
+        let running = names.map(|name| format!("{name} broken fix-file"));
+        let report = wait_for(1, &running.each_ref().map(String::as_str), |report| {
             client(report, "kubelet")["result"] == "server-certificate-expired"
         });
         for name in names {
@@ -110,15 +113,15 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
             .map(|line| match line.strip_prefix("kill ") {
                 Some(pid) => program(pid).trim().to_owned(),
                 None if line.contains("kubeadm kubeconfig user") => "renew kubelet.conf".into(),
+                None if line.contains("sed -i") => "edit kubelet.conf".into(),
                 None => line.into(),
             })
             .collect();
         let expected = [
-            "kubeadm certs check-expiration",
             "kubeadm certs renew all",
             "renew kubelet.conf",
+            "edit kubelet.conf",
             "systemctl restart kubelet",
-            "kube-apiserver",
             // The kernel keeps only 15 bytes of a name.
             "kube-controller",
             "kube-scheduler",
@@ -126,7 +129,6 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
         assert_eq!(plan, expected, "{text}");
 
         take_steps(lab, &text);
-        node::wait_for_restarts("kube-apiserver", 1, SLOW);
         lab.wait_for_apiserver(SERVER);
         wait_until_well();
         assert_has(follow(4), &["exit Some(0)"]);

@@ -1,8 +1,11 @@
 //! `scan` on a node of the real programs, and `docs/renewing.md` run as it is written.
 
+mod differential;
 mod expired;
 mod processes;
 mod users;
+mod whole;
+pub(crate) mod worker;
 mod yearly;
 
 use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
@@ -10,7 +13,7 @@ use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 use serde_json::Value;
 
 use crate::{
-    lab::{Lab, SLOW, binary, command, shipped, succeed},
+    lab::{Lab, SLOW, binary, command, shipped, succeed, whole::KUBELET_CONF},
     support::{
         process::{Ended, finish, isolated},
         wait_up_to,
@@ -19,7 +22,6 @@ use crate::{
 
 const SCHEDULER_CONF: &str = "/etc/kubernetes/scheduler.conf";
 const MANAGER_CONF: &str = "/etc/kubernetes/controller-manager.conf";
-const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 const MANAGER: &str = "system:kube-controller-manager";
 const ALL_OK: [&str; 3] =
     ["kube-controller-manager ok none", "kube-scheduler ok none", "kubelet ok none"];
@@ -28,7 +30,7 @@ fn scan(flags: &[&str]) -> Ended {
     finish(isolated(binary()).arg("scan").args(flags))
 }
 
-/// Each client's name, state and action.
+/// Each client's name, state and action. kubeadm's admin files are left out.
 fn rows(report: &Value) -> Vec<String> {
     let released = "pid name kubeconfig state action result answer detail cure expires \
                     disk_expires guarded";
@@ -36,7 +38,13 @@ fn rows(report: &Value) -> Vec<String> {
         assert!(released.split(' ').all(|field| client.get(field).is_some()), "{client}");
         ["name", "state", "action"].map(|key| client[key].as_str().unwrap()).join(" ")
     };
-    report["clients"].as_array().unwrap().iter().map(row).collect()
+    report["clients"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(row)
+        .filter(|row| !row.contains("admin.conf "))
+        .collect()
 }
 
 #[track_caller]
@@ -82,7 +90,14 @@ fn take_steps(lab: &mut Lab, text: &str) {
     for line in commands(text) {
         match line {
             // The lab has no systemd.
-            "systemctl restart kubelet" => lab.start_kubelet(),
+            "systemctl restart kubelet" if fs::exists("kubelet.json").unwrap() => {
+                lab.start_kubelet()
+            }
+            "systemctl restart kubelet" => lab.restart_kubelet(),
+            // The process may have ended by itself since the scan.
+            line if line
+                .strip_prefix("kill ")
+                .is_some_and(|pid| !Path::new("/proc").join(pid).exists()) => {}
             line => drop(succeed(command("bash -ec").arg(line))),
         }
     }
@@ -105,6 +120,11 @@ fn start_node(lab: &mut Lab, components: &[&str]) {
     for component in components {
         lab.write_static_pod(component.trim_start_matches("kube-"), Path::new("patches"));
     }
+}
+
+/// For a test that wants no rows but those of its own processes.
+fn remove_admin_files() {
+    succeed(&mut command("rm /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf"));
 }
 
 /// A program of this name that only waits, with these arguments on its command line.

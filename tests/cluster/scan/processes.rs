@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    lab::in_lab,
+    lab::{in_lab, run},
     support::{
         assert_has,
         config::replace,
@@ -20,10 +20,13 @@ use crate::{
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn clients_are_found_through_config_files_wrappers_and_mounts() {
     in_lab(|lab| {
+        remove_admin_files();
         assert_has(scan(&[]), &["exit Some(3)", "No process on this node names a kubeconfig"]);
         a_scheduler_with_a_config_file_and_a_sidecar(lab);
         a_process_that_ends_is_left_out(lab);
         a_detached_mount_outside_a_static_pod(lab);
+        a_scheduler_that_lacks_rights(lab);
+        the_files_of_k3s(lab);
         the_processs_own_variables_count(lab);
     });
 }
@@ -63,10 +66,52 @@ fn a_scheduler_with_a_config_file_and_a_sidecar(lab: &mut Lab) {
     let text = scan(&[]).stdout;
     assert_has(&text, &[&format!("Restart kube-scheduler (pid {}).", scheduler["pid"])]);
     assert_eq!(commands(&text), [""; 0]);
+    // Its file is now as old as can be, so only the --config shows that it holds another.
+    run("touch -d yesterday work/own.conf");
+    assert_rows(0, &well);
+    fs::write("work/config.json", config.to_string().replace("own.conf", "../scheduler.conf"))
+        .unwrap();
+    assert_has(assert_rows(1, &["kube-scheduler stale restart"]), &["config.json changed"]);
     fs::remove_file("work/config.json").unwrap();
     assert_has(assert_rows(3, &["kube-scheduler unknown none"]), &["config.json, cannot be read"]);
     wrapper.signal(Signal::TERM);
     wrapper.exit_code();
+}
+
+fn a_scheduler_that_lacks_rights(lab: &mut Lab) {
+    lab.config_for(Template::client("binder")).write("binder.conf");
+    lab.start("kube-scheduler", "--kubeconfig=binder.conf --leader-elect=false");
+    wait_for(1, &["kube-scheduler broken fix-file"], |it| {
+        it["clients"][0]["result"] == "forbidden"
+    });
+    // It may bind pods now, but cannot list them, and says so on its own port.
+    lab.kubectl("create clusterrole binder --verb=create --resource=pods/binding");
+    lab.kubectl("create clusterrolebinding binder --clusterrole=binder --user=binder");
+    assert_has(
+        wait_for(3, &["kube-scheduler unknown none"], |_| true),
+        &["/readyz gives 500", "sync"],
+    );
+    assert_eq!(commands(&scan(&[]).stdout), [""; 0]);
+    lab.stop("kube-scheduler");
+}
+
+fn the_files_of_k3s(lab: &Lab) {
+    fs::create_dir_all("/var/lib/rancher/k3s/agent").unwrap();
+    let expired = lab.config_for(Template::client("system:kube-proxy").expired());
+    expired.write("/var/lib/rancher/k3s/agent/kubeproxy.kubeconfig");
+    assert_rows(1, &["kubeproxy.kubeconfig broken fix-file"]);
+    assert_eq!(commands(&scan(&[]).stdout), ["systemctl restart k3s-agent"]);
+    fs::create_dir_all("/var/lib/rancher/k3s/server/cred").unwrap();
+    expired.write("/var/lib/rancher/k3s/server/cred/scheduler.kubeconfig");
+    assert_eq!(commands(&scan(&[]).stdout), ["systemctl restart k3s"]);
+
+    // RKE2's programs name their files, and get the same cure.
+    fs::rename("/var/lib/rancher/k3s", "/var/lib/rancher/rke2").unwrap();
+    let flag = "--kubeconfig=/var/lib/rancher/rke2/agent/kubeproxy.kubeconfig";
+    let _proxy = Running::start(&mut pretender("kube-proxy", &[flag]));
+    assert_rows(1, &["kube-proxy broken fix-file", "scheduler.kubeconfig broken fix-file"]);
+    assert_eq!(commands(&scan(&[]).stdout), ["systemctl restart rke2-server"]);
+    fs::remove_dir_all("/var/lib/rancher").unwrap();
 }
 
 fn a_process_that_ends_is_left_out(lab: &Lab) {

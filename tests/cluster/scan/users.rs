@@ -10,7 +10,13 @@ use serde_json::json;
 use super::*;
 use crate::{
     lab::{CURRENT, in_empty_lab, run},
-    support::{assert_has, config::replace, process::Running, standin::StandIn},
+    support::{
+        assert_has,
+        config::replace,
+        pki::{Pair, Template},
+        process::Running,
+        standin::StandIn,
+    },
 };
 
 const NOBODY: u32 = 65_534;
@@ -34,6 +40,7 @@ fn scan_from_private_folder(format: &str) -> Ended {
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn nothing_is_read_sent_or_run_for_an_ordinary_user_and_their_text_stays_text() {
     in_empty_lab(CURRENT, |_| {
+        remove_admin_files();
         let api = StandIn::start();
         api.state().token = SECRET.into();
         fs::create_dir("/run/home").unwrap();
@@ -49,6 +56,9 @@ fn nothing_is_read_sent_or_run_for_an_ordinary_user_and_their_text_stays_text() 
         a_replacement_that_only_root_may_read(&api);
         a_volume_does_not_lead_to_the_hosts_files(&api);
         a_process_that_cannot_be_read_hides_no_static_pod();
+        a_firewall_rule_for_the_user_holds(&api);
+        a_file_that_no_process_names(&api);
+        a_server_of_an_ordinary_user(&api);
         text_stays_text(&api);
         a_scan_without_root(&api);
     });
@@ -73,9 +83,9 @@ fn files_that_are_not_theirs(api: &StandIn) {
         let _process = Running::start(&mut as_nobody(pretender("kube-scheduler", &flags)));
         assert_has(scan_from_private_folder("json"), &["exit Some(3)", expected]);
     }
-    let admin = ["--kubeconfig=/etc/kubernetes/admin.conf"];
-    let process = Running::start(&mut as_nobody(pretender("kubelet", &admin)));
-    assert_has(scan(&["--output=json"]), &["exit Some(3)", "admin.conf: permission denied"]);
+    let roots = ["--kubeconfig", KUBELET_CONF];
+    let process = Running::start(&mut as_nobody(pretender("kubelet", &roots)));
+    assert_has(scan(&["--output=json"]), &["exit Some(3)", "kubelet.conf: permission denied"]);
     drop(process);
 
     // The user chooses the command line of a set-user-ID program, which has root's ids.
@@ -169,6 +179,56 @@ fn a_process_that_cannot_be_read_hides_no_static_pod() {
     process.wait_for_log("up");
     assert_rows(1, &["kube-scheduler broken none", "kube-scheduler unknown none"]);
     fs::remove_file(manifest).unwrap();
+}
+
+fn a_firewall_rule_for_the_user_holds(api: &StandIn) {
+    api.config().write("/run/home/config");
+    let _process = Running::start(&mut as_nobody(pretender("walled", &["--kubeconfig=config"])));
+    assert_rows(0, &["walled ok none"]);
+    let before = api.state().full_handshakes;
+    let rule =
+        format!("chain out {{ type filter hook output priority 0; meta skuid {NOBODY} drop; }}");
+    succeed(command("nft").arg(format!("table inet scan {{ {rule}; }}")));
+    assert_has(scan(&["--timeout=1s", "--output=json"]), &["exit Some(3)", "unreachable"]);
+    assert_eq!(api.state().full_handshakes, before);
+    run("nft delete table inet scan");
+}
+
+/// It is read with the rights of whoever may write it.
+fn a_file_that_no_process_names(api: &StandIn) {
+    let path = "/etc/cni/net.d/own-kubeconfig";
+    fs::create_dir_all("/etc/cni/net.d").unwrap();
+    api.config().only(json!({"tokenFile": "/run/private/open/token"})).write(path);
+    assert_rows(0, &["own-kubeconfig ok none"]);
+    let before = api.state().full_handshakes;
+    for (owner, group, mode) in [(NOBODY, 0, 0o600), (0, 0, 0o666), (0, NOBODY, 0o660)] {
+        std::os::unix::fs::chown(path, Some(owner), Some(group)).unwrap();
+        set_mode(path, mode);
+        assert_has(scan(&["--output=json"]), &["exit Some(3)", "token: permission denied"]);
+    }
+    assert_eq!(api.state().full_handshakes, before);
+    fs::remove_file(path).unwrap();
+}
+
+/// It gets nothing read or dialled for it, and cannot speak for the node's own files.
+fn a_server_of_an_ordinary_user(api: &StandIn) {
+    let expired = Template::client(SECRET).expired().signed_by(&Pair::new_ca("other"));
+    fs::write("/run/private/open/cert", &expired.cert).unwrap();
+    let before = api.state().full_handshakes;
+    let port = format!("--listen-client-urls=https://{}", api.listener.address);
+    let hidden = ["--cert-file=/run/private/open/cert", &port];
+    let process = Running::start(&mut as_nobody(pretender("etcd", &hidden)));
+    assert_has(scan(&["--output=json"]), &["exit Some(3)", "cert", "permission denied"]);
+    assert_eq!(api.state().full_handshakes, before);
+    drop(process);
+
+    let nodes = "/etc/kubernetes/pki/etcd/server.crt";
+    let flags = ["--cert-file", nodes, "--key-file=/run/home/none"];
+    let _process = Running::start(&mut as_nobody(pretender("etcd", &flags)));
+    let report = scan(&["--output=json"]).json();
+    let own = report["certificates"].as_array().unwrap().iter().find(|it| it["path"] == nodes);
+    assert_eq!(own.unwrap()["state"], "ok");
+    assert_eq!(commands(&scan(&[]).stdout), [""; 0]);
 }
 
 fn text_stays_text(api: &StandIn) {

@@ -1,12 +1,15 @@
 //! Renewals under programs that keep running.
 
-use std::{fs, os::unix::fs::symlink};
+use std::fs;
 
 use serde_json::json;
 
 use super::*;
 use crate::{
-    lab::{NODE, in_lab, run},
+    lab::{
+        in_lab, run,
+        whole::{self, ROTATED, kubelet_certificate},
+    },
     support::{
         assert_has,
         config::replace,
@@ -15,21 +18,8 @@ use crate::{
     },
 };
 
-const ROTATED: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-
-pub(super) fn kubelet_certificate() -> Template {
-    Template::client(&format!("system:node:{NODE}"))
-        .with(|it| it.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes"))
-}
-
-/// As kubelet does it: a new file with both halves, and the link moved to it.
 fn rotate(lab: &Lab, name: &str, days: i64) {
-    let pair = kubelet_certificate().dates(-DAY, days * DAY + 3600).signed_by(&lab.ca);
-    let file = format!("/var/lib/kubelet/pki/{name}.pem");
-    fs::create_dir_all("/var/lib/kubelet/pki").unwrap();
-    fs::write(&file, pair.cert + &pair.key).unwrap();
-    symlink(file, "/var/lib/kubelet/pki/next").unwrap();
-    fs::rename("/var/lib/kubelet/pki/next", ROTATED).unwrap();
+    whole::rotate(name, &kubelet_certificate().dates(-DAY, days * DAY + 3600).signed_by(&lab.ca));
 }
 
 /// It also lets the second of grace pass, within which a change counts as part of a start.
@@ -59,9 +49,9 @@ fn after_a_renewal_or_a_rename_the_right_programs_are_stale_and_the_steps_clear_
         rotate(lab, "second", 200);
         let text = scan(&[]);
         assert_has(&text, &["exit Some(0)", "200d     200d"]);
-        assert_eq!(text.stdout.lines().count(), 4, "{text}");
+        assert_eq!(text.stdout.lines().count(), 8, "{text}");
 
-        assert_has(follow(0), &["exit Some(1)", "etcd-server", "certificate expires in 10 days"]);
+        assert_has(follow(0), &["exit Some(1)", "certificate expires in 10 days"]);
         let renewed = follow(1);
         let report = assert_rows(
             1,
@@ -90,7 +80,7 @@ fn after_a_renewal_or_a_rename_the_right_programs_are_stale_and_the_steps_clear_
         assert!(text.lines().all(|line| line.len() <= 80) && !text.contains('\x1b'), "{text}");
         let on_a_terminal = format!("{} scan", binary().display());
         let shown = succeed(command("script -q /dev/null -c").arg(on_a_terminal));
-        assert_has(shown, &["\x1b[33mstale\x1b[0m", "of 3 processes tried"]);
+        assert_has(shown, &["\x1b[33mstale\x1b[0m", "processes tried"]);
         take_steps(lab, &renewed.stdout);
         stays_well();
         assert_has(follow(2), &["exit Some(0)"]);

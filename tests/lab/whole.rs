@@ -1,0 +1,123 @@
+//! A control-plane node as kubeadm makes it: all four static pods, and a kubelet that rotates its
+//! certificate.
+
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use serde_json::json;
+
+use super::{CURRENT, Lab, NODE, NODE_IP, SERVER, SLOW, in_empty_lab, node, run, tools};
+use crate::support::{
+    config::Config,
+    pki::{DAY, Pair, Template},
+    wait_up_to,
+};
+
+pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+pub const ROTATED: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+const ETCD_IMAGE: &str = "lab.test/etcd:3.6.4-0";
+
+/// `prepare` may change kubeadm's files before anything has read them.
+pub fn in_whole_node(prepare: impl FnOnce(&mut Lab), test: impl FnOnce(&mut Lab)) {
+    in_empty_lab(CURRENT, |lab| {
+        lab.stop("etcd");
+        lab.write_whole_node();
+        prepare(lab);
+        lab.restart_kubelet();
+        lab.wait_for_apiserver(SERVER);
+        // kubeadm reads its settings back from the cluster, and from the apiserver's mirror pod.
+        wait_up_to(SLOW, || {
+            let ended = lab.try_kubectl(&format!("get pod -n kube-system kube-apiserver-{NODE}"));
+            (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)
+        });
+        run("kubeadm init phase upload-config all --config kubeadm.yaml");
+        test(lab);
+    });
+}
+
+pub fn kubelet_certificate() -> Template {
+    member_of("system:nodes", &format!("system:node:{NODE}"))
+}
+
+fn member_of(group: &str, name: &str) -> Template {
+    Template::client(name)
+        .with(|it| it.distinguished_name.push(rcgen::DnType::OrganizationName, group))
+}
+
+/// As kubelet does it: a new file with both halves, and the link moved to it.
+pub fn rotate(file: &str, pair: &Pair) {
+    let file = format!("/var/lib/kubelet/pki/{file}.pem");
+    fs::create_dir_all("/var/lib/kubelet/pki").unwrap();
+    fs::write(&file, format!("{}{}", pair.cert, pair.key)).unwrap();
+    symlink(file, "/var/lib/kubelet/pki/next").unwrap();
+    fs::rename("/var/lib/kubelet/pki/next", ROTATED).unwrap();
+}
+
+impl Lab {
+    fn write_whole_node(&mut self) {
+        self.start_containerd(&["kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
+        import_etcd();
+        run("mkdir patches /var/lib/etcd");
+        run("mount -t tmpfs tmpfs /var/lib/etcd");
+        // Debian's etcd is older than kubeadm expects, and lacks the routes of these probes.
+        let removals = ["liveness", "readiness", "startup"]
+            .map(|kind| json!({"op": "remove", "path": format!("/spec/containers/0/{kind}Probe")}));
+        let image = json!({"op": "add", "path": "/spec/containers/0/image", "value": ETCD_IMAGE});
+        let patch = json!([&removals[..], &[image]].concat());
+        fs::write("patches/etcd+json.json", patch.to_string()).unwrap();
+        let settings = fs::read_to_string("kubeadm.yaml").unwrap();
+        let patched = settings.replacen('{', r#"{"patches": {"directory": "patches"}, "#, 1);
+        fs::write("etcd.yaml", patched).unwrap();
+        run("kubeadm init phase etcd local --config etcd.yaml");
+        run("kubeadm init phase control-plane all --config kubeadm.yaml");
+
+        let pair = kubelet_certificate().dates(-100 * DAY, 265 * DAY).signed_by(&self.ca);
+        rotate("kubelet-client-2020-01-01-00-00-00", &pair);
+        let rotating = json!({"client-certificate": ROTATED, "client-key": ROTATED});
+        self.config().only(rotating).write(KUBELET_CONF);
+        let socket = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        });
+        fs::write("/var/lib/kubelet/instance-config.yaml", socket.to_string()).unwrap();
+        let mut settings = node::kubelet_settings();
+        settings["rotateCertificates"] = true.into();
+        settings["authentication"] =
+            json!({"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}});
+        // A test ends the same container many times, and would wait ever longer for it.
+        settings["featureGates"] = json!({"KubeletCrashLoopBackOffMax": true});
+        settings["crashLoopBackOff"] = json!({"maxContainerRestartPeriod": "5s"});
+        fs::write("/var/lib/kubelet/config.yaml", settings.to_string()).unwrap();
+
+        // The lab's own client does not depend on the files that a test lets expire.
+        let admin = member_of("system:masters", "lab").signed_by(&self.ca);
+        let blind = json!({"certificate-authority-data": null, "insecure-skip-tls-verify": true});
+        Config::new(SERVER, &self.ca, &admin).cluster(blind).write("admin.conf");
+    }
+
+    /// With the flags of kubeadm's systemd unit.
+    pub fn restart_kubelet(&mut self) {
+        self.start(
+            "kubelet",
+            &format!(
+                "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
+                 --kubeconfig={KUBELET_CONF} --config=/var/lib/kubelet/config.yaml --node-ip={NODE_IP}"
+            ),
+        );
+    }
+}
+
+/// A script in front of Debian's etcd drops the flags that it does not know yet.
+fn import_etcd() {
+    let script = "#!/busybox sh\nfor flag; do\n  shift\n  case $flag in\n    \
+                  --feature-gates=* | --watch-progress-*) ;;\n    *) set -- \"$@\" \"$flag\" ;;\n  \
+                  esac\ndone\nexec /debian/etcd \"$@\"\n";
+    fs::write("etcd.sh", script).unwrap();
+    run("chmod +x etcd.sh");
+    let libraries = ["/lib64/ld-linux-x86-64.so.2", "/lib/x86_64-linux-gnu/libc.so.6"];
+    let own = [
+        ("/usr/local/bin/etcd", &*fs::canonicalize("etcd.sh").unwrap()),
+        ("/debian/etcd", &tools().join("debian/usr/bin/etcd")),
+        ("/busybox", &tools().join("debian/bin/busybox")),
+    ];
+    node::import(ETCD_IMAGE, &[&own[..], &libraries.map(|it| (it, Path::new(it)))].concat(), &[]);
+}

@@ -9,7 +9,8 @@ use super::{
     error::{Error, Refusals, refuse},
     json::{self, Fields},
     options::{Mode, Options},
-    probe::{self, Ports},
+    ports::Ports,
+    probe,
     record::{BINARY_VOLUME, SIDECAR},
     target::Target,
     variables,
@@ -41,8 +42,8 @@ const CLIENT_VARIABLES: [&str; 10] = [
 /// The limits that the sidecar gets for each resource on which the target has one.
 const LIMITS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "64Mi")];
 
-/// For a static pod, the UID is kubelet's own and not the mirror pod's. `kubectl describe` looks
-/// for Events by that one.
+/// The variables that the sidecar's flags may refer to. In a static pod, `POD_UID` differs from the
+/// mirror pod's UID, and is the one by which `kubectl describe` finds Events.
 const DOWNWARD_VARIABLES: [(&str, &str); 4] = [
     ("POD_NAMESPACE", "metadata.namespace"),
     ("POD_NAME", "metadata.name"),
@@ -69,7 +70,7 @@ impl Sidecar<'_> {
         // Only mode probe promises that `/healthz` fails whenever the credentials do. A workload's
         // replicas share their credentials, so `broken` would restart them all together.
         let restart_on =
-            if mode == Mode::Probe && self.target.is_pod() { "broken" } else { "curable" };
+            if mode == Mode::Probe && self.target.is_bare() { "broken" } else { "curable" };
         let kubeconfig = self.credentials.kubeconfig.as_ref();
         let own_pod = "$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)";
         let worked_out = [
@@ -217,7 +218,7 @@ impl Sidecar<'_> {
                  set runAsUser in the manifest, or use --mode probe",
             );
         }
-        // Only root can use a capability, and only root can read what Kubernetes' own images read.
+        // The sidecar then needs root: to use CAP_KILL, or to read files that only root may read.
         let reads_files = may_differ && may_be_root && !self.credentials.mounts.is_empty();
         let added = ("add", signals_other_user.then(|| json!(["KILL"])).into());
         let own = [

@@ -36,8 +36,8 @@ pub(super) struct Credentials {
     pub(super) mounts: Vec<Value>,
     /// The volume that `--mount-folder` adds.
     pub(super) volume: Option<Value>,
-    /// Whether they are known to be for the cluster that the pod runs in. Those of a hosted control
-    /// plane are not, and that cluster does not have the pod.
+    /// Whether they are known to reach the cluster that the pod runs in, so that Events can name the
+    /// pod. A hosted control plane's credentials reach the tenant's cluster instead.
     pub(super) reach_own_cluster: bool,
     pub(super) warnings: Vec<String>,
 }
@@ -59,7 +59,7 @@ impl Credentials {
                 shown(&kubeconfig)
             ));
         };
-        // A file of the node is the node's own cluster's.
+        // A kubeconfig that lies on the node is for the cluster that the node belongs to.
         let reach_own_cluster = own_mount.host_path(&kubeconfig).is_some();
         let mut credentials = Self { reach_own_cluster, ..Self::default() };
         let mut needed = vec![own_mount];

@@ -1,4 +1,4 @@
-//! A file as a row of documents. Each keeps its text, and a change to one edits that text.
+//! A file's documents. Each keeps its text, and a change to one edits that text.
 
 use serde_json::Value;
 
@@ -10,11 +10,11 @@ use crate::base::yaml;
 
 /// The most bytes that a file may have.
 pub(crate) const LIMIT: u64 = 16 << 20;
-const MOST_DOCUMENTS: usize = 10_000;
-/// These two hold for the whole file, with every alias expanded.
-const MOST_VALUES: usize = 1_000_000;
-const MOST_TEXT: usize = 32 << 20;
-const MOST_LEVELS: usize = 64;
+const MAX_DOCUMENTS: usize = 10_000;
+/// The limits on values and text are for the whole file, with every alias expanded.
+const MAX_VALUES: usize = 1_000_000;
+const MAX_TEXT: usize = 32 << 20;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Document {
@@ -33,8 +33,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     let json = split_json(&text);
     let is_json = json.is_some();
     let pieces = json.unwrap_or_else(|| split_yaml(&text));
-    if pieces.len() > MOST_DOCUMENTS {
-        return refuse(format!("is over the limit of {MOST_DOCUMENTS} documents"));
+    if pieces.len() > MAX_DOCUMENTS {
+        return refuse(format!("is over the limit of {MAX_DOCUMENTS} documents"));
     }
     let (mut documents, mut size, mut lines_above) = (Vec::new(), Size::default(), 0);
     for piece in pieces {
@@ -84,7 +84,7 @@ impl Document {
 /// JSON objects one after the other, as kubectl prints them; `None` for anything else.
 fn split_json(text: &str) -> Option<Vec<&str>> {
     let (mut pieces, mut rest) = (Vec::new(), text);
-    while !rest.is_empty() && pieces.len() <= MOST_DOCUMENTS {
+    while !rest.is_empty() && pieces.len() <= MAX_DOCUMENTS {
         rest.trim_start().starts_with('{').then_some(())?;
         let mut stream = serde_json::Deserializer::from_str(rest).into_iter();
         let serde::de::IgnoredAny = stream.next()?.ok()?;
@@ -135,11 +135,11 @@ impl Size {
     fn add(&mut self, value: &Value, level: usize) -> Result<(), Error> {
         self.values += 1;
         self.text += value.as_str().map_or(0, str::len);
-        if level > MOST_LEVELS {
-            return refuse(format!("is nested deeper than {MOST_LEVELS} levels"));
+        if level > MAX_DEPTH {
+            return refuse(format!("is nested deeper than {MAX_DEPTH} levels"));
         }
-        if self.values > MOST_VALUES || self.text > MOST_TEXT {
-            let limits = format!("{MOST_VALUES} values or {} MiB of text", MOST_TEXT >> 20);
+        if self.values > MAX_VALUES || self.text > MAX_TEXT {
+            let limits = format!("{MAX_VALUES} values or {} MiB of text", MAX_TEXT >> 20);
             return refuse(format!("is over the limit of {limits}, with aliases expanded"));
         }
         match value {

@@ -4,6 +4,7 @@
 //! pod as it was, and `patch` adds it, with the `record` that lets `removal` undo that. All of this
 //! works on values. Last, `edit` changes the file's text to match.
 
+mod change;
 mod container;
 mod credentials;
 mod documents;
@@ -17,6 +18,7 @@ mod options;
 mod patch;
 mod plan;
 mod pod;
+mod ports;
 mod probe;
 mod record;
 mod removal;

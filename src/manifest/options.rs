@@ -2,9 +2,11 @@
 //! fixed.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Mode {
     Probe,
     /// The default, because a dead sidecar then costs the target nothing.
@@ -15,11 +17,7 @@ pub(crate) enum Mode {
 
 impl Mode {
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Probe => "probe",
-            Self::Signal => "signal",
-            Self::Observe => "observe",
-        }
+        self.into()
     }
 
     /// Whether the mode decides this flag of the sidecar, so that it cannot be given by itself.
@@ -53,7 +51,7 @@ pub(crate) struct Options {
     /// The release that `install` put on the node. It becomes a label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) version: Option<String>,
-    /// It is only recorded. That changes the manifest, so kubelet makes a new pod for a new binary.
+    /// Recording the binary's hash changes the manifest, so kubelet makes a new pod for a new binary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) binary_sha256: Option<String>,
     /// Each is `--NAME=VALUE` or `--NAME`.

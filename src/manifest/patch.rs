@@ -78,7 +78,7 @@ impl<'a> Patch<'a> {
         if let Some(version) = options.version {
             patch.add_metadata("labels", VERSION_LABEL, version.into());
         }
-        if target.is_pod() && !target.pod.text("/metadata/uid").is_empty() {
+        if target.is_bare() && !target.pod.text("/metadata/uid").is_empty() {
             // kubelet takes a static pod with the same UID for the old one, and can crash on it.
             let uid = json::hash(&json!([patch.pod, patch.record.options]));
             patch.replace("/metadata/uid", uid.into());

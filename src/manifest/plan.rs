@@ -17,7 +17,7 @@ use super::{
     options::{Mode, Options},
     patch::{Additions, Patch, RecordIn},
     pod::Pod,
-    probe::Ports,
+    ports::Ports,
     record::BINARY_VOLUME,
     target::Target,
 };
@@ -117,7 +117,7 @@ impl Plan {
 /// Refuses options that cannot work in this pod, or would do it harm.
 fn check_fit(target: &Target<'_>, process: &str, options: &Options, refusals: &mut Refusals) {
     let mode = options.mode.unwrap_or_default();
-    if options.image.is_none() && !target.is_pod() {
+    if options.image.is_none() && !target.is_bare() {
         refusals.add("a workload may run on any node, so its sidecar needs an image: give --image");
     } else if options.image.is_none() && target.container.text("/image").is_empty() {
         refusals.add("the container has no image for the sidecar to run in: give --image");
@@ -146,7 +146,7 @@ fn warnings(target: &Target<'_>, ports: &Ports) -> Vec<String> {
                 .into(),
         );
     }
-    if target.on_host_network() && !target.is_pod() {
+    if target.on_host_network() && !target.is_bare() {
         warnings.push(format!(
             "port {} must be free on each of its nodes: -- --listen chooses another",
             ports.port

@@ -87,7 +87,7 @@ impl<'a> Pod<'a> {
         Some(self.target()?.command_line)
     }
 
-    /// Those of the client's container.
+    /// The mounts of the client's container.
     pub(crate) fn mounts(&self) -> Option<Mounts> {
         Some(Mounts::of(&self.target()?))
     }

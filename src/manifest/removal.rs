@@ -7,7 +7,7 @@ use super::{
     error::{Error, refuse},
     json::{self, Fields},
     options::Mode,
-    probe,
+    ports,
     record::{self, BINARY_VOLUME, FOLDER_VOLUME, MODE_LABEL, Record, SIDECAR, VERSION_LABEL},
 };
 use crate::base::text;
@@ -63,15 +63,15 @@ fn sidecar_ports(pod: &Value, record: &Record) -> Vec<u16> {
 }
 
 /// A probe that went on asking the sidecar would have its container restarted for ever.
-fn restore_probe(pod: &mut Value, ports: &[u16], record: &Record) -> Result<(), Error> {
+fn restore_probe(pod: &mut Value, sidecar_ports: &[u16], record: &Record) -> Result<(), Error> {
     let mut may_restore = record.options.mode == Some(Mode::Probe);
     for index in 0..pod.items("/spec/containers").len() {
         let container = format!("/spec/containers/{index}");
         for kind in ["livenessProbe", "readinessProbe", "startupProbe"] {
             let probe = format!("{container}/{kind}");
             let http_get = format!("{probe}/httpGet");
-            if !probe::number(pod.at(&http_get).at("/port"))
-                .is_some_and(|port| ports.contains(&port))
+            if !ports::number(pod.at(&http_get).at("/port"))
+                .is_some_and(|port| sidecar_ports.contains(&port))
             {
                 continue;
             }

@@ -76,7 +76,7 @@ impl<'a> Target<'a> {
     }
 
     /// Whether it is in a Pod, and not in a workload's template.
-    pub(super) fn is_pod(&self) -> bool {
+    pub(super) fn is_bare(&self) -> bool {
         self.template.is_empty()
     }
 
@@ -87,7 +87,7 @@ impl<'a> Target<'a> {
             .iter()
             .any(|field| !self.pod.text(field).is_empty());
         let automount = self.pod.at("/spec/automountServiceAccountToken").as_bool();
-        automount.unwrap_or(names_account || !self.is_pod())
+        automount.unwrap_or(names_account || !self.is_bare())
     }
 
     pub(super) fn on_host_network(&self) -> bool {

@@ -8,7 +8,7 @@ use super::json::Fields;
 
 /// How much text may be filled in for one container. Variables that repeat each other can double
 /// in length with every line.
-const MOST_EXPANDED: usize = 64 << 10;
+const MAX_EXPANDED: usize = 64 << 10;
 
 /// Does what kubelet does: `$$` becomes `$`, and a name without a value stays as it is written.
 pub(crate) fn substitute(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
@@ -46,7 +46,7 @@ pub(super) fn references(text: &str) -> BTreeSet<String> {
 
 /// Fills in the variables whose values the manifest gives. Those that come from elsewhere stay.
 pub(super) fn expand(words: &[String], env: &[Value]) -> Vec<String> {
-    let mut room = MOST_EXPANDED;
+    let mut room = MAX_EXPANDED;
     let mut fill = |text: &str, known: &BTreeMap<&str, String>| {
         substitute(text, |name| {
             let value = known.get(name)?;

@@ -89,7 +89,7 @@ pub(super) fn object_in(text: &str) -> Value {
     manifest.and_then(|it| Some(it.pods().first()?.value().clone())).unwrap_or_default()
 }
 
-pub(super) fn parse_sidecar_flags(arguments: &[String]) -> Result<Flags, String> {
+pub(crate) fn parse_sidecar_flags(arguments: &[String]) -> Result<Flags, String> {
     // kubelet will fill in each `$(NAME)`. A wildcard address fits wherever one can stand.
     let fill = |flag: &String| manifest::substitute(flag, |_| Some("0.0.0.0".into()));
     Flags::read(&arguments.iter().map(fill).collect::<Vec<_>>(), |_| None)

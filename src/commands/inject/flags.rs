@@ -4,8 +4,8 @@ use clap::{Args, ValueEnum, builder::PossibleValue};
 
 use crate::{
     commands::Fatal,
-    manifest::{self, Mode, Options},
-    sidecar,
+    manifest::{Mode, Options},
+    node::static_pods::parse_sidecar_flags,
 };
 
 #[derive(Args)]
@@ -40,7 +40,7 @@ impl InjectionFlags {
     pub(crate) fn options(&self) -> Result<Options, Fatal> {
         let usage = |why: String| Fatal::Usage(format!("the sidecar's flags after --: {why}"));
         let sidecar_flags = joined(&self.sidecar_flags).map_err(usage)?;
-        validate(&sidecar_flags).map_err(usage)?;
+        parse_sidecar_flags(&sidecar_flags).map_err(usage)?;
         if sidecar_flags.iter().any(|flag| Mode::sets(flag)) {
             return Err(usage("--mode sets --restart-by and --dry-run: give that instead".into()));
         }
@@ -56,13 +56,6 @@ impl InjectionFlags {
             ..Options::default()
         })
     }
-}
-
-/// Refuses flags with which the sidecar would not start.
-pub(super) fn validate(flags: &[String]) -> Result<(), String> {
-    // An address stands in for each `$(NAME)`, as it also has the form of a host and of a name.
-    let filled = flags.iter().map(|flag| manifest::substitute(flag, |_| Some("192.0.2.1".into())));
-    sidecar::Flags::read(&filled.collect::<Vec<_>>(), |_| None).map(drop)
 }
 
 /// Writes each `--NAME VALUE` as `--NAME=VALUE`. The sidecar takes no word that stands alone.

@@ -18,6 +18,7 @@ use crate::{
     base::{file, text},
     manifest::{self, Error, HandEdit, Injected, Manifest, Mode, Options, Plan},
     net::Url,
+    node::static_pods::parse_sidecar_flags,
 };
 
 const EXAMPLES: &str = "\
@@ -93,14 +94,14 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
 }
 
 /// Injects with this machine's files at hand, and makes sure that each sidecar would start.
-pub(crate) fn inject(manifest: &Manifest, options: &Options) -> Result<Injected, Error> {
+fn inject(manifest: &Manifest, options: &Options) -> Result<Injected, Error> {
     let read_host = |path: &Path| match file::read(path, manifest::LIMIT) {
         Ok(content) => Ok(content.to_vec()),
         Err(why) => Err(why.to_string()),
     };
     let injected = manifest.inject(options, &read_host)?;
     for plan in &injected.plans {
-        flags::validate(&plan.arguments).map_err(|why| {
+        parse_sidecar_flags(&plan.arguments).map_err(|why| {
             Error::new(format!("the sidecar would not start ({why}): give that flag after --"))
                 .within(&plan.pod)
         })?;

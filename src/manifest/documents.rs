@@ -59,25 +59,31 @@ impl Document {
         if *value == self.value {
             return Ok((self.clone(), Spellings::new()));
         }
-        let attempt = |restore| {
-            let edited = edit::edit(&self.text, self.is_json, &self.value, value, restore)?;
-            match read(edited.text.as_bytes()).as_deref() {
-                Ok([read_back]) if read_back.value == *value => {}
-                _ => return Err(edited.suspect),
-            }
-            let document = Self { text: edited.text, value: value.clone(), ..*self };
-            Ok((document, edited.replaced))
-        };
         // The former text no longer fits if another tool has laid the file out anew.
-        let none = Spellings::new();
-        attempt(restore).or_else(|_| attempt(&none)).map_err(|offset| {
+        self.edit(value, restore).or_else(|error| match restore.is_empty() {
+            true => Err(error),
+            false => self.edit(value, &Spellings::new()),
+        })
+    }
+
+    fn edit(&self, value: &Value, restore: &Spellings) -> Result<(Self, Spellings), Error> {
+        let not_editable = |offset| {
             let above = self.text.get(..offset).unwrap_or_default().matches('\n').count();
             Error::new(format!(
                 "line {}: the value there must change, and cannot be edited by itself: \
                  write it out plainly, without an anchor, an alias or a merge",
                 self.lines_above + above + 1
             ))
-        })
+        };
+        let edited = edit::edit(&self.text, self.is_json, &self.value, value, restore)
+            .map_err(not_editable)?;
+        let read_back = read(edited.text.as_bytes());
+        match &read_back.map_err(|error| error.within("with the change"))?[..] {
+            [document] if document.value == *value => {
+                Ok((Self { text: edited.text, value: value.clone(), ..*self }, edited.replaced))
+            }
+            _ => Err(not_editable(edited.suspect)),
+        }
     }
 }
 

@@ -209,16 +209,15 @@ impl<'a> Editor<'a> {
 
     /// Adds the entries of a list or a mapping, laid out as `previous` is.
     fn insert_after(&mut self, previous: &Span, style: Style, entries: &Value) {
-        let before = self.slice(self.line_start(previous.start())..previous.start());
         if style == Style::Flow {
-            let text = match before.trim().is_empty() {
-                true => format!(",{}{}", self.line_break, self.flow_lines(entries, before)),
-                false => format!(", {}", self.flow(entries)),
+            let text = match self.indent_before(previous.start()) {
+                Some(indent) => format!(",{}{}", self.line_break, self.flow_lines(entries, indent)),
+                None => format!(", {}", self.flow(entries)),
             };
             return self.splices.push((previous.range.end..previous.range.end, text));
         }
         let column = match previous.key {
-            Some(_) => before.len(),
+            Some(_) => previous.start() - self.line_start(previous.start()),
             None => indentation(self.slice(self.first_line(previous)..self.text.len())),
         };
         // Comments that are indented deeper belong to the previous entry.
@@ -238,9 +237,8 @@ impl<'a> Editor<'a> {
     fn remove(&mut self, entries: &[Span], index: usize, style: Style, follows_kept: bool) {
         let Some(entry) = entries.get(index) else { return };
         let previous = index.checked_sub(1).and_then(|index| entries.get(index));
-        let before = self.slice(self.line_start(entry.start())..entry.start());
         // The first key of a list's item shares its line with the item's dash.
-        let has_own_lines = entry.key.is_none() || before.trim().is_empty();
+        let has_own_lines = entry.key.is_none() || self.indent_before(entry.start()).is_some();
         let range = match (style, previous.filter(|_| follows_kept)) {
             (Style::Block, _) if has_own_lines => {
                 self.first_line(entry)..self.line_end(entry.range.end)
@@ -280,6 +278,13 @@ impl<'a> Editor<'a> {
             start = self.line_start(start - 1);
         }
         start
+    }
+
+    /// The white space before `at`, if its line has nothing else there. It does not look for the
+    /// line's start, which in JSON may be megabytes away.
+    fn indent_before(&self, at: usize) -> Option<&'a str> {
+        let before = self.slice(0..at).trim_end_matches([' ', '\t']);
+        (before.is_empty() || before.ends_with(['\r', '\n'])).then(|| self.slice(before.len()..at))
     }
 
     fn line_start(&self, at: usize) -> usize {

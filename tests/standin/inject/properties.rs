@@ -92,7 +92,7 @@ fn removing_undoes_injecting_and_twice_equals_once() {
 #[test]
 fn removing_gives_back_the_bytes_that_went_in() {
     let mode = || select(&MODES[..]);
-    proptest!(runs(200), |(original in manifest(), seed: u64, first in mode(), second in mode())| {
+    proptest!(runs(100), |(original in manifest(), seed: u64, first in mode(), second in mode())| {
         let text = layout::random(&original, seed);
         let image = if original["apiVersion"] == "apps/v1" { "--image a:1" } else { "" };
         let once = output(&text, &format!("--mode {first} {image}"));

@@ -7,7 +7,7 @@
 
 use std::{
     borrow::Cow,
-    io::{BufReader, Read},
+    io::{BufReader, Cursor, Read},
 };
 
 use libyaml_safer::{
@@ -22,6 +22,11 @@ const MAX_TAG_DIRECTIVES: usize = 100;
 /// The parser panics if the text ends within a block scalar or an escape, so it gets this line
 /// break after the text. Unlike `\n`, it can be told from the text's own and taken off again.
 const LAST_BREAK: &str = "\u{2028}";
+
+/// The parser skips a byte-order mark at the start of any line, where Go takes it for text. So the
+/// parser gets this noncharacter, which has the same length, in place of each but a leading one.
+const INNER_BOM: &str = "\u{fdd0}";
+const BOM: &str = "\u{feff}";
 
 /// The file's text, without a byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
@@ -72,8 +77,14 @@ pub(crate) fn events(text: &str) -> Result<impl Iterator<Item = Result<Event, Fi
 fn parse(text: &str, original: &str) -> impl Iterator<Item = Result<Event, Finding>> {
     let mut parser = Parser::new();
     parser.set_encoding(Encoding::Utf8);
+    let (lead, rest) = text.split_at(if text.starts_with(BOM) { BOM.len() } else { 0 });
+    let input: Cow<'_, [u8]> = match rest.contains(BOM) {
+        true => [lead, &rest.replace(BOM, INNER_BOM)].concat().into_bytes().into(),
+        false => text.as_bytes().into(),
+    };
     // The parser holds four bytes for each character that it is given, so it gets a few at a time.
-    parser.set_input(BufReader::with_capacity(1024, text.as_bytes().chain(LAST_BREAK.as_bytes())));
+    parser
+        .set_input(BufReader::with_capacity(1024, Cursor::new(input).chain(LAST_BREAK.as_bytes())));
     let (mut open_is_flow, mut ended) = (Vec::new(), false);
     std::iter::from_fn(move || {
         if ended {
@@ -88,7 +99,7 @@ fn parse(text: &str, original: &str) -> impl Iterator<Item = Result<Event, Findi
     })
 }
 
-/// Refuses what only a newer libyaml than Go's allows, and takes [`LAST_BREAK`] off.
+/// Refuses what only a newer libyaml than Go's allows, and undoes our changes to the input.
 /// `open_is_flow` says for each open collection whether it is in brackets.
 fn adjust(mut event: Event, text: &str, open_is_flow: &mut Vec<bool>) -> Result<Event, Finding> {
     let (start, length) = (event.start_mark, text.len() as u64);
@@ -110,8 +121,13 @@ fn adjust(mut event: Event, text: &str, open_is_flow: &mut Vec<bool>) -> Result<
         {
             return Err(invalid("within brackets, a value with a ? needs quotes", start));
         }
-        EventData::Scalar { value, .. } if is_past_end && value.ends_with(LAST_BREAK) => {
-            value.pop();
+        EventData::Scalar { value, .. } => {
+            if is_past_end && value.ends_with(LAST_BREAK) {
+                value.pop();
+            }
+            if source.contains(BOM) {
+                *value = value.replace(INNER_BOM, BOM);
+            }
         }
         EventData::SequenceStart { style, .. } => open_is_flow.push(*style == SequenceStyle::Flow),
         EventData::MappingStart { style, .. } => open_is_flow.push(*style == MappingStyle::Flow),

@@ -269,6 +269,12 @@ mod tests {
     }
 
     #[test]
+    fn a_byte_order_mark_within_the_file_is_text() {
+        let tree = parse("\u{feff}a: 1\n\u{feff}b: 2".as_bytes()).unwrap();
+        assert_eq!(tree.to_json(), json!({"a": 1, "\u{feff}b": 2}));
+    }
+
+    #[test]
     fn no_row_of_tokens_makes_the_parser_panic() {
         let tokens: Vec<_> =
             "[~]~{~}~,~:~: ~? ~- ~!~!a~!!~!<a>~&a~*a~|~>+~\"~'~\\~\n~\r~ ~\t~#~%~---~...~<<~a~0~é~\u{85}~\u{feff}"

@@ -28,6 +28,8 @@ pub(super) fn encodings(duel: &mut Duel, lab: &mut Lab) {
         ("Notepad's UTF-8", OK, format!("\u{feff}{windows}").into()),
         ("PowerShell's UTF-16", OK, utf16(&windows, u16::to_le_bytes)),
         ("big-endian UTF-16", OK, utf16(&yaml, u16::to_be_bytes)),
+        ("a second mark before a key", OK, format!("{yaml}\u{feff}users: 7\n").into()),
+        ("a second mark before a comment", INVALID, format!("{yaml}\u{feff}# a\n").into()),
         ("UTF-16 without a mark", INVALID, utf16(&yaml, u16::to_le_bytes)[2..].into()),
         ("a Latin-1 comment", INVALID, [b"# caf\xe9\n", yaml.as_bytes()].concat()),
         ("a UTF-8 comment", OK, format!("# caf\u{e9} \u{1f511}\n{yaml}").into()),

@@ -11,5 +11,4 @@ pub(crate) mod scan;
 pub(crate) mod sidecar;
 pub(crate) mod signals;
 
-use crate::base::flags;
 pub(crate) use fatal::Fatal;

@@ -19,7 +19,7 @@ use super::{
     static_pods::SIDECAR,
     view::{self, User, View},
 };
-use crate::process::{Process, command_line::CommandLine, container::Container, table};
+use crate::process::{Process, command_line::CommandLine, container::Container, mounts, table};
 
 /// What any user may know of a process.
 pub(crate) struct Running {
@@ -121,7 +121,7 @@ impl Running {
     }
 
     pub(crate) fn mount_table(&self) -> Vec<u8> {
-        read(self.process.pid, "mountinfo").unwrap_or_default()
+        mounts::table(self.process.pid).unwrap_or_default()
     }
 
     /// It fails if this user may not see the files as that process does.

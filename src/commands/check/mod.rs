@@ -9,12 +9,11 @@ use std::time::Duration;
 use clap::Args;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Fatal, client, flags::at_least, output};
-use crate::kubeconfig::ClientFiles;
+use super::{Fatal, client, output};
 use crate::{
-    apiserver::ProbeFlags,
-    apiserver::{Prober, Settings},
-    base::{finding::Finding, log::Format},
+    apiserver::{ProbeFlags, Prober, Settings},
+    base::{finding::Finding, flags::at_least, log::Format},
+    kubeconfig::ClientFiles,
 };
 use attempt::Attempt;
 use contexts::AllContexts;

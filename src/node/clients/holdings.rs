@@ -231,7 +231,7 @@ fn replaced_files(
     files: &[(&Path, bool)],
 ) -> BTreeMap<PathBuf, PathBuf> {
     let table = running.mount_table();
-    let host_table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let host_table = mounts::table("self").unwrap_or_default();
     let identity = |view: &View, path: &Path| {
         let found = view.enter(|| fs::metadata(path)).and_then(|found| found);
         found.map(|found| (found.dev(), found.ino())).map_err(|error| error.kind())

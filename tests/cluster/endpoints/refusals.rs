@@ -151,6 +151,7 @@ fn a_throttled_run_waits_and_goes_on() {
         let mut run = Running::start(isolated(binary()).arg("endpoints").args(AS_JOB.split(' ')));
         wait_up_to(SLOW, || (throttled(lab) > before).then_some(()).ok_or("no 429 yet".into()));
         lab.kubectl("delete flowschema narrow");
-        assert_eq!(run.exit_code(), Some(0), "{}", run.log());
+        // It got through, to a Service that has no pods.
+        assert_eq!(run.exit_code(), Some(8), "{}", run.log());
     });
 }

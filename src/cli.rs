@@ -10,7 +10,7 @@ use clap_complete::Shell;
 
 use crate::{
     base::{flags, log},
-    commands::{check, endpoints, inject, install, scan},
+    commands::{check, endpoints, inject, install, renew, scan},
     sidecar,
 };
 
@@ -55,6 +55,8 @@ pub(crate) enum Command {
     Inject(inject::Flags),
     /// Show which credentials each running client on this node holds
     Scan(scan::Flags),
+    /// Renew this node's certificates when they are due, and restart what holds old ones
+    Renew(renew::Flags),
     /// Run one round on the files as they are, and explain it step by step
     Check(check::Flags),
     /// List the dead pods that a Service still sends traffic to

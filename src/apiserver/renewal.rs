@@ -8,6 +8,8 @@ use crate::base::text;
 /// Renews every certificate of a control-plane node but the CAs' and kubelet's.
 pub(crate) const RENEW_ALL: &str = "kubeadm certs renew all";
 
+/// kubeadm's folder of kubeconfigs.
+pub(crate) const KUBERNETES: &str = "/etc/kubernetes";
 /// kubeadm's folder of certificates, unless its settings name another.
 pub(crate) const PKI: &str = "/etc/kubernetes/pki";
 pub(crate) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
@@ -15,7 +17,7 @@ pub(crate) const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 pub(crate) const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
 /// The kubeconfigs that `kubeadm certs renew` knows, with the common names of their clients.
-const KUBECONFIGS: [(&str, &str); 4] = [
+pub(crate) const KUBECONFIGS: [(&str, &str); 4] = [
     ("scheduler.conf", "system:kube-scheduler"),
     ("controller-manager.conf", "system:kube-controller-manager"),
     ("admin.conf", "kubernetes-admin"),

@@ -7,6 +7,7 @@ mod fatal;
 pub(crate) mod inject;
 pub(crate) mod install;
 mod output;
+pub(crate) mod renew;
 pub(crate) mod scan;
 pub(crate) mod sidecar;
 pub(crate) mod signals;

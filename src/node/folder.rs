@@ -1,18 +1,21 @@
-//! The manifest folder, as `install` and `uninstall` work on it: one run at a time, and only on
+//! The manifest folder, as the commands that change a node work on it: one run at a time, and only on
 //! pods that one file defines.
 
 use std::{
     fs::{self, File, TryLockError},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use super::{
     progress::{Failure, say},
+    restart::{Pending, wait_for},
     static_pods::{self, StaticPod},
     swap::{self, Access, Swap},
     trial,
 };
-use crate::process::command_line::Component;
+use crate::process::{Process, command_line::Component, table};
 
 pub(super) struct Folder {
     pub(super) path: PathBuf,
@@ -36,7 +39,7 @@ impl Folder {
         let lock = File::open(path.join(".")).map_err(unreadable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Failure(format!(
-                "another install or uninstall is at work in {}: wait until it has ended",
+                "another install, uninstall or renew is at work in {}: wait until it has ended",
                 path.display()
             )),
             TryLockError::Error(error) => Failure::to("lock", path)(error),
@@ -47,6 +50,19 @@ impl Folder {
             say(format_args!("warning: skipping {}: {why}", file.display()));
         }
         Ok(Self { path: path.into(), pods: listing.pods, _lock: lock })
+    }
+
+    /// kubeadm writes the same files, and takes no lock. A short command of its gets time to end.
+    pub(super) async fn check_no_kubeadm_runs() -> Result<(), Failure> {
+        // Any user can give a process that name.
+        let is_roots =
+            |it: &Process| fs::metadata(format!("/proc/{}", it.pid)).is_ok_and(|it| it.uid() == 0);
+        let look = async || match table::all_named("kubeadm").into_iter().flatten().find(is_roots) {
+            Some(kubeadm) => Err(Pending::Yet(format!("kubeadm runs (pid {})", kubeadm.pid))),
+            None => Ok(()),
+        };
+        let ended = wait_for("node", Duration::from_secs(10), Duration::ZERO, look).await;
+        ended.map_err(|why| Failure(format!("{why}: try again when it has ended")))
     }
 
     /// The pods of the chosen components, or of both if none is chosen. The scheduler's is first.

@@ -11,6 +11,7 @@ pub(crate) mod plan;
 mod processes;
 pub(crate) mod programs;
 pub(crate) mod progress;
+pub(crate) mod renew;
 pub(crate) mod report;
 mod restart;
 mod settings;

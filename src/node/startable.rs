@@ -58,12 +58,7 @@ pub(super) fn check(pod: &StaticPod, target: &Member, tested: &[&Path]) -> Resul
     let tested: Vec<_> = tested.iter().filter_map(|path| on_host(path)).collect();
     let mut obstacles =
         file_obstacles(&target.command_line, Some(target.process), on_host, &tested);
-    obstacles.extend(missing_volume(&pod.value).map(|path| Obstacle::MissingVolume(path.into())));
-    for (inside, of) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
-        if is_full(&as_seen_by(target.process, Path::new(inside))) {
-            obstacles.push(Obstacle::FullDisk { of });
-        }
-    }
+    obstacles.extend(pod_obstacles(pod, target.process));
     if obstacles.is_empty() {
         return Ok(());
     }
@@ -76,6 +71,18 @@ pub(super) fn check(pod: &StaticPod, target: &Member, tested: &[&Path]) -> Resul
     };
     let obstacles = text::list(obstacles.iter().map(Obstacle::to_string), 5);
     Err(format!("it might not start again, as {obstacles}: {cure}"))
+}
+
+/// What would keep kubelet from making the container of this process again.
+pub(super) fn pod_obstacles(pod: &StaticPod, process: Process) -> Vec<Obstacle> {
+    let mut obstacles = Vec::new();
+    obstacles.extend(missing_volume(&pod.value).map(|path| Obstacle::MissingVolume(path.into())));
+    for (inside, of) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
+        if is_full(&as_seen_by(process, Path::new(inside))) {
+            obstacles.push(Obstacle::FullDisk { of });
+        }
+    }
+    obstacles
 }
 
 /// The files on this command line that are missing, or have changed since `process` started.

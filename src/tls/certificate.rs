@@ -112,6 +112,16 @@ impl Certificate {
                 .any(|it| it.verify_signature(key, signed, &cert.signature_value.data).is_ok())
     }
 
+    /// As kubeadm names it, such as `RSA-2048` or `ECDSA-P256`.
+    pub(crate) fn key_type(&self) -> String {
+        let Ok((_, cert)) = X509Certificate::from_der(&self.der) else { return String::new() };
+        match cert.public_key().parsed() {
+            Ok(PublicKey::RSA(key)) => format!("RSA-{}", key.key_size()),
+            Ok(PublicKey::EC(point)) => format!("ECDSA-P{}", point.key_size()),
+            _ => cert.public_key().algorithm.algorithm.to_string(),
+        }
+    }
+
     /// Whole days; negative once it has expired.
     pub(crate) fn days_left(&self, now: i64) -> i64 {
         self.not_after.saturating_sub(now).div_euclid(86_400)

@@ -20,6 +20,7 @@ mod older;
 mod parity;
 mod prometheus;
 mod release;
+mod renew;
 mod scan;
 mod scheduler;
 mod signal;

@@ -21,13 +21,13 @@ use crate::{
 };
 
 /// For one file. A system's bundle of 150 roots takes a quarter of it.
-pub(super) const FILE_LIMIT: u64 = 1 << 20;
+pub(crate) const FILE_LIMIT: u64 = 1 << 20;
 /// Of `--tls-sni-cert-key`, which may be repeated.
 const MOST_SNI_PAIRS: usize = 16;
 /// An apiserver up to 1.22 looks for a new serving certificate once a minute.
 const RELOAD: Duration = Duration::from_secs(90);
 /// The apiserver makes a certificate for its calls to itself, and serves it for this name.
-const LOOPBACK: &str = "apiserver-loopback-client";
+pub(crate) const LOOPBACK: &str = "apiserver-loopback-client";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -86,7 +86,7 @@ struct File {
 }
 
 /// The certificates of a PEM text, in their order.
-pub(super) fn parse(text: &[u8]) -> Vec<Certificate> {
+pub(crate) fn parse(text: &[u8]) -> Vec<Certificate> {
     let blocks = pem::blocks(text).filter(|block| block.label == b"CERTIFICATE");
     blocks.filter_map(|block| Certificate::parse(&block.der)).take(256).collect()
 }

@@ -21,6 +21,8 @@ const EXAMPLES: &str = "\
 Examples:
   Protect both components, with metrics; run it again to verify, restore or upgrade the sidecar
     kube-authprobe install --metrics
+  And keep the certificates and the sidecars alive, with nobody's help
+    kube-authprobe install --timer
   Only log what the sidecar would do
     kube-authprobe install --mode observe
   See the change to one manifest, and make none
@@ -33,6 +35,12 @@ Examples:
 pub(crate) struct Flags {
     #[command(flatten)]
     common: CommonFlags,
+    /// Also enable a systemd timer that runs renew and then install, daily and after a boot
+    #[arg(long, env = "AUTHPROBE_TIMER")]
+    timer: bool,
+    /// As the timer does: only restore what was installed before, and repeat no change that was undone
+    #[arg(long, env = "AUTHPROBE_RECORDED")]
+    recorded: bool,
     /// Make the checks and print the difference, but change nothing
     #[arg(long, env = "AUTHPROBE_DRY_RUN")]
     dry_run: bool,
@@ -66,6 +74,8 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
         manifests: &flags.common.manifests.folder,
         components: &flags.common.components,
         options: flags.injection.options()?,
+        recorded: flags.recorded,
+        timer: flags.timer,
         dry_run: flags.dry_run,
         wait: flags.wait,
     };

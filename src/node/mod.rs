@@ -3,6 +3,7 @@
 pub(crate) mod certificates;
 pub(crate) mod clients;
 mod folder;
+mod host;
 pub(crate) mod install;
 pub(crate) mod installed;
 pub(crate) mod interrupts;
@@ -19,6 +20,7 @@ pub(crate) mod startable;
 pub(crate) mod static_pods;
 pub(crate) mod survey;
 mod swap;
+mod timer;
 mod trial;
 pub(crate) mod uninstall;
 pub(crate) mod view;

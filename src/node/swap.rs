@@ -34,6 +34,8 @@ pub(super) enum Access {
     AsBefore,
     /// Only root may read it.
     Private,
+    /// Anyone may read it.
+    Public,
     /// It belongs to root, and anyone may run it, as the sidecar has its target's user.
     Program,
 }
@@ -59,6 +61,7 @@ impl Swap {
         file.write_all(&self.new)?;
         match access {
             Access::Program => file.set_permissions(Permissions::from_mode(0o755))?,
+            Access::Public => file.set_permissions(Permissions::from_mode(0o644))?,
             Access::Private => {}
             Access::AsBefore => {
                 let before = fs::metadata(&self.path)?;

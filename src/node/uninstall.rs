@@ -15,6 +15,7 @@ use super::{
     restart::{self, Restart},
     startable,
     static_pods::{self, SIDECAR, StaticPod},
+    timer::Timer,
     trial,
     view::View,
 };
@@ -53,7 +54,18 @@ async fn remove_each(
 ) -> Result<(), Failure> {
     let folder = Folder::open(manifests)?;
     let mut one_is_down = false;
-    for pod in folder.select(components)? {
+    let selected = folder.select(components)?;
+    let is_selected = |pod: &StaticPod| selected.iter().any(|it| it.is_same_pod(pod));
+    let record = Installed::read().ok();
+    let is_recorded = |pod| record.as_ref().is_some_and(|it| it.options(pod).is_some());
+    // The timer goes with the last sidecar.
+    if folder.pods.iter().all(|pod| is_selected(pod) || !is_recorded(pod)) {
+        match Timer::remove().await {
+            Ok(removed) => report.changed |= removed,
+            Err(failure) => report.fail(&failure),
+        }
+    }
+    for pod in selected {
         match interrupts.run(remove(pod, &mut one_is_down, report)).await {
             Err(failure) if interrupts.received() => return Err(failure),
             // The next pod's sidecar may be down, and must then go in any case.

@@ -9,8 +9,12 @@ mod checks;
 mod difference;
 mod proof;
 mod steps;
+mod undone;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::{
     folder::Folder,
@@ -18,6 +22,7 @@ use super::{
     interrupts::Interrupts,
     progress::{Failure, quoted, say},
     report::{ComponentReport, Report},
+    timer::Timer,
 };
 use crate::{
     manifest::{Mode, Options},
@@ -31,6 +36,9 @@ pub(crate) struct Request<'a> {
     pub(crate) manifests: &'a Path,
     pub(crate) components: &'a [Component],
     pub(crate) options: Options,
+    /// Only the pods in the node's record, and no change that was undone before.
+    pub(crate) recorded: bool,
+    pub(crate) timer: bool,
     pub(crate) dry_run: bool,
     pub(crate) wait: Duration,
 }
@@ -51,9 +59,22 @@ async fn install(
     report: &mut Report,
 ) -> Result<(), Failure> {
     let folder = Folder::open(request.manifests)?;
+    interrupts.run(Folder::check_no_kubeadm_runs()).await?;
     let (binary, mut record) = (Binary::own()?, Installed::read()?);
-    let selected = folder.select(request.components)?;
-    let changes = change::work_out(&selected, &folder.pods, &request.options, &record, &binary)?;
+    let mut selected = folder.select(request.components)?;
+    selected.retain(|pod| !request.recorded || record.options(pod).is_some());
+    let mut changes =
+        change::work_out(&selected, &folder.pods, &request.options, &record, &binary)?;
+    for change in changes.extract_if(.., |change| request.recorded && undone::contains(change)) {
+        report.fail(&Failure(format!(
+            "{}: this change failed and was undone before: run install by hand to see why",
+            change.pod.name
+        )));
+    }
+    let timer = match request.timer {
+        true => Some(Timer::plan(&timers_program(&changes)?, &folder.path).await?),
+        false => None,
+    };
     change::check_none_is_left_out(&changes, &folder.pods, &binary)?;
     let mut steps = Vec::new();
     for change in &changes {
@@ -68,6 +89,7 @@ async fn install(
     }
     if request.dry_run {
         steps.iter().for_each(|step| report.add(foretell(step, &record)));
+        enable(timer, request, report).await;
         return Ok(());
     }
     steps::prepare(&mut steps, &binary)?;
@@ -76,6 +98,7 @@ async fn install(
     }
     for step in steps::carry_out(steps, &binary, request.wait, interrupts, report).await {
         let Change { pod, plan, .. } = step.change;
+        undone::forget(step.change);
         let recorded = record.set(pod, Some(plan.options.chosen()));
         let recorded = recorded.inspect_err(|failure| report.fail(failure)).unwrap_or(false);
         let state = if plan.mode == Mode::Observe { "observed" } else { "protected" };
@@ -84,13 +107,30 @@ async fn install(
         let changed = step.changes_a_file() || recorded;
         report.add(ComponentReport::new(pod, changed, Some(plan.mode), &detail));
     }
-    if report.changed && report.errors.is_empty() {
+    enable(timer, request, report).await;
+    if report.changed && report.errors.is_empty() && !request.recorded && !request.timer {
         say(
             "Whatever writes the manifests anew, as kubeadm upgrade does, drops the sidecar. Then run:",
         );
         say(format_args!("  {}", command(request, &changes)));
     }
     Ok(())
+}
+
+/// The sidecar's binary, which each later `install` keeps up to date.
+fn timers_program(changes: &[Change<'_>]) -> Result<PathBuf, Failure> {
+    let folder = changes.iter().find_map(|change| change.plan.bin_dir.as_deref());
+    let lacking = || Failure("--timer needs a sidecar that runs from --bin-dir".into());
+    folder.map(binary::path_in).ok_or_else(lacking)
+}
+
+/// Only after an install without a failure, which shows that the binary is in place.
+async fn enable(timer: Option<Timer>, request: &Request<'_>, report: &mut Report) {
+    let Some(timer) = timer.filter(|_| report.errors.is_empty()) else { return };
+    match timer.enable(request.dry_run).await {
+        Ok(changed) => report.changed |= changed,
+        Err(failure) => report.fail(&failure),
+    }
 }
 
 /// For `--dry-run`.

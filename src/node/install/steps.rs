@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{binary::Binary, change::Change, proof};
+use super::{binary::Binary, change::Change, proof, undone};
 use crate::{
     node::{
         folder,
@@ -104,6 +104,12 @@ async fn undo(
         match result {
             Ok(path) => say(format_args!("put back {}", path.display())),
             Err(failure) => report.fail(&failure),
+        }
+    }
+    // A signal says nothing against the change.
+    for step in steps.iter().filter(|step| step.manifest.is_some() && !interrupts.received()) {
+        if let Err(error) = undone::remember(step.change) {
+            say(format_args!("warning: a timer may try this again, as it was not noted: {error}"));
         }
     }
     for step in steps {

@@ -6,7 +6,6 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    process::Stdio,
     thread,
     time::Duration,
 };
@@ -17,7 +16,7 @@ use rustix::{
     thread::UnshareFlags,
 };
 use serde_json::{Value, json};
-use tokio::{process::Command, runtime::Handle, sync::oneshot, time::timeout};
+use tokio::{runtime::Handle, sync::oneshot};
 
 use super::files::{self, File, Leaf};
 use crate::{
@@ -26,7 +25,7 @@ use crate::{
         renewal::{KUBERNETES, Renewal},
     },
     base::{file, text, yaml},
-    node::{certificates::kubeadm::AUTHORITIES, progress::Failure},
+    node::{certificates::kubeadm::AUTHORITIES, host::run, progress::Failure},
     tls::KeyPair,
 };
 
@@ -42,28 +41,6 @@ pub(super) struct Kubeadm {
     pki: PathBuf,
     /// In seconds.
     validity: Option<i64>,
-}
-
-/// Runs a program of the host's, and gives what it printed. An error quotes only its stderr.
-pub(crate) async fn run(program: &str, arguments: &[&str]) -> Result<String, Failure> {
-    let mut command = Command::new(program);
-    let output = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-    let why = match timeout(Duration::from_secs(120), output).await {
-        Ok(Ok(ended)) if ended.status.success() => {
-            return Ok(String::from_utf8_lossy(&ended.stdout).into());
-        }
-        Ok(Ok(ended)) => {
-            let stderr = String::from_utf8_lossy(&ended.stderr);
-            let mut lines = stderr.lines().filter(|it| !it.is_empty() && !it.contains("--v=5"));
-            format!("{} ({})", text::sanitize(lines.next_back().unwrap_or("failed")), ended.status)
-        }
-        Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
-            return Err(Failure(format!("{program} is not installed, or not on the PATH")));
-        }
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "it did not end within 2 minutes".into(),
-    };
-    Err(Failure(format!("{program} {}: {why}", arguments.join(" "))))
 }
 
 /// `certificateValidityPeriod` in seconds, from kubeadm's settings in YAML.

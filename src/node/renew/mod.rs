@@ -18,6 +18,7 @@ use super::{
     certificates::kubeadm::{CLUSTER_CA, Pki},
     clients::Renewer,
     folder::Folder,
+    host,
     programs::APISERVER,
     progress::{Failure, say},
     survey::Survey,
@@ -118,11 +119,8 @@ fn kubelets(survey: &Survey, deadline: Deadline) -> Option<Leaf> {
 }
 
 async fn check(due: &[&Leaf], pki: &Pki, deadline: Deadline) -> Result<Kubeadm, Failure> {
-    // timedatectl passes on the kernel's own flag.
-    let is_synchronised = due.iter().any(|leaf| deadline.now < leaf.certificate.not_before)
-        && kubeadm::run("timedatectl", &["show", "--property=NTPSynchronized", "--value"])
-            .await
-            .is_ok_and(|said| said.trim() == "yes");
+    let is_early = due.iter().any(|leaf| deadline.now < leaf.certificate.not_before);
+    let is_synchronised = is_early && host::clock_is_synchronised().await;
     rules::check_no_rotation(due, pki).map_err(Failure)?;
     rules::check(due, pki, deadline.now, is_synchronised).map_err(Failure)?;
     replace::check_room(due.iter().flat_map(|it| &it.files).map(|(path, _)| &**path))?;

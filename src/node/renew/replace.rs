@@ -13,10 +13,12 @@ use super::files::{self, File};
 use crate::{
     apiserver::renewal::{KUBELET_CONF, KUBELET_PKI},
     base::{text, yaml},
-    node::progress::{Failure, say},
+    node::{
+        host::STATE,
+        progress::{Failure, say},
+    },
 };
 
-const BACKUPS: &str = "/var/lib/kube-authprobe";
 const KEPT: usize = 3;
 /// Several times what all of a node's credentials take.
 const ROOM: u64 = 256 << 10;
@@ -58,7 +60,7 @@ pub(super) fn kubelets_kubeconfig() -> Result<Option<File>, Failure> {
 }
 
 pub(super) fn check_room<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<(), Failure> {
-    for path in paths.chain([Path::new(BACKUPS)]) {
+    for path in paths.chain([Path::new(STATE)]) {
         let disk = path.ancestors().find_map(|it| rustix::fs::statvfs(it).ok());
         // A file system that has no limit gives a total of 0.
         if disk.is_some_and(|it| it.f_blocks > 0 && it.f_bfree.saturating_mul(it.f_frsize) < ROOM) {
@@ -74,8 +76,7 @@ pub(super) fn replace(new: &[File], pair: Option<&File>, now: i64) -> Result<Pat
         |(path, _): &File| Ok((path.clone(), fs::read(path).map_err(Failure::to("read", path))?));
     let old = new.iter().map(read).collect::<Result<Vec<_>, Failure>>()?;
     let old_pair = pair.and_then(|_| files::read(kubelets_link()));
-    let backup =
-        Path::new(BACKUPS).join(format!("backup-{}", text::timestamp(now).replace(':', "")));
+    let backup = Path::new(STATE).join(format!("backup-{}", text::timestamp(now).replace(':', "")));
     let written = (|| {
         for (path, content) in old.iter().chain(&old_pair) {
             let copy = backup.join(path.strip_prefix("/").unwrap_or(path));
@@ -102,8 +103,8 @@ pub(super) fn replace(new: &[File], pair: Option<&File>, now: i64) -> Result<Pat
         let _ = (fs::remove_dir_all(&backup), pair.map(|(path, _)| fs::remove_file(path)));
         return Err(failure);
     }
-    if let Err(error) = prune(Path::new(BACKUPS), &backup) {
-        say(format_args!("warning: cannot remove the older backups in {BACKUPS}: {error}"));
+    if let Err(error) = prune(Path::new(STATE), &backup) {
+        say(format_args!("warning: cannot remove the older backups in {STATE}: {error}"));
     }
     Ok(backup)
 }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::{
-    kubeadm::run,
     replace,
     request::{Report, Request},
     rules::Deadline,
@@ -16,6 +15,7 @@ use crate::{
     node::{
         clients::Presence,
         folder::Folder,
+        host::run,
         programs::{KUBELET, Restart, Supervisor},
         progress::{Failure, say},
         restart::{self, SETTLE},

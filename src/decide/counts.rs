@@ -37,6 +37,10 @@ impl Counts {
         for (&condition, count) in &mut self.counts {
             *count = match condition {
                 Condition::Target => *count,
+                // The round that a fixed file starts counts as the first, so that its cure comes sooner.
+                Condition::Curable if verdict.shows(condition) && *count == 0 => {
+                    u32::from(adds || self.threshold > 1)
+                }
                 _ if verdict.shows(condition) => count.saturating_add(adds.into()),
                 Condition::Broken if keeps_broken => *count,
                 _ => 0,

@@ -55,7 +55,9 @@ pub(super) fn run(setup: &Setup, mut events: Rng, forbids_harm: bool) -> Result<
             let History { world, restarts, .. } = &history;
             format!("{why}\nrestarts: {restarts:?}\nthe sidecar started: {started:?}\n{world:?}")
         })?;
-        if history.world.is_lost() {
+        let is_over =
+            now > EVENTFUL && history.world.is_at_rest_since(now - CURE_DUE_WITHIN, LENGTH);
+        if is_over || history.world.is_lost() {
             break;
         }
     }

@@ -23,7 +23,7 @@ use tally::{Count, Tally};
 
 #[test]
 fn a_few_thousand_histories() {
-    report(600);
+    report(1000);
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn report(most_histories: u64) {
     println!("| For 100,000 histories | Run | {:?}", Count::ALL);
     let mut excesses = Vec::new();
     for scenario in &SCENARIOS {
-        let histories = if scenario.is_default { most_histories } else { most_histories / 10 };
+        let histories = if scenario.is_default { most_histories } else { most_histories / 20 };
         let tally = simulate(scenario, histories);
         let rates = Count::ALL.map(|count| (tally.get(count) * 100_000).div_ceil(histories));
         println!("| {} | {histories} | {rates:?}", scenario.name);

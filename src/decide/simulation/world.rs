@@ -252,6 +252,17 @@ impl<'a> World<'a> {
         }
     }
 
+    /// Whether nothing has happened since that time, and no expiry comes near before `end`.
+    pub(super) fn is_at_rest_since(&self, time: u32, end: u32) -> bool {
+        let faulty_until = self.cluster.faulty_backend.map_or(0, |(until, _)| until);
+        self.target.as_ref().is_some_and(|target| {
+            let ends =
+                [self.last_change, self.cluster.outage.end, faulty_until, target.frozen_until];
+            ends.iter().all(|end| *end < time)
+                && !(time..end + 600).contains(&target.config.expires)
+        })
+    }
+
     /// The target has ended, and will never start again.
     pub(super) fn is_lost(&self) -> bool {
         self.has_started && self.target.is_none() && !self.setup.starts_again

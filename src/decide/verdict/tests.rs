@@ -136,6 +136,14 @@ fn only_timed_rounds_add_to_a_count_but_any_round_clears_it() {
 }
 
 #[test]
+fn the_round_after_a_fix_starts_the_count_of_a_cure_and_adds_no_more() {
+    let (mut counts, fixed) = (verdict(&[]), round(Anonymous, Ok));
+    (0..5).for_each(|_| counts.round(&fixed, &differs(), false));
+    assert_eq!(feed(&mut counts, 1, fixed, differs()), []);
+    assert_eq!(feed(&mut counts, 1, fixed, differs()), [Curable]);
+}
+
+#[test]
 fn an_outage_leaves_broken_as_it_is_and_nothing_else_does() {
     for &kind in ProbeResult::ALL {
         let kept = !feed(&mut counting_broken(), 5, round(kind, kind), same()).is_empty();

@@ -18,7 +18,7 @@ jobs:
     env:
       ARCH: ${{ matrix.arch }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: cargo test --locked
       - name: Build the image
         run: |
@@ -30,7 +30,7 @@ jobs:
           test "$(docker run --rm "$image" --version)" = "kube-authprobe ${GITHUB_REF_NAME#v}"
           mkdir dist
           docker save -o "dist/kube-authprobe-image-$ARCH.tar" "$image"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.arch }}
           path: dist
@@ -46,14 +46,14 @@ jobs:
         # A login shell has micromamba's programs on its path.
         shell: bash -leo pipefail {0}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-name: release
           create-args: -c conda-forge cosign=3.0.4 crane=0.21.6 syft=1.44.0

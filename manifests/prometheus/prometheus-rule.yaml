@@ -7,7 +7,12 @@ spec:
     - name: kube-authprobe
       rules:
         - alert: AuthprobeCredentialsBroken
-          expr: max without (result, class) (authprobe_result{credentials="held", class=~"broken|denied"}) == 1
+          # An assumed held that fails while the client says that it works is only a wrong file.
+          expr: >-
+            max without (result, class) (authprobe_result{credentials="held", class=~"broken|denied"}) == 1
+            unless on (job, instance) (
+              authprobe_held_unseen == 1 and on (job, instance) authprobe_target_answer{result="ok"} == 1
+            )
           for: 2m
           labels: {severity: critical}
           annotations:
@@ -24,22 +29,29 @@ spec:
             runbook: docs/runbook.md#authprobecertificateexpired
 
         - alert: AuthprobeHeldCertificateExpiring
-          # A short-lived certificate counts only in the last quarter of its life.
+          # `renew` acts at 30 days or a third of the life, so this leaves it time. A renewed file needs
+          # nobody either: the sidecar restarts the client just before the expiry.
           expr: >-
-            authprobe_certificate_expiry_timestamp_seconds{credentials="held"} - time() < 30 * 86400
+            authprobe_certificate_expiry_timestamp_seconds{credentials="held"} - time() < 25 * 86400
             unless
               (authprobe_certificate_expiry_timestamp_seconds - time())
               / (authprobe_certificate_expiry_timestamp_seconds - authprobe_certificate_start_timestamp_seconds)
               > 0.25
+            unless ignoring (credentials) (
+              authprobe_certificate_expiry_timestamp_seconds{credentials="disk"}
+                > ignoring (credentials) authprobe_certificate_expiry_timestamp_seconds{credentials="held"}
+              and on (job, instance) authprobe_result{credentials="disk", result="ok"} == 1
+              and on (job, instance) authprobe_dry_run == 0
+            )
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: The {{ $labels.certificate }} certificate that the running client depends on expires within 30 days.
+            summary: The {{ $labels.certificate }} certificate that the running client depends on expires within 25 days.
             runbook: docs/runbook.md#authprobeheldcertificateexpiring
 
         - alert: AuthprobeTargetCertificateExpiring
           expr: >-
-            authprobe_target_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+            authprobe_target_certificate_expiry_timestamp_seconds - time() < 25 * 86400
             unless
               (authprobe_target_certificate_expiry_timestamp_seconds - time())
               / (authprobe_target_certificate_expiry_timestamp_seconds - authprobe_target_certificate_start_timestamp_seconds)
@@ -47,7 +59,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: The certificate on the client's own secure port expires within 30 days, or has expired.
+            summary: The certificate on the client's own secure port expires within 25 days, or has expired.
             runbook: docs/runbook.md#authprobetargetcertificateexpiring
 
         - alert: AuthprobeTokenNotRefreshed
@@ -71,11 +83,14 @@ spec:
             runbook: docs/runbook.md#authprobetokennotrefreshed
 
         - alert: AuthprobeRenewedButNotRestarted
-          expr: authprobe_disk_differs == 1 or authprobe_held_late == 1 or authprobe_disk_detached == 1
+          # A sidecar restarts the client in time, unless it came too late to know the expiry or only observes.
+          expr: >-
+            authprobe_held_late == 1
+            or (authprobe_disk_differs == 1 or authprobe_disk_detached == 1) and authprobe_dry_run == 1
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: The kubeconfig has changed, but the client still runs with the old one.
+            summary: The client runs with an old kubeconfig, and nothing will restart it before that expires.
             runbook: docs/runbook.md#authproberenewedbutnotrestarted
 
         - alert: AuthprobeFileWouldNotLoad
@@ -85,7 +100,7 @@ spec:
               authprobe_result{credentials="disk", result=~"kubeconfig-invalid|unreadable"}
               or (
                 authprobe_result{credentials="disk", class=~"broken|denied"}
-                and ignoring (result, class, credentials) (authprobe_disk_differs == 1)
+                and ignoring (result, class, credentials) (authprobe_disk_differs == 1 or authprobe_held_unseen == 1)
               )
             ) == 1
             unless authprobe_disk_detached == 1
@@ -96,14 +111,15 @@ spec:
             runbook: docs/runbook.md#authprobefilewouldnotload
 
         - alert: AuthprobeRestartLoop
-          expr: increase(authprobe_target_restarts_total[30m]) > 3
+          # increase() extrapolates, so three restarts can give 3.02.
+          expr: round(increase(authprobe_target_restarts_total[30m])) > 3
           labels: {severity: critical}
           annotations:
             summary: The client is restarted again and again.
             runbook: docs/runbook.md#authproberestartloop
 
         - alert: AuthprobeCoolingDown
-          # A restart that cured the client starts a cooldown too.
+          # With no target in view, the cooldown also runs on after a restart that cured the client.
           expr: >-
             authprobe_cooldown == 1
             unless ignoring (result, class, credentials) authprobe_result{credentials="held", result="ok"} == 1
@@ -132,7 +148,6 @@ spec:
         - alert: AuthprobeBlind
           expr: >-
             authprobe_target_tracked == 0
-            or authprobe_held_unseen == 1
             or authprobe_stalled == 1
             or max without (result, class, credentials) (authprobe_result{credentials="held", result="unsupported"}) == 1
           for: 15m
@@ -142,9 +157,26 @@ spec:
             runbook: docs/runbook.md#authprobeblind
 
         - alert: AuthprobeDown
-          expr: up{job="kube-authprobe"} == 0 or absent(up{job="kube-authprobe"})
+          # In the other modes, a sidecar that is down costs nothing. That is AuthprobeMissing.
+          expr: >-
+            up{job="kube-authprobe"} == 0
+            unless on (job, instance) last_over_time(authprobe_mode{mode!="probe"}[7d]) == 1
           for: 5m
           labels: {severity: critical}
           annotations:
             summary: The sidecar does not answer. In mode probe, kubelet restarts its client meanwhile.
             runbook: docs/runbook.md#authprobedown
+
+        - alert: AuthprobeMissing
+          # A pod that loses its sidecar leaves the PodMonitor's targets, so this also compares their
+          # number with what was usual in the last week.
+          expr: >-
+            count by (job) (up{job="kube-authprobe"} == 1)
+              < floor(quantile_over_time(0.9, count by (job) (up{job="kube-authprobe"})[7d:10m]))
+            or absent(up{job="kube-authprobe"})
+            or max by (job) (up{job="kube-authprobe"}) == 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: A client has lost its sidecar, and is not guarded.
+            runbook: docs/runbook.md#authprobemissing

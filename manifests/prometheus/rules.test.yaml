@@ -10,6 +10,9 @@ tests:
       - {series: 'authprobe_result{instance="blip", credentials="held", class="broken", result="anonymous"}', values: 0 0 1 0x9}
       - {series: 'authprobe_result{instance="outage", credentials="held", class="unavailable", result="not-ready"}', values: 1x9}
       - {series: 'authprobe_result{instance="file", credentials="disk", class="broken", result="anonymous"}', values: 1x9}
+      - {series: 'authprobe_result{instance="assumed", credentials="held", class="broken", result="anonymous"}', values: 1x9}
+      - {series: 'authprobe_held_unseen{instance="assumed"}', values: 1x9}
+      - {series: 'authprobe_target_answer{instance="assumed", result="ok"}', values: 1x9}
     alert_rule_test:
       - {alertname: AuthprobeCredentialsBroken, eval_time: 2m}
       - alertname: AuthprobeCredentialsBroken
@@ -22,17 +25,17 @@ tests:
 
   - interval: 1m
     input_series:
-      # 29 days, 31 days, and 29 days for a file that nothing has loaded. Release 0.1.0 gives no start.
-      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="bad", credentials="held", certificate="client"}', values: 2505600x20}
-      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: 2678400x20}
-      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="disk", certificate="client"}', values: 2505600x20}
+      # 24 days, 26 days, and 24 days for a file that nothing has loaded. 
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="bad", credentials="held", certificate="client"}', values: 2073600x20}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: 2246400x20}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="good", credentials="disk", certificate="client"}', values: 2073600x20}
     alert_rule_test:
       - alertname: AuthprobeHeldCertificateExpiring
         eval_time: 16m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, credentials: held, certificate: client}
             exp_annotations:
-              summary: The client certificate that the running client depends on expires within 30 days.
+              summary: The client certificate that the running client depends on expires within 25 days.
               runbook: docs/runbook.md#authprobeheldcertificateexpiring
 
   - interval: 1m
@@ -40,7 +43,10 @@ tests:
       - {series: 'authprobe_disk_differs{instance="rewritten"}', values: 1x40}
       - {series: 'authprobe_disk_detached{instance="renamed"}', values: 1x40}
       - {series: 'authprobe_held_late{instance="late"}', values: 1x40}
-      - {series: 'authprobe_disk_differs{instance="restarted"}', values: 1 1 0x40}
+      - {series: 'authprobe_dry_run{instance="rewritten"}', values: 1x40}
+      - {series: 'authprobe_dry_run{instance="renamed"}', values: 1x40}
+      - {series: 'authprobe_disk_differs{instance="guarded"}', values: 1x40}
+      - {series: 'authprobe_dry_run{instance="guarded"}', values: 0x40}
     alert_rule_test:
       - {alertname: AuthprobeRenewedButNotRestarted, eval_time: 29m}
       - alertname: AuthprobeRenewedButNotRestarted
@@ -48,7 +54,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: rewritten}
             exp_annotations: &renewed
-              summary: The kubeconfig has changed, but the client still runs with the old one.
+              summary: The client runs with an old kubeconfig, and nothing will restart it before that expires.
               runbook: docs/runbook.md#authproberenewedbutnotrestarted
           - {exp_labels: {severity: warning, instance: renamed}, exp_annotations: *renewed}
           - {exp_labels: {severity: warning, instance: late}, exp_annotations: *renewed}
@@ -101,7 +107,6 @@ tests:
             exp_annotations: &blind
               summary: The sidecar cannot judge its client, and may miss a fault.
               runbook: docs/runbook.md#authprobeblind
-          - {exp_labels: {severity: warning, instance: unseen}, exp_annotations: *blind}
           - {exp_labels: {severity: warning, instance: stalled}, exp_annotations: *blind}
           - {exp_labels: {severity: warning, instance: odd}, exp_annotations: *blind}
 
@@ -110,19 +115,56 @@ tests:
       - {series: 'up{job="kube-authprobe", instance="bad"}', values: 0x9}
       - {series: 'up{job="kube-authprobe", instance="good"}', values: 1x9}
       - {series: 'up{job="other", instance="bad"}', values: 0x9}
+      - {series: 'authprobe_mode{job="kube-authprobe", instance="bad", mode="probe"}', values: 1 stale}
+      - {series: 'authprobe_mode{job="kube-authprobe", instance="bad", mode="signal"}', values: 0 stale}
+      - {series: 'up{job="kube-authprobe", instance="signal"}', values: 0x9}
+      - {series: 'authprobe_mode{job="kube-authprobe", instance="signal", mode="signal"}', values: 1 stale}
     alert_rule_test:
       - alertname: AuthprobeDown
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical, job: kube-authprobe, instance: bad}
-            exp_annotations: &down
+            exp_annotations:
               summary: The sidecar does not answer. In mode probe, kubelet restarts its client meanwhile.
               runbook: docs/runbook.md#authprobedown
-      # By then the series have ended, as when no target is found at all.
-      - alertname: AuthprobeDown
-        eval_time: 25m
-        exp_alerts:
-          - {exp_labels: {severity: critical, job: kube-authprobe}, exp_annotations: *down}
+
+  - interval: 1m
+    input_series:
+      # One of three leaves the targets after an hour, and the others after three.
+      - {series: 'up{job="kube-authprobe", instance="a"}', values: 1x180}
+      - {series: 'up{job="kube-authprobe", instance="b"}', values: 1x180}
+      - {series: 'up{job="kube-authprobe", instance="c"}', values: 1x60 stale}
+    alert_rule_test:
+      - {alertname: AuthprobeMissing, eval_time: 119m}
+      - alertname: AuthprobeMissing
+        eval_time: 125m
+        exp_alerts: &missing
+          - exp_labels: {severity: warning, job: kube-authprobe}
+            exp_annotations:
+              summary: A client has lost its sidecar, and is not guarded.
+              runbook: docs/runbook.md#authprobemissing
+      - {alertname: AuthprobeMissing, eval_time: 260m, exp_alerts: *missing}
+
+  - interval: 1m
+    input_series:
+      # A healthy node. Its file is renewed with 20 days left, and its client is left running. After an
+      # hour, an upgrade restarts the apiserver and takes the sidecar away for 20 minutes.
+      - {series: 'up{job="kube-authprobe", instance="a"}', values: 1x59 0x19 1x99}
+      - {series: 'up{job="kube-authprobe", instance="b"}', values: 1x179}
+      - {series: 'authprobe_mode{job="kube-authprobe", instance="a", mode="signal"}', values: 1x59 stale _x19 1x99}
+      - {series: 'authprobe_dry_run{job="kube-authprobe", instance="a"}', values: 0x179}
+      - {series: 'authprobe_held_unseen{job="kube-authprobe", instance="a"}', values: 1x179}
+      - {series: 'authprobe_disk_differs{job="kube-authprobe", instance="a"}', values: 1x59 0x119}
+      - {series: 'authprobe_target_restarts_total{job="kube-authprobe", instance="a"}', values: 0x54 1 2 3x2 stale _x19 0x99}
+      - {series: 'authprobe_result{job="kube-authprobe", instance="a", credentials="disk", class="ok", result="ok"}', values: 1x54 0x2 1x121}
+      - {series: 'authprobe_result{job="kube-authprobe", instance="a", credentials="held", class="unavailable", result="unreachable"}', values: 0x54 1x2 0x121}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{job="kube-authprobe", instance="a", credentials="held", certificate="client"}', values: 1728000x59 31536000x119}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{job="kube-authprobe", instance="a", credentials="disk", certificate="client"}', values: 31536000x179}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[3h])', eval_time: 3h, exp_samples: []}
+      - expr: count(count_over_time(ALERTS{alertname="AuthprobeMissing"}[3h]))
+        eval_time: 3h
+        exp_samples: [{labels: "{}", value: 1}]
 
   - interval: 1m
     input_series:
@@ -147,9 +189,9 @@ tests:
 
   - interval: 1m
     input_series:
-      # 29 days are left of a year, 7 of 30 days, and 8 of 30 days.
+      # 24 days are left of a year, 7 of 30 days, and 8 of 30 days.
       - {series: 'authprobe_certificate_start_timestamp_seconds{instance="year", credentials="held", certificate="client"}', values: -29030400x20}
-      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="year", credentials="held", certificate="client"}', values: 2505600x20}
+      - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="year", credentials="held", certificate="client"}', values: 2073600x20}
       - {series: 'authprobe_certificate_start_timestamp_seconds{instance="month", credentials="held", certificate="client"}', values: -1987200x20}
       - {series: 'authprobe_certificate_expiry_timestamp_seconds{instance="month", credentials="held", certificate="client"}', values: 604800x20}
       - {series: 'authprobe_certificate_start_timestamp_seconds{instance="good", credentials="held", certificate="client"}', values: -1900800x20}
@@ -160,29 +202,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: year, credentials: held, certificate: client}
             exp_annotations:
-              summary: The client certificate that the running client depends on expires within 30 days.
+              summary: The client certificate that the running client depends on expires within 25 days.
               runbook: docs/runbook.md#authprobeheldcertificateexpiring
           - exp_labels: {severity: warning, instance: month, credentials: held, certificate: client}
             exp_annotations:
-              summary: The client certificate that the running client depends on expires within 30 days.
+              summary: The client certificate that the running client depends on expires within 25 days.
               runbook: docs/runbook.md#authprobeheldcertificateexpiring
 
   - interval: 1m
     input_series:
-      # 29 days are left of a year, 31 days of a year, and 29 of 30 days.
+      # 24 days are left of a year, 26 days of a year, and 24 of 25 days.
       - {series: 'authprobe_target_certificate_start_timestamp_seconds{instance="bad"}', values: -29030400x20}
-      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="bad"}', values: 2505600x20}
+      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="bad"}', values: 2073600x20}
       - {series: 'authprobe_target_certificate_start_timestamp_seconds{instance="good"}', values: -28857600x20}
-      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="good"}', values: 2678400x20}
+      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="good"}', values: 2246400x20}
       - {series: 'authprobe_target_certificate_start_timestamp_seconds{instance="short"}', values: -86400x20}
-      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="short"}', values: 2505600x20}
+      - {series: 'authprobe_target_certificate_expiry_timestamp_seconds{instance="short"}', values: 2073600x20}
     alert_rule_test:
       - alertname: AuthprobeTargetCertificateExpiring
         eval_time: 16m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: The certificate on the client's own secure port expires within 30 days, or has expired.
+              summary: The certificate on the client's own secure port expires within 25 days, or has expired.
               runbook: docs/runbook.md#authprobetargetcertificateexpiring
 
   - interval: 1m
@@ -263,3 +305,14 @@ tests:
             exp_annotations:
               summary: The sidecar has only observed for a week, and would restart nothing.
               runbook: docs/runbook.md#authprobestillindryrun
+
+  # Scrapes that do not fall on the window's edges make increase() extrapolate.
+  - interval: 47s
+    input_series:
+      - {series: 'authprobe_target_restarts_total{instance="planned"}', values: 1x25 2x6 3x6 4x20}
+    alert_rule_test:
+      - {alertname: AuthprobeRestartLoop, eval_time: 35m}
+    promql_expr_test:
+      - expr: increase(authprobe_target_restarts_total[30m]) > bool 3
+        eval_time: 35m
+        exp_samples: [{labels: '{instance="planned"}', value: 1}]

@@ -80,8 +80,6 @@ fn prometheus_scrapes_the_metrics_port_and_an_alert_fires() {
         );
         let soon = lab.config_for(Template::client(SCHEDULER).dates(-355 * DAY, 10 * DAY));
         let sidecar = pod(lab, &soon, &[METRICS, "--dns=127.0.0.1:53/a"]);
-        lab.config().write("scheduler.conf");
-        sidecar.wait_status("/disk/differs", true);
 
         let public = Port(format!("{NODE_IP}:10280").parse().unwrap());
         assert_eq!(["/healthz", "/status"].map(|path| public.get(path).0), [404, 404]);
@@ -92,9 +90,11 @@ fn prometheus_scrapes_the_metrics_port_and_an_alert_fires() {
         );
 
         start_prometheus(lab);
-        // The file has a year left. Only the sidecar knows that the running scheduler has ten days.
-        wait_for(&alert("AuthprobeHeldCertificateExpiring", ""));
-        wait_for(&alert("AuthprobeRenewedButNotRestarted", ""));
+        let expiring = alert("AuthprobeHeldCertificateExpiring", "");
+        wait_for(&expiring);
+        // With a renewed file, the sidecar will restart the scheduler in time.
+        lab.config().write("scheduler.conf");
+        wait_for(&format!("absent({expiring})"));
         lab.trust_clients_of(&Pair::new_ca("other-ca").cert);
         wait_for(&alert("AuthprobeCredentialsBroken", "alertstate='firing'"));
 

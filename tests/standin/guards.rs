@@ -60,7 +60,11 @@ fn the_cooldown_holds_back_a_useless_restart_but_not_the_cure_and_each_gets_its_
     let status = sidecar.status();
     assert_eq!((&status["restart"], status["cooldown_until"].is_string()), (&json!(false), true));
     assert_has(&status["summary"], &["not restarting (cooling down until "]);
-    let metrics = ["authprobe_cooldown 1", "restarts_requested_total{reason=\"broken\"} 1"];
+    let metrics = [
+        "authprobe_mode{mode=\"probe\"} 1",
+        "authprobe_cooldown 1",
+        "restarts_requested_total{reason=\"broken\"} 1",
+    ];
     assert_has(sidecar.get("/metrics").1, &metrics);
     assert_eq!(scene.api.count("/events"), 0, "no credentials have worked yet");
 

@@ -128,6 +128,10 @@ fn verdict(page: &mut Page, snapshot: &Snapshot) {
     }
     page.0.register("restarts_requested", "Restarts that were asked for", requests);
     page.gauge("cooldown", "Whether the cooldown runs", snapshot.cooldown_until.is_some());
+    let own = if snapshot.dry_run { "observe" } else { snapshot.restart_by.name() };
+    let modes = ["signal", "probe", "observe"]
+        .map(|mode| (vec![("mode", mode.into())], (mode == own).into()));
+    page.gauges("mode", "1 for the way in which the target gets restarted", modes);
     page.gauge("dry_run", "Whether --dry-run is set", snapshot.dry_run);
     page.gauge(
         "stalled",

@@ -7,14 +7,12 @@ use super::{
     situation::Situation,
     verdict::{self, Condition, Policy},
 };
-use crate::base::finding::{Class, ProbeResult};
+use crate::base::finding::Class;
 
 pub(super) struct Counts {
     /// Only the conditions that are on.
     counts: BTreeMap<Condition, u32>,
     threshold: u32,
-    /// Whether the evidence for `broken` stays valid while the apiserver is unavailable.
-    outlasts_outage: bool,
 }
 
 impl Counts {
@@ -23,15 +21,14 @@ impl Counts {
         Self {
             counts: Condition::ALL.into_iter().filter(is_on).map(|on| (on, 0)).collect(),
             threshold: policy.threshold,
-            outlasts_outage: false,
         }
     }
 
     /// A round that does not show a condition clears its count, whether or not it `adds`.
     pub(super) fn round(&mut self, round: &Round, situation: &Situation, adds: bool) {
         let verdict = verdict::judge(round, situation);
-        // Behind a load balancer, one apiserver that is down must not undo the count.
-        let keeps_broken = self.outlasts_outage
+        // An expired certificate stays expired, so an apiserver that is down does not undo that count.
+        let keeps_broken = round.held_validity.has_fault()
             && round.held().class() == Class::Unavailable
             && !verdict::restart_is_ruled_out(Some(round.disk), situation);
         for (&condition, count) in &mut self.counts {
@@ -46,18 +43,10 @@ impl Counts {
                 _ => 0,
             };
         }
-        if verdict.shows(Condition::Broken) {
-            // A token is refused also when the apiserver's authenticator is down. An outage right
-            // afterwards makes that the likelier cause.
-            let token_refused =
-                round.held() == ProbeResult::CredentialsRejected && round.sends_token;
-            self.outlasts_outage = !token_refused;
-        }
     }
 
     /// Clears the counts at once if the target is gone, or would not start again.
-    pub(super) fn between_rounds(&mut self, situation: &Situation, held_changed: bool) {
-        self.outlasts_outage &= !held_changed;
+    pub(super) fn between_rounds(&mut self, situation: &Situation) {
         if verdict::restart_is_ruled_out(None, situation) {
             let from_rounds = self.counts.iter_mut().filter(|(it, _)| **it != Condition::Target);
             from_rounds.for_each(|(_, count)| *count = 0);

@@ -34,16 +34,10 @@ pub(crate) struct Decider<C> {
     health_url: HealthUrl,
     /// How many targets have been seen.
     generation: u64,
-    /// What has changed since the last round began.
-    pending: Option<Pending>,
+    /// Something has changed since the last round began.
+    changed: bool,
     /// The last time that the present target was asked, it said `ok`.
     last_answer_ok: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pending {
-    OtherChange,
-    HeldChanged,
 }
 
 /// What one round is to probe.
@@ -83,7 +77,7 @@ impl<C: Loaded> Decider<C> {
             limiter: RestartLimiter::new(policy.cooldown),
             health_url: HealthUrl::default(),
             generation: 0,
-            pending: None,
+            changed: false,
             last_answer_ok: false,
         }
     }
@@ -97,21 +91,18 @@ impl<C: Loaded> Decider<C> {
             self.health_url.new_target();
             self.limiter.new_target(now);
         }
-        if change != Change::default() {
-            let pending = if change.held { Pending::HeldChanged } else { Pending::OtherChange };
-            self.pending = self.pending.max(Some(pending));
-        }
+        self.changed |= change != Change::default();
         if change.disk {
             self.counts.disk_changed();
         }
-        self.counts.between_rounds(&self.situation(now), change.held);
+        self.counts.between_rounds(&self.situation(now));
         self.note_verdict(Request::OnOwnEvidence, now);
         change
     }
 
     /// Whether a change waits for its round.
     pub(crate) fn changed(&self) -> bool {
-        self.pending.is_some()
+        self.changed
     }
 
     pub(crate) fn begin(&mut self, now: Duration) -> Plan<C> {
@@ -121,7 +112,7 @@ impl<C: Loaded> Decider<C> {
             Some(held) => (Ok(held), (disk.is_err() || situation.disk.differs()).then_some(disk)),
             None => (disk, None),
         };
-        let after_change = self.pending.take().is_some();
+        let after_change = std::mem::take(&mut self.changed);
         let has_held = self.tracker.held().is_some();
         Plan { held, disk, has_held, generation: self.generation, situation, after_change }
     }
@@ -192,8 +183,8 @@ impl<C: Loaded> Decider<C> {
         let situation = self.situation(now);
         self.limiter.round(&round, &situation);
         let round = self.as_evidence(round, &plan.situation);
-        self.counts.round(&round, &plan.situation, timed && self.pending.is_none());
-        self.counts.between_rounds(&situation, self.pending == Some(Pending::HeldChanged));
+        self.counts.round(&round, &plan.situation, timed && !self.changed);
+        self.counts.between_rounds(&situation);
         let alone = round.rests_on_answer();
         self.note_verdict(if alone { Request::OnAnswerAlone } else { Request::OnOwnEvidence }, now);
         true

@@ -93,7 +93,7 @@ impl Validity {
         Self {
             ends: lives.iter().map(|(_, end)| *end).min(),
             about_to_end: lives.iter().any(about_to_end),
-            has_fault: false,
+            has_fault: lives.iter().any(|(_, end)| *end < now),
         }
     }
 

@@ -62,8 +62,6 @@ pub(crate) struct Snapshot {
     /// How often `/healthz` has failed since it last passed. The server counts, and all snapshots
     /// share the count.
     pub(super) failures_served: Arc<AtomicU32>,
-    /// The evidence for `broken`, kept in case an outage hides it.
-    last_broken: Option<Finding>,
 }
 
 /// Held or disk.
@@ -166,7 +164,6 @@ impl Snapshot {
             cooldown_until: None,
             requests: Condition::ALL.map(|condition| (condition, 0)).into(),
             failures_served: Arc::default(),
-            last_broken: None,
         }
     }
 
@@ -216,9 +213,6 @@ impl Snapshot {
                 _ if round.disk == ProbeResult::Ok => finding.with_cure(RESTART),
                 _ => finding,
             });
-        }
-        if round.held().class() == Class::Broken {
-            self.last_broken.clone_from(&self.held.finding);
         }
         self.rounds += 1;
         self.last_round = Instant::now();
@@ -280,7 +274,7 @@ impl Snapshot {
             Some(held)
                 if condition == Condition::Broken && held.result.class() != Class::Broken =>
             {
-                self.last_broken.as_ref()
+                self.held.outcome.as_ref().and_then(|it| it.evidence.file_faults.first())
             }
             held => held.as_ref(),
         };

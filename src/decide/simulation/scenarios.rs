@@ -17,7 +17,7 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
         name: "`install`",
         is_default: true,
         adjust: |setup| (setup.restart_on, setup.by_signal) = (&[Curable], true),
-        measured: [0; 7],
+        measured: [21515, 0, 1, 1939, 10631, 0, 3645],
     },
     Scenario {
         name: "The sidecar, seeing the process",

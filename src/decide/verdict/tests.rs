@@ -144,22 +144,14 @@ fn the_round_after_a_fix_starts_the_count_of_a_cure_and_adds_no_more() {
 }
 
 #[test]
-fn an_outage_leaves_broken_as_it_is_and_nothing_else_does() {
-    for &kind in ProbeResult::ALL {
-        let kept = !feed(&mut counting_broken(), 5, round(kind, kind), same()).is_empty();
-        assert_eq!(kept, BROKEN.contains(&kind) || UNAVAILABLE.contains(&kind), "{kind:?}");
+fn an_outage_keeps_the_count_of_an_expired_certificate_and_no_other() {
+    for result in ProbeResult::ALL.iter().copied() {
+        let stands = |round| !feed(&mut counting_broken(), 5, round, same()).is_empty();
+        let expired = Round { probe: result, ..expiring(-1, 86_400) };
+        assert_eq!(stands(round(result, result)), BROKEN.contains(&result), "{result:?}");
+        assert_eq!(stands(expired), BROKEN.contains(&result) || UNAVAILABLE.contains(&result));
     }
-    let mut verdict = verdict(&[Broken]);
-    feed(&mut verdict, 2, round(Anonymous, Anonymous), same());
-    assert_eq!(feed(&mut verdict, 5, round(NotReady, NotReady), same()), []);
-    assert_eq!(feed(&mut verdict, 1, round(Anonymous, Anonymous), same()), [Broken]);
-}
-
-#[test]
-fn an_outage_does_not_keep_a_count_about_credentials_that_have_since_changed() {
-    let mut verdict = counting_broken();
-    verdict.between_rounds(&same(), true);
-    assert_eq!(feed(&mut verdict, 1, round(NotReady, NotReady), same()), []);
+    assert_eq!(after(Round { probe: NotReady, ..expiring(-1, 86_400) }, same()), [Unavailable]);
 }
 
 #[test]
@@ -172,7 +164,7 @@ fn nothing_but_target_applies_while_the_target_is_gone_or_would_not_start() {
     ] {
         let mut verdict = counting_broken();
         (0..3).for_each(|_| verdict.target_health(true));
-        verdict.between_rounds(&situation, false);
+        verdict.between_rounds(&situation);
         assert_eq!(verdict.reached().collect::<Vec<_>>(), [Target]);
         assert_eq!(feed(&mut verdict, 3, round(Anonymous, Ok), situation), [Target]);
         assert_eq!(feed(&mut verdict, 2, round(Anonymous, Anonymous), same()), [Target]);
@@ -201,14 +193,6 @@ fn target_is_counted_apart_and_a_new_target_clears_all() {
     assert_eq!(verdict.reached().collect::<Vec<_>>(), [Broken, Target]);
     verdict.clear();
     assert_eq!(verdict.reached().count(), 0);
-}
-
-#[test]
-fn an_outage_clears_a_count_that_a_refused_token_made() {
-    let mut verdict = verdict(&[Broken]);
-    let refused = Round { sends_token: true, ..round(CredentialsRejected, CredentialsRejected) };
-    assert_eq!(feed(&mut verdict, 3, refused, same()), [Broken]);
-    assert_eq!(feed(&mut verdict, 1, round(NotReady, NotReady), same()), []);
 }
 
 #[test]

@@ -46,26 +46,37 @@ fn subject(file: &str) -> Subject {
 pub(super) fn redate((file, ca, ..): Subject, days_ago: u32, days: u32) {
     let path = format!("/etc/kubernetes/{file}");
     let text = fs::read_to_string(&path).unwrap();
-    let embedded = text.lines().find_map(|it| it.trim().strip_prefix("client-certificate-data: "));
-    let old = embedded.map_or(text.clone().into(), |it| BASE64_STANDARD.decode(it).unwrap());
-    fs::write("old.crt", old).unwrap();
-    let pki = "/etc/kubernetes/pki";
-    let signer = match file == format!("pki/{ca}.crt") {
-        true => format!("-signkey {pki}/{ca}.key"),
-        false => format!("-CA {pki}/{ca}.crt -CAkey {pki}/{ca}.key -set_serial 7"),
+    let embedded = |key| text.lines().find_map(|line| line.trim().strip_prefix(key));
+    let old = embedded("client-certificate-data: ");
+    let (certificate, key) = match old.zip(embedded("client-key-data: ")) {
+        Some((old, key)) => {
+            (BASE64_STANDARD.decode(old).unwrap(), BASE64_STANDARD.decode(key).unwrap())
+        }
+        None => (text.clone().into(), fs::read(path.replace(".crt", ".key")).unwrap()),
     };
-    let library =
-        format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH);
-    let mut openssl = command(&format!("openssl x509 -in old.crt -days {days} {signer}"));
-    let new = succeed(openssl.env("LD_PRELOAD", library).env("FAKETIME", format!("-{days_ago}d")));
-    fs::write(path, embedded.map_or(new.clone(), |old| text.replace(old, &base64(new)))).unwrap();
+    fs::write("old.crt", certificate).unwrap();
+    fs::write("old.key", key).unwrap();
+    let sign = |how: &str| {
+        let library =
+            format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH);
+        let mut openssl = command(&format!("openssl x509 -in old.crt -days {days} {how}"));
+        succeed(openssl.env("LD_PRELOAD", library).env("FAKETIME", format!("-{days_ago}d")))
+    };
+    let new = if file == format!("pki/{ca}.crt") {
+        sign("-signkey old.key")
+    } else {
+        fs::write("old.crt", sign("-x509toreq -copy_extensions copy -signkey old.key")).unwrap();
+        let ca = format!("/etc/kubernetes/pki/{ca}");
+        sign(&format!("-req -copy_extensions copy -CA {ca}.crt -CAkey {ca}.key -set_serial 7"))
+    };
+    fs::write(path, old.map_or(new.clone(), |old| text.replace(old, &base64(new)))).unwrap();
 }
 
 pub(super) fn redate_all(days_ago: u32, days: u32) {
     SUBJECTS.into_iter().for_each(|it| redate(it, days_ago, days));
 }
 
-/// The dates on which kubeadm and `scan` disagree, and those that kubeadm finds to have passed.
+/// Asserts that `scan` has each of kubeadm's dates, and gives the number of those that have passed.
 pub(super) fn compare_with_kubeadm(report: &Value) -> usize {
     let listed =
         succeed(&mut command("kubeadm certs check-expiration --config kubeadm.yaml -o json"));

@@ -27,7 +27,8 @@ const ALL_OK: [&str; 3] =
     ["kube-controller-manager ok none", "kube-scheduler ok none", "kubelet ok none"];
 
 fn scan(flags: &[&str]) -> Ended {
-    finish(isolated(binary()).arg("scan").args(flags))
+    // On a busy machine, a slow answer must not pass for an outage.
+    finish(isolated(binary()).arg("scan").env("AUTHPROBE_TIMEOUT", "20s").args(flags))
 }
 
 /// Each client's name, state and action. kubeadm's admin files are left out.

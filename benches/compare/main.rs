@@ -11,12 +11,14 @@ mod support;
 mod costs;
 mod day;
 mod footprint;
+mod ha;
 mod incidents;
 mod labs;
 mod measure;
 mod pod;
 mod surveys;
 
+use ha::Timer;
 use lab::{CURRENT, Lab, in_empty_lab};
 use labs::Jobs;
 use measure::Goals;
@@ -36,7 +38,13 @@ const PARTS: &[(&str, Part)] = &[
     ("scan", Part::InOneLab(surveys::scan)),
     ("contexts", Part::InOneLab(surveys::contexts)),
     ("incidents", Part::SideBySide(incidents::run)),
+    ("ha-renew", Part::InOneLab(|lab, goals| ha::run(Timer::Product, lab, goals))),
+    ("ha-nothing", Part::InOneLab(|lab, goals| ha::run(Timer::None, lab, goals))),
+    ("ha-restart", Part::InOneLab(|lab, goals| ha::run(Timer::RestartAll, lab, goals))),
 ];
+
+/// Parts whose names start so take up to an hour each, and run only if they are named.
+const ON_DEMAND: &str = "ha-";
 
 const JOBS: [Jobs; 3] = [day::DAYS, incidents::PLAYS, incidents::CURES];
 
@@ -56,7 +64,9 @@ fn run_parts(chosen: &[String]) {
     }
     let mut goals = Goals::default();
     for (name, part) in PARTS {
-        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+        if (chosen.is_empty() && !name.starts_with(ON_DEMAND))
+            || chosen.iter().any(|word| word == name)
+        {
             println!("\n## {name}\n");
             match part {
                 Part::InOneLab(_) => goals.expect(name, labs::run_part(name)),

@@ -71,7 +71,7 @@ pub fn remove_pause_image() {
     }
 }
 
-pub(super) fn kubelet_settings() -> serde_json::Value {
+pub fn kubelet_settings() -> serde_json::Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "staticPodPath": "/etc/kubernetes/manifests", "volumePluginDir": "/var/lib/kubelet/plugins",

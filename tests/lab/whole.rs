@@ -14,7 +14,7 @@ use crate::support::{
 
 pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 pub const ROTATED: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-const ETCD_IMAGE: &str = "lab.test/etcd:3.6.4-0";
+pub const ETCD_IMAGE: &str = "lab.test/etcd:3.6.4-0";
 
 /// `prepare` may change kubeadm's files before anything has read them.
 pub fn in_whole_node(prepare: impl FnOnce(&mut Lab), test: impl FnOnce(&mut Lab)) {
@@ -38,7 +38,7 @@ pub fn kubelet_certificate() -> Template {
     member_of("system:nodes", &format!("system:node:{NODE}"))
 }
 
-fn member_of(group: &str, name: &str) -> Template {
+pub fn member_of(group: &str, name: &str) -> Template {
     Template::client(name)
         .with(|it| it.distinguished_name.push(rcgen::DnType::OrganizationName, group))
 }
@@ -107,7 +107,7 @@ impl Lab {
 }
 
 /// A script in front of Debian's etcd drops the flags that it does not know yet.
-fn import_etcd() {
+pub fn import_etcd() {
     let script = "#!/busybox sh\nfor flag; do\n  shift\n  case $flag in\n    \
                   --feature-gates=* | --watch-progress-*) ;;\n    *) set -- \"$@\" \"$flag\" ;;\n  \
                   esac\ndone\nexec /debian/etcd \"$@\"\n";

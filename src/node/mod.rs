@@ -20,6 +20,8 @@ pub(crate) mod startable;
 pub(crate) mod static_pods;
 pub(crate) mod survey;
 mod swap;
+#[cfg(test)]
+mod test_ca;
 mod timer;
 mod trial;
 pub(crate) mod uninstall;

@@ -1,8 +1,7 @@
 //! The steps that put a node right, in the order in which to take them: first the files, then
 //! kubelet, which starts everything else, then the servers, and then their clients.
 //!
-//! The steps are data, so that one caller can print them and another carry them out. There is no
-//! I/O here.
+//! Where `renew` can take them all, it stands in their place. There is no I/O here.
 
 use std::collections::BTreeSet;
 
@@ -28,6 +27,8 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
+    /// Run `renew`.
+    Renew,
     /// Sign this CA of kubeadm's again, with its own key.
     RenewAuthority(&'static str),
     /// Have kubeadm renew these, by its names. `are_all` if the node has every one that it knows.
@@ -81,6 +82,7 @@ pub(crate) fn steps(survey: &Survey) -> Vec<Step> {
     planner.embed_authority();
     let left: Vec<_> = survey.clients.iter().filter(|it| !planner.repair_client(it)).collect();
     planner.restart();
+    planner.leave_to_renew();
     planner.advise(&left);
     planner.steps
 }
@@ -328,6 +330,40 @@ impl Planner<'_> {
         }
         for name in std::mem::take(&mut self.left_to_sidecars) {
             self.add(Step::AwaitSidecar(name));
+        }
+    }
+
+    /// `renew` checks more than a pasted command does. But it keeps away from a CA that is being
+    /// changed, from etcd, and from any program that is not kubeadm's.
+    fn leave_to_renew(&mut self) {
+        let Survey { clients, pki, is_control_plane, .. } = self.survey;
+        let renews_kubelet = self.steps.iter().any(|it| matches!(it, Step::RenewKubelet { .. }));
+        let can_restart = |restart: &Restart| {
+            let is_its = |it: &&Client| it.restart.as_ref() == Some(restart);
+            let is_kubeadms = clients.iter().filter(is_its).any(|it| kubeadms_file(it).is_some());
+            (is_kubeadms || restart.name == APISERVER)
+                && (restart.pid.is_some() || renews_kubelet || restart.by == Supervisor::Kubelet)
+                && restart.by != Supervisor::Unknown
+                && restart.changed_files.is_empty()
+        };
+        // `None` for a step that is no business of renew's.
+        let can_take = |step: &Step| match step {
+            Step::RenewCertificates { .. } | Step::RenewKubelet { .. } => Some(true),
+            Step::UseRotatedPair => Some(renews_kubelet),
+            Step::Restart(restart) => Some(can_restart(restart)),
+            Step::RenewAuthority(_) | Step::EmbedAuthority(_) => Some(false),
+            _ => None,
+        };
+        let applies = *is_control_plane
+            && self.can_sign(CLUSTER_CA)
+            && pki.authorities.values().all(|it| it.certificates.len() == 1)
+            && !clients.iter().any(|it| self.has_foreign_certificate(it))
+            && self.steps.iter().filter_map(can_take).all(|can| can);
+        if let Some(first) = self.steps.iter().position(|it| can_take(it).is_some())
+            && applies
+        {
+            self.steps.retain(|it| can_take(it).is_none() && !matches!(it, Step::AwaitSidecar(_)));
+            self.steps.insert(first, Step::Renew);
         }
     }
 

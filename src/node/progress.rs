@@ -31,7 +31,7 @@ pub(super) fn say(line: impl Display) {
 }
 
 /// A word for a command that the operator may paste into a shell.
-pub(super) fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_=,:./+".contains(c);
     match shlex::try_quote(word) {
         Ok(quoted) if !word.chars().all(plain) => quoted.into(),

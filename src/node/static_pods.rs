@@ -30,9 +30,16 @@ pub(crate) struct ManifestsFlag {
         long = "manifests",
         env = "AUTHPROBE_MANIFESTS",
         value_name = "DIR",
-        default_value = "/etc/kubernetes/manifests"
+        default_value = MANIFESTS
     )]
     pub(crate) folder: PathBuf,
+}
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
+/// The flag that gives another command this folder, unless it is the default.
+pub(crate) fn flag_for(folder: &Path) -> Option<String> {
+    (folder != Path::new(MANIFESTS)).then(|| format!("--manifests={}", folder.display()))
 }
 
 /// What one file defines. Two files may define the same pod; kubelet then runs the later one.

@@ -33,6 +33,8 @@ pub(crate) struct Survey {
     /// What could not be seen, a sentence each.
     pub(crate) unseen: Vec<String>,
     pub(crate) pki: Pki,
+    /// The apiserver has a static pod here.
+    pub(crate) is_control_plane: bool,
     /// In seconds since 1970.
     pub(crate) now: i64,
     /// What ends by this time counts as expiring.
@@ -92,6 +94,7 @@ impl Survey {
     fn list(&mut self, folder: &Path) -> io::Result<Inventory> {
         let (census, pods) = (processes::census(Program::matters)?, self.static_pods(folder));
         let expected = Program::expected(&pods);
+        self.is_control_plane = expected.iter().any(|program| program.name == APISERVER);
         self.pki = Pki::read(&expected);
         self.certificates = self.pki.list();
         let (files, is_cut) = files::list();

@@ -5,6 +5,8 @@
 
 mod namespaces;
 pub mod node;
+pub mod shell;
+pub mod systemd;
 pub mod whole;
 
 pub use namespaces::{binary, tools};

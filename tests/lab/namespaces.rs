@@ -37,6 +37,16 @@ pub fn binary() -> PathBuf {
 /// Inside, it gives the scratch folder, which is also the working directory. Outside, it runs this
 /// program again inside, for this test alone, and gives `None` once that has passed.
 pub(super) fn enter(version: &str) -> Option<PathBuf> {
+    // As process 1, the shell collects the containers' shims.
+    enter_with(version, "\"$@\"; exit $?")
+}
+
+pub(super) fn is_inside() -> bool {
+    env::var_os(INSIDE).is_some()
+}
+
+/// `init` is the script of process 1, whose arguments are the command that runs the test.
+pub(super) fn enter_with(version: &str, init: &str) -> Option<PathBuf> {
     if let Some(scratch) = env::var_os(INSIDE) {
         assert_eq!(fs::read("/proc/1/comm").unwrap(), b"bash\n", "not in a lab's namespaces");
         furnish();
@@ -56,8 +66,7 @@ pub(super) fn enter(version: &str) -> Option<PathBuf> {
     let mut unshare: Command = isolated("unshare");
     unshare
         .args("--net --mount --pid --uts --fork --kill-child --mount-proc".split(' '))
-        // As process 1, the shell collects the containers' shims.
-        .args(["bash", "-c", "\"$@\"; exit $?", "-"])
+        .args(["bash", "-c", init, "-"])
         .arg(env::current_exe().unwrap())
         .envs(env::vars().filter(|(name, _)| name.starts_with("AUTHPROBE_TEST_")))
         .env("PATH", path.unwrap())

@@ -1,9 +1,13 @@
 //! A control-plane node as kubeadm makes it: all four static pods, and a kubelet that rotates its
 //! certificate.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{CURRENT, Lab, NODE, NODE_IP, SERVER, SLOW, in_empty_lab, node, run, tools};
 use crate::support::{
@@ -20,18 +24,16 @@ pub const ETCD_IMAGE: &str = "lab.test/etcd:3.6.4-0";
 pub fn in_whole_node(prepare: impl FnOnce(&mut Lab), test: impl FnOnce(&mut Lab)) {
     in_empty_lab(CURRENT, |lab| {
         lab.stop("etcd");
-        lab.write_whole_node();
-        prepare(lab);
-        lab.restart_kubelet();
-        lab.wait_for_apiserver(SERVER);
-        // kubeadm reads its settings back from the cluster, and from the apiserver's mirror pod.
-        wait_up_to(SLOW, || {
-            let ended = lab.try_kubectl(&format!("get pod -n kube-system kube-apiserver-{NODE}"));
-            (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)
-        });
-        run("kubeadm init phase upload-config all --config kubeadm.yaml");
+        lab.boot_whole_node(prepare);
         test(lab);
     });
+}
+
+/// kubeadm's folder of certificates.
+pub fn pki() -> PathBuf {
+    let settings = fs::read_to_string("kubeadm.yaml").unwrap();
+    let cluster: Value = serde_json::from_str(settings.lines().last().unwrap()).unwrap();
+    cluster["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki").into()
 }
 
 pub fn kubelet_certificate() -> Template {
@@ -53,6 +55,35 @@ pub fn rotate(file: &str, pair: &Pair) {
 }
 
 impl Lab {
+    /// Has kubeadm make all credentials anew, with these fields in the cluster's settings.
+    pub fn start_over_with(&mut self, fields: Value) {
+        let settings = fs::read_to_string("kubeadm.yaml").unwrap();
+        let (init, cluster) = settings.split_once("\n---\n").unwrap();
+        let mut cluster: Value = serde_json::from_str(cluster).unwrap();
+        cluster.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        fs::write("kubeadm.yaml", format!("{init}\n---\n{cluster}\n")).unwrap();
+        self.succeed("rm -r /etc/kubernetes/pki /etc/kubernetes/*.conf");
+        run("kubeadm init phase certs all --config kubeadm.yaml");
+        run("kubeadm init phase kubeconfig all --config kubeadm.yaml");
+        let read = |name| fs::read_to_string(pki().join(name)).unwrap();
+        // Go writes ECDSA keys in a form that rcgen does not read.
+        let key = run(&format!("openssl pkey -in {}/ca.key", pki().display()));
+        self.ca = Pair { cert: read("ca.crt"), key };
+    }
+
+    pub fn boot_whole_node(&mut self, prepare: impl FnOnce(&mut Self)) {
+        self.write_whole_node();
+        prepare(self);
+        self.restart_kubelet();
+        self.wait_for_apiserver(SERVER);
+        // kubeadm reads its settings back from the cluster, and from the apiserver's mirror pod.
+        wait_up_to(SLOW, || {
+            let ended = self.try_kubectl(&format!("get pod -n kube-system kube-apiserver-{NODE}"));
+            (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)
+        });
+        run("kubeadm init phase upload-config all --config kubeadm.yaml");
+    }
+
     fn write_whole_node(&mut self) {
         self.start_containerd(&["kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
         import_etcd();
@@ -81,14 +112,16 @@ impl Lab {
         fs::write("/var/lib/kubelet/instance-config.yaml", socket.to_string()).unwrap();
         let mut settings = node::kubelet_settings();
         settings["rotateCertificates"] = true.into();
-        settings["authentication"] =
-            json!({"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}});
+        settings["authentication"] = json!({"x509": {"clientCAFile": pki().join("ca.crt")}});
         // A test ends the same container many times, and would wait ever longer for it.
         settings["featureGates"] = json!({"KubeletCrashLoopBackOffMax": true});
         settings["crashLoopBackOff"] = json!({"maxContainerRestartPeriod": "5s"});
         fs::write("/var/lib/kubelet/config.yaml", settings.to_string()).unwrap();
+        self.write_own_kubeconfig();
+    }
 
-        // The lab's own client does not depend on the files that a test lets expire.
+    /// The lab's own client does not depend on the files that a test lets expire.
+    pub fn write_own_kubeconfig(&self) {
         let admin = member_of("system:masters", "lab").signed_by(&self.ca);
         let blind = json!({"certificate-authority-data": null, "insecure-skip-tls-verify": true});
         Config::new(SERVER, &self.ca, &admin).cluster(blind).write("admin.conf");

@@ -26,7 +26,7 @@ fn words(text: &str, prefix: &str) -> BTreeSet<String> {
 fn the_reference_has_every_flag_and_default_and_no_other() {
     let reference = read("docs/reference.md");
     let scene = Scene::new();
-    let commands = ["", "install", "uninstall", "inject", "scan", "check", "endpoints"];
+    let commands = ["", "install", "uninstall", "inject", "scan", "renew", "check", "endpoints"];
     let helps = commands.map(|command| {
         let words: Vec<_> = command.split_whitespace().chain(["-h"]).collect();
         let help = scene.run(&words).stdout;

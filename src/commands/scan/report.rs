@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::steps;
+use super::{flags::Flags, steps};
 use crate::{
     apiserver::Expiry,
     base::text,
@@ -17,11 +17,14 @@ use crate::{
     },
 };
 
-fn steps(survey: &Survey) -> Vec<(String, Vec<String>)> {
-    plan::steps(survey).iter().flat_map(|it| steps::describe(it, &survey.pki.folder)).collect()
+fn steps(survey: &Survey, flags: &Flags) -> Vec<(String, Vec<String>)> {
+    plan::steps(survey)
+        .iter()
+        .flat_map(|it| steps::describe(it, &survey.pki.folder, flags))
+        .collect()
 }
 
-pub(super) fn text(survey: &Survey, colour: bool) -> String {
+pub(super) fn text(survey: &Survey, flags: &Flags, colour: bool) -> String {
     let head = ["NAME", "PID", "STATE", "ACTION", "EXPIRES", "ON DISK", "GUARD"];
     let mut page = match survey.clients.as_slice() {
         [] => "No process on this node names a kubeconfig.\n".into(),
@@ -50,7 +53,7 @@ pub(super) fn text(survey: &Survey, colour: bool) -> String {
         add(&format!("{}:", it.path), &it.detail(now));
     }
     survey.problems.iter().map(|it| &it.detail).chain(&survey.unseen).for_each(|it| add(it, ""));
-    let steps = steps(survey);
+    let steps = steps(survey, flags);
     if !steps.is_empty() {
         page += "\nTake these steps as root, then scan again:\n";
     }
@@ -96,7 +99,7 @@ fn explanation(survey: &Survey, client: &Client) -> Option<String> {
     }
 }
 
-pub(super) fn json(survey: &Survey) -> Value {
+pub(super) fn json(survey: &Survey, flags: &Flags) -> Value {
     let date = |expiry: Option<Expiry>| expiry.map(|expiry| text::timestamp(expiry.at));
     let clients = survey.clients.iter().map(|client| {
         let verdict = client.verdict();
@@ -124,7 +127,7 @@ pub(super) fn json(survey: &Survey) -> Value {
             "detail": certificate.detail(survey.now),
         })
     });
-    let steps = steps(survey).into_iter();
+    let steps = steps(survey, flags).into_iter();
     json!({
         "clients": clients.collect::<Value>(),
         "certificates": certificates.collect::<Value>(),

@@ -1,25 +1,38 @@
 //! Each step of the plan as a sentence, with the commands that carry it out.
 //!
-//! A command holds only fixed words, numbers, a node's name and the folder in a static pod's
-//! manifest, never a process's own text.
+//! A command holds only fixed words, numbers, a node's name, scan's own arguments and the folder in
+//! a static pod's manifest, never a process's own text.
 
-use std::path::Path;
+use std::{env, path::Path};
 
+use super::flags::Flags;
 use crate::{
     apiserver::renewal::{self, KUBELET_CONF},
     base::text,
     node::{
         plan::Step,
         programs::{Restart, Supervisor},
+        progress::quoted,
+        static_pods,
     },
 };
 
 /// A kubeconfig that a control-plane node has issued for a worker's kubelet.
 const ISSUED: &str = "kubelet.conf.new";
+const DAY: u64 = 86_400;
 
 /// `pki` is kubeadm's folder of certificates.
-pub(super) fn describe(step: &Step, pki: &Path) -> Vec<(String, Vec<String>)> {
+pub(super) fn describe(step: &Step, pki: &Path, flags: &Flags) -> Vec<(String, Vec<String>)> {
     let (text, commands) = match step {
+        Step::Renew => {
+            let limit = flags.expires_within.map(|it| match it.as_secs() {
+                seconds if seconds % DAY == 0 => format!("--expires-within={}d", seconds / DAY),
+                seconds => format!("--expires-within={seconds}s"),
+            });
+            let text = "If this node's clock is right, renew what is due, and restart what holds \
+                        old credentials.";
+            (text.into(), vec![own_command("renew", limit, flags)])
+        }
         Step::RenewAuthority(name) => (
             format!(
                 "Renew {name}.crt. It keeps its key, so all that it signed stays valid. Copy it to \
@@ -74,10 +87,20 @@ pub(super) fn describe(step: &Step, pki: &Path) -> Vec<(String, Vec<String>)> {
         Step::AwaitSidecar(name) => {
             (format!("Wait for the sidecar to restart {name}, for up to 5 minutes."), Vec::new())
         }
-        Step::Install => ("Put the sidecar back.".into(), vec!["kube-authprobe install".into()]),
+        Step::Install => {
+            ("Put the sidecar back.".into(), vec![own_command("install", None, flags)])
+        }
         Step::Manual(text) => (text.clone(), Vec::new()),
     };
     vec![(text, commands)]
+}
+
+/// It calls this program as the operator did, as it may not be on the PATH.
+fn own_command(name: &str, flag: Option<String>, flags: &Flags) -> String {
+    let program = env::args_os().next().unwrap_or_default().to_string_lossy().into();
+    let words = [program, name.into()].into_iter().chain(flag);
+    let words = words.chain(static_pods::flag_for(&flags.manifests.folder));
+    words.map(|word| quoted(&text::one_line(&word))).collect::<Vec<_>>().join(" ")
 }
 
 fn describe_restart(

@@ -22,6 +22,7 @@ use super::{
     interrupts::Interrupts,
     progress::{Failure, quoted, say},
     report::{ComponentReport, Report},
+    static_pods,
     timer::Timer,
 };
 use crate::{
@@ -155,8 +156,6 @@ fn command(request: &Request<'_>, changes: &[Change<'_>]) -> String {
     let program = binary::path_in(folder.unwrap_or(Path::new("")));
     let mut words = vec![program.display().to_string(), "install".into()];
     words.extend(request.components.iter().map(|component| component.name().into()));
-    if request.manifests != Path::new("/etc/kubernetes/manifests") {
-        words.push(format!("--manifests={}", request.manifests.display()));
-    }
+    words.extend(static_pods::flag_for(request.manifests));
     words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
 }

@@ -1,72 +1,23 @@
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
-
 use super::*;
 use crate::{
-    apiserver::{Evidence, Expiring, Expiry, Outcome, renewal::PKI},
-    base::finding,
+    apiserver::renewal::PKI,
     node::{
         certificates::kubeadm::{Authority, Pki},
         clients::{Probed, Sidecar},
         survey::Health,
+        test_ca::{Ca, LATE, NOW, PAST},
     },
     process::Process,
 };
-
-const NOW: i64 = 1_000_000;
-const LATE: i64 = 9 * NOW;
-const PAST: i64 = NOW - 1;
-
-/// A CA, and what it signs. Each certificate starts at 0.
-struct Ca(CertificateParams, KeyPair);
-
-fn template(name: &str, end: i64) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.not_before = time::OffsetDateTime::UNIX_EPOCH;
-    params.not_after = time::OffsetDateTime::from_unix_timestamp(end).unwrap();
-    params
-}
-
-impl Ca {
-    fn new(end: i64) -> Self {
-        let mut params = template("kubernetes", end);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(params, KeyPair::generate().unwrap())
-    }
-
-    fn own(&self) -> Certificate {
-        Certificate::parse(self.0.self_signed(&self.1).unwrap().der()).unwrap()
-    }
-
-    fn sign(&self, end: i64) -> Arc<Certificate> {
-        let issuer = Issuer::from_params(&self.0, &self.1);
-        let signed = template("client", end).signed_by(&KeyPair::generate().unwrap(), &issuer);
-        Certificate::parse(signed.unwrap().der()).unwrap().into()
-    }
-
-    /// A probe of a kubeconfig that trusts this CA, and has a certificate of it.
-    fn probe(&self, result: ProbeResult, end: i64) -> Probed {
-        let finding = result.at(finding::Step::Identity, "");
-        let evidence = Evidence {
-            time: NOW,
-            client: Some(self.sign(end)),
-            authority: Some(self.own().into()),
-            file_faults: (end < NOW).then(|| finding.clone()).into_iter().collect(),
-            ..Evidence::default()
-        };
-        let expiry = Expiry { at: end, left: end - NOW, what: Expiring::ClientCertificate };
-        Probed { outcome: Outcome { evidence, ..finding.into() }, expiry: Some(expiry) }
-    }
-}
 
 fn restart(name: &str) -> Restart {
     let by = if name == "kubelet" { Supervisor::Service("kubelet") } else { Supervisor::Kubelet };
     Restart { name: name.into(), pid: Some(7), by, ..Restart::default() }
 }
 
-/// A control-plane node that is well.
+/// A node that is well. It has a control plane's files, but `renew` does not apply to it.
 struct Node(Survey, Ca);
 
 impl Node {
@@ -300,4 +251,32 @@ fn a_client_that_is_known_to_work_is_not_called_broken() {
     let client = node.client("manager");
     client.trouble = Some("its own /readyz fails".into());
     assert_eq!(client.verdict().state, State::Unknown);
+}
+
+#[test]
+fn renew_stands_for_the_steps_only_if_it_can_take_them_all() {
+    let expired = || {
+        let mut node = Node::new();
+        node.0.is_control_plane = true;
+        node.probes("scheduler", CredentialsRejected, PAST);
+        node
+    };
+    let mut node = expired();
+    node.assert(Unwell, &["Renew"]);
+    node.probes("kubelet", CredentialsRejected, PAST);
+    node.client("manager").sidecar.guard = Some(Guard::Lost);
+    node.assert(Unwell, &["Renew", "Install"]);
+
+    let mut node = expired();
+    node.client("manager").restart.as_mut().unwrap().changed_files.push("/config".into());
+    node.assert(Unwell, &RENEWAL);
+    let mut node = expired();
+    node.certificate("etcd/ca").stale_in = vec![restart(ETCD)];
+    node.assert(Unwell, &[RENEWAL[0], "restart etcd", RENEWAL[1], RENEWAL[2]]);
+    let mut node = expired();
+    node.cluster_ca().certificates.push(Ca::new(LATE).own());
+    node.assert(Unwell, &[RENEWAL[0], "EmbedAuthority", RENEWAL[1], RENEWAL[2]]);
+    let mut node = expired();
+    node.give("scheduler", Ca::new(LATE).probe(CredentialsRejected, LATE));
+    node.assert(Unwell, &["renew scheduler.conf", RENEWAL[2]]);
 }

@@ -86,7 +86,10 @@ impl Kubeadm {
         let version = text::sanitize(run("kubeadm", &["version", "-o", "short"]).await?.trim());
         match version.split('.').nth(1).and_then(|minor| minor.parse().ok()) {
             Some(minor @ 22..) => Ok(Self { version, minor, pki: pki.into(), validity }),
-            _ => Err(Failure(format!("renew needs kubeadm 1.22 or later, and found {version:?}"))),
+            _ => Err(Failure(format!(
+                "renew needs kubeadm 1.22 or later, and found {version:?}: run kubeadm certs renew \
+                 all, and then renew again for the restarts"
+            ))),
         }
     }
 

@@ -1,145 +1,110 @@
-//! `renew` on a node with all four static pods.
+//! `renew` on a node with all four static pods, and `docs/renewing.md` run as it is written.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    os::unix::fs::PermissionsExt,
-    time::{Duration, Instant},
-};
+mod expired;
+mod killed;
+mod refusals;
+mod rotation;
+mod timer;
+
+use std::{fs, time::Instant};
 
 use serde_json::{Value, json};
 
 use crate::{
     lab::{
-        Lab, SLOW, binary, command,
+        Lab, SLOW,
         node::pid_of,
-        run,
-        whole::{in_whole_node, kubelet_certificate, rotate},
+        shell::{blocks, shadow},
+        whole::in_whole_node,
     },
-    support::{
-        ms,
-        pki::DAY,
-        process::{Ended, finish, isolated},
-        wait_up_to,
-    },
+    scan::differential::{assert_works, redate_leaves},
+    support::{assert_has, pki::DAY, secs, wait_up_to},
 };
 
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"];
+const CLIENTS: [&str; 2] = [PROGRAMS[2], PROGRAMS[3]];
 
-/// A program that `renew` finds before the real one.
-fn shadow(name: &str, script: &str) {
-    fs::create_dir_all("bin").unwrap();
-    fs::write(format!("bin/{name}"), format!("#!/bin/sh\n{script}\n")).unwrap();
-    fs::set_permissions(format!("bin/{name}"), fs::Permissions::from_mode(0o755)).unwrap();
-}
-
-/// Runs one of our commands, and restarts kubelet when that asks systemctl to.
-fn authprobe(lab: &mut Lab, arguments: &str) -> Ended {
-    shadow(
-        "systemctl",
-        "test \"$*\" = 'restart kubelet' && touch asked && while test -e asked; do sleep 0.1; done",
-    );
-    let mut command = isolated(binary());
-    let path = format!("{}/bin:{}", lab.dir.display(), std::env::var("PATH").unwrap());
-    command.args(arguments.split_whitespace()).env("PATH", path);
-    let ended = std::thread::scope(|scope| {
-        let running = scope.spawn(|| finish(&mut command));
-        while !running.is_finished() {
-            if fs::exists("asked").unwrap() {
-                lab.restart_kubelet();
-                fs::remove_file("asked").unwrap();
-            }
-            std::thread::sleep(ms(50));
-        }
-        running.join().unwrap()
-    });
-    // The second is how a PEM key starts in base64.
-    for secret in ["PRIVATE KEY", "LS0tLS1CRUdJTi"] {
-        assert!(!ended.to_string().contains(secret), "{ended}");
-    }
-    ended
-}
-
+/// Its report. It must succeed.
 #[track_caller]
 fn renew(lab: &mut Lab, flags: &str) -> Value {
     let start = Instant::now();
-    let ended = authprobe(lab, &format!("renew --output json {flags}"));
+    let ended = lab.shell(&format!("kube-authprobe renew --output json {flags}"));
     assert_eq!(ended.code, Some(0), "{ended}");
     eprintln!("renew {flags} took {:.0?}:\n{}", start.elapsed(), ended.stderr);
-    serde_json::from_str(&ended.stdout).unwrap()
+    ended.json()
 }
 
-fn pids() -> BTreeMap<&'static str, Option<u32>> {
-    PROGRAMS.into_iter().map(|name| (name, pid_of(name))).collect()
+fn pids() -> [Option<u32>; 5] {
+    PROGRAMS.map(pid_of)
 }
 
-fn restarted_since(before: &BTreeMap<&'static str, Option<u32>>) -> Vec<&'static str> {
-    PROGRAMS.into_iter().filter(|name| pid_of(name) != before[name]).collect()
+fn restarted_since(before: [Option<u32>; 5]) -> Vec<&'static str> {
+    let changed = PROGRAMS.into_iter().zip(before).filter(|(name, pid)| pid_of(name) != *pid);
+    changed.map(|(name, _)| name).collect()
 }
 
-fn wait_until_well(lab: &mut Lab) {
-    wait_up_to(SLOW, || {
-        let ended = finish(isolated(binary()).arg("scan"));
-        (ended.code == Some(0)).then_some(()).ok_or(ended.to_string())
-    });
-    lab.assert_schedules();
+/// They have 15 days left.
+fn make_due() {
+    redate_leaves(350, 365);
 }
 
-/// The lab's settings for kubeadm, with another life for new certificates.
-fn settings_with_life(life: &str) -> &'static str {
+fn renew_by_hand(lab: &mut Lab, life: &str) {
     let kind = r#""kind":"ClusterConfiguration""#;
     let with = format!(r#"{kind},"certificateValidityPeriod":"{life}""#);
-    fs::write("short.yaml", fs::read_to_string("kubeadm.yaml").unwrap().replace(kind, &with))
-        .unwrap();
-    "short.yaml"
+    let settings = fs::read_to_string("kubeadm.yaml").unwrap().replace(kind, &with);
+    fs::write("life.yaml", settings).unwrap();
+    lab.succeed("kubeadm certs renew all --config life.yaml");
 }
 
-fn renew_by_hand(life: &str) {
-    run(&format!("kubeadm certs renew all --config {}", settings_with_life(life)));
+#[track_caller]
+fn assert_nothing_is_left(lab: &mut Lab) {
+    assert_works(lab);
+    lab.succeed("kube-authprobe scan --expires-within 30d");
+    assert_eq!(renew(lab, "")["changed"], false);
 }
 
-/// Gives the time from the command to a bound pod.
-fn recover(lab: &mut Lab) -> Duration {
-    let start = Instant::now();
+fn in_time(lab: &mut Lab) {
+    make_due();
+    let before = pids();
+    let foretold = renew(lab, "--dry-run");
     let report = renew(lab, "");
-    assert_eq!(report["renewed"].as_array().unwrap().len(), 12, "{report}");
-    lab.assert_schedules();
-    eprintln!("a pod was bound after {:.0?}", start.elapsed());
-    start.elapsed()
+    assert_eq!(report["renewed"].as_array().unwrap().len(), 11, "{report}");
+    assert_eq!(report["restarted"], json!(CLIENTS));
+    for field in ["changed", "renewed", "restarted"] {
+        assert_eq!(foretold[field], report[field]);
+    }
+    assert_nothing_is_left(lab);
+    assert_eq!(restarted_since(before), CLIENTS);
 }
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_rebooted_node_on_which_all_has_expired_comes_back_and_is_later_renewed_in_time() {
+fn a_renewal_in_time_restarts_only_what_holds_old_credentials_and_can_start_again() {
     in_whole_node(
         |_| {},
         |lab| {
-            lab.stop("kubelet");
-            for name in &PROGRAMS[..4] {
-                crate::lab::node::crash(name);
-            }
-            renew_by_hand("1s");
-            rotate(
-                "kubelet-client-2021",
-                &kubelet_certificate().dates(-366 * DAY, -DAY).signed_by(&lab.ca),
-            );
-            wait_up_to(SLOW, || {
-                let ended = finish(&mut command(
-                    "openssl x509 -checkend 0 -in /etc/kubernetes/pki/apiserver.crt",
-                ));
-                (ended.code == Some(1)).then_some(()).ok_or("it is still valid".into())
-            });
-            lab.restart_kubelet();
-            recover(lab);
-            wait_until_well(lab);
+            assert_works(lab);
+            assert_has(lab.succeed(&blocks("The one command")[0]), &["Nothing is due"]);
+            in_time(lab);
 
+            lab.succeed("kube-authprobe install");
+            renew_by_hand(lab, "9000h");
+            lab.succeed("mv /etc/kubernetes/pki/sa.key .");
             let before = pids();
-            assert_eq!(renew(lab, "")["changed"], false);
-            let report = renew(lab, "--expires-within 400d");
-            assert_eq!(report["restarted"], json!(PROGRAMS[2..4]));
-            assert_eq!(restarted_since(&before), PROGRAMS[2..4]);
-            wait_until_well(lab);
+            let ended = lab.shell("kube-authprobe renew");
+            let named = "kube-controller-manager keeps its old credentials";
+            assert_has(&ended, &["exit Some(1)", named, "sa.key", "Restarted kube-scheduler."]);
+            assert_eq!(restarted_since(before), ["kube-scheduler"]);
+
+            lab.succeed("mv sa.key /etc/kubernetes/pki");
+            let report = renew(lab, "");
+            assert_eq!(
+                [&report["renewed"], &report["restarted"]],
+                [&json!([]), &json!([CLIENTS[0]])]
+            );
+            assert_works(lab);
+            in_time(lab);
         },
     );
 }

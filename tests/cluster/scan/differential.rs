@@ -9,9 +9,9 @@ use super::*;
 use crate::{
     lab::{
         NODE, node,
-        whole::{in_whole_node, kubelet_certificate, rotate},
+        whole::{in_whole_node, kubelet_certificate, pki, rotate},
     },
-    support::{config::base64, pki::DAY, secs, throughout},
+    support::{assert_has, config::base64, pki::DAY, secs, throughout},
 };
 
 const APISERVER: &str = "kube-apiserver";
@@ -38,13 +38,18 @@ const SUBJECTS: [Subject; 14] = [
     ("pki/ca.crt", "ca", &[APISERVER, CONTROLLERS], true),
 ];
 
-fn subject(file: &str) -> Subject {
+pub(crate) fn subject(file: &str) -> Subject {
     SUBJECTS.into_iter().find(|it| it.0 == file).unwrap()
 }
 
+fn path_of(file: &str) -> String {
+    let in_pki = |name| format!("{}/{name}", pki().display());
+    file.strip_prefix("pki/").map_or(format!("/etc/kubernetes/{file}"), in_pki)
+}
+
 /// Signs the same certificate again, as if that many days ago, and writes it in place.
-pub(super) fn redate((file, ca, ..): Subject, days_ago: u32, days: u32) {
-    let path = format!("/etc/kubernetes/{file}");
+pub(crate) fn redate((file, ca, ..): Subject, days_ago: u32, days: u32) {
+    let path = path_of(file);
     let text = fs::read_to_string(&path).unwrap();
     let embedded = |key| text.lines().find_map(|line| line.trim().strip_prefix(key));
     let old = embedded("client-certificate-data: ");
@@ -66,7 +71,7 @@ pub(super) fn redate((file, ca, ..): Subject, days_ago: u32, days: u32) {
         sign("-signkey old.key")
     } else {
         fs::write("old.crt", sign("-x509toreq -copy_extensions copy -signkey old.key")).unwrap();
-        let ca = format!("/etc/kubernetes/pki/{ca}");
+        let ca = path_of(&format!("pki/{ca}"));
         sign(&format!("-req -copy_extensions copy -CA {ca}.crt -CAkey {ca}.key -set_serial 7"))
     };
     fs::write(path, old.map_or(new.clone(), |old| text.replace(old, &base64(new)))).unwrap();
@@ -74,6 +79,13 @@ pub(super) fn redate((file, ca, ..): Subject, days_ago: u32, days: u32) {
 
 pub(super) fn redate_all(days_ago: u32, days: u32) {
     SUBJECTS.into_iter().for_each(|it| redate(it, days_ago, days));
+}
+
+/// All that the node has, but the CAs.
+pub(crate) fn redate_leaves(days_ago: u32, days: u32) {
+    let is_leaf =
+        |(file, ..): &Subject| !file.ends_with("ca.crt") && Path::new(&path_of(file)).exists();
+    SUBJECTS.into_iter().filter(is_leaf).for_each(|it| redate(it, days_ago, days));
 }
 
 /// Asserts that `scan` has each of kubeadm's dates, and gives the number of those that have passed.
@@ -129,7 +141,7 @@ pub(super) fn assert_found_and_cured(lab: &mut Lab, file: &str) -> Value {
 
 /// By `scan`'s word, and then by the cluster's.
 #[track_caller]
-pub(super) fn assert_works(lab: &Lab) {
+pub(crate) fn assert_works(lab: &Lab) {
     wait_until_well();
     lab.assert_schedules();
     wait_up_to(SLOW, || {
@@ -206,9 +218,8 @@ pub(super) fn loopback(lab: &mut Lab) {
         scan(&[&format!("--expires-within={}s", left + 2)])
     };
     let ended = scan_to_its_end();
-    crate::support::assert_has(&ended, &["exit Some(1)", "(apiserver-loopback-client):"]);
-    let kill = format!("kill {}", node::pid_of(APISERVER).unwrap());
-    assert_eq!(commands(&ended.stdout), [kill]);
+    assert_has(&ended, &["exit Some(1)", "(apiserver-loopback-client):"]);
+    assert_has(commands(&ended.stdout).join("; "), &["kube-authprobe renew --expires-within="]);
     take_steps(lab, &ended.stdout);
     node::wait_for_restarts(APISERVER, 1, SLOW);
     assert_works(lab);

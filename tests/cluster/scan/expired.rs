@@ -4,7 +4,7 @@ use std::fs;
 
 use super::*;
 use crate::{
-    lab::{NODE_IP, SERVER, in_empty_lab, in_lab, node, whole::kubelet_certificate},
+    lab::{NODE_IP, SERVER, in_empty_lab, in_lab, node, run, whole::kubelet_certificate},
     support::{
         assert_has,
         pki::{SCHEDULER, Template},
@@ -94,7 +94,7 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
         for name in names {
             assert_has(client(&report, name), &["unreachable", "does not run", "expired at"]);
         }
-        assert_has(&report["steps"], &["renew all", "restart kubelet"]);
+        assert_has(&report["steps"], &["kube-authprobe renew"]);
 
         lab.start_kubelet();
         let running = names.map(|name| format!("{name} broken fix-file"));
@@ -107,7 +107,10 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
                 &["the server's certificate expired", "the client certificate"],
             );
         }
-        let text = follow(3).stdout;
+        // With another file changed as well, the steps are for a person to take.
+        run("touch /etc/kubernetes/pki/sa.key");
+        let text = scan(&[]).stdout;
+        assert_has(&text, &["First check", "sa.key"]);
         let program = |pid: &str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
         let plan: Vec<_> = (commands(&text).into_iter())
             .map(|line| match line.strip_prefix("kill ") {
@@ -131,6 +134,6 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
         take_steps(lab, &text);
         lab.wait_for_apiserver(SERVER);
         wait_until_well();
-        assert_has(follow(4), &["exit Some(0)"]);
+        assert_has(scan(&[]), &["exit Some(0)"]);
     });
 }

@@ -1,6 +1,6 @@
-//! `scan` on a node of the real programs, and `docs/renewing.md` run as it is written.
+//! `scan` on a node of the real programs.
 
-mod differential;
+pub(crate) mod differential;
 mod expired;
 mod processes;
 mod users;
@@ -13,7 +13,7 @@ use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 use serde_json::Value;
 
 use crate::{
-    lab::{Lab, SLOW, binary, command, shipped, succeed, whole::KUBELET_CONF},
+    lab::{Lab, SLOW, binary, command, succeed, whole::KUBELET_CONF},
     support::{
         process::{Ended, finish, isolated},
         wait_up_to,
@@ -28,7 +28,8 @@ const ALL_OK: [&str; 3] =
 
 fn scan(flags: &[&str]) -> Ended {
     // On a busy machine, a slow answer must not pass for an outage.
-    finish(isolated(binary()).arg("scan").env("AUTHPROBE_TIMEOUT", "20s").args(flags))
+    let mut command = isolated(binary());
+    finish(command.arg0("kube-authprobe").arg("scan").env("AUTHPROBE_TIMEOUT", "20s").args(flags))
 }
 
 /// Each client's name, state and action. kubeadm's admin files are left out.
@@ -86,32 +87,14 @@ fn commands(text: &str) -> Vec<&str> {
     text.lines().filter_map(|line| line.strip_prefix("        ")).collect()
 }
 
-fn take_steps(lab: &mut Lab, text: &str) {
+pub(crate) fn take_steps(lab: &mut Lab, text: &str) {
     eprintln!("{text}");
     for line in commands(text) {
-        match line {
-            // The lab has no systemd.
-            "systemctl restart kubelet" if fs::exists("kubelet.json").unwrap() => {
-                lab.start_kubelet()
-            }
-            "systemctl restart kubelet" => lab.restart_kubelet(),
-            // The process may have ended by itself since the scan.
-            line if line
-                .strip_prefix("kill ")
-                .is_some_and(|pid| !Path::new("/proc").join(pid).exists()) => {}
-            line => drop(succeed(command("bash -ec").arg(line))),
+        // The process may have ended by itself since the scan.
+        if line.strip_prefix("kill ").is_none_or(|pid| Path::new("/proc").join(pid).exists()) {
+            lab.succeed(line);
         }
     }
-}
-
-/// Runs a shell block of the page, counted from 0. The exit code is that of its first failure.
-fn follow(block: usize) -> Ended {
-    let page = fs::read_to_string(shipped("../docs/renewing.md")).unwrap();
-    let script = page.split("```sh\n").nth(block + 1).unwrap().split("```").next().unwrap();
-    if fs::create_dir("bin").is_ok() {
-        std::os::unix::fs::symlink(binary(), "bin/kube-authprobe").unwrap();
-    }
-    finish(command("bash -ec").arg(format!("PATH=$PWD/bin:$PATH\n{script}")))
 }
 
 /// Starts kubelet with kubeadm's own pods for these components.

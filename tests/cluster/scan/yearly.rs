@@ -51,8 +51,11 @@ fn after_a_renewal_or_a_rename_the_right_programs_are_stale_and_the_steps_clear_
         assert_has(&text, &["exit Some(0)", "200d     200d"]);
         assert_eq!(text.stdout.lines().count(), 8, "{text}");
 
-        assert_has(follow(0), &["exit Some(1)", "certificate expires in 10 days"]);
-        let renewed = follow(1);
+        assert_has(
+            scan(&["--expires-within=30d"]),
+            &["exit Some(1)", "certificate expires in 10 days"],
+        );
+        run("kubeadm certs renew all");
         let report = assert_rows(
             1,
             &[
@@ -81,9 +84,9 @@ fn after_a_renewal_or_a_rename_the_right_programs_are_stale_and_the_steps_clear_
         let on_a_terminal = format!("{} scan", binary().display());
         let shown = succeed(command("script -q /dev/null -c").arg(on_a_terminal));
         assert_has(shown, &["\x1b[33mstale\x1b[0m", "processes tried"]);
-        take_steps(lab, &renewed.stdout);
+        take_steps(lab, &text);
         stays_well();
-        assert_has(follow(2), &["exit Some(0)"]);
+        assert_has(scan(&["--expires-within=30d"]), &["exit Some(0)"]);
 
         // One file is replaced by a rename, and the other is moved away first.
         let before = wait_until_well();

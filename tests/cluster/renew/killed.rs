@@ -1,0 +1,56 @@
+//! A node that is not as kubeadm makes it by default, on which `renew` is killed at each step.
+
+use super::*;
+use crate::lab::{CURRENT, in_empty_lab};
+
+const PKI: &str = "/var/lib/other-pki";
+
+/// Each is the system call at which strace kills `renew`, and which call of that kind it is.
+const STEPS: [(&str, &str); 6] = [
+    ("while the backup is written", "fsync:when=3"),
+    ("between a key and its certificate", "pwrite64:when=2"),
+    ("inside a file", "ftruncate:when=2"),
+    ("among the kubeconfigs", "pwrite64:when=8"),
+    ("before the first restart", "pidfd_send_signal:when=1"),
+    ("between the restarts", "pidfd_send_signal:when=2"),
+];
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_one() {
+    in_empty_lab(CURRENT, |lab| {
+        lab.start_over_with(json!({
+            "encryptionAlgorithm": "ECDSA-P256", "certificatesDir": PKI,
+            "etcd": {"external": {"endpoints": ["http://127.0.0.1:2379"]}},
+        }));
+        lab.boot_whole_node(|_| {});
+        assert_works(lab);
+        make_due();
+        assert_eq!(renew(lab, "")["renewed"].as_array().unwrap().len(), 7);
+        lab.kubectl("delete configmap -n kube-system kubeadm-config");
+
+        let assert_finishes = |lab: &mut Lab, step: &str, first: &str| {
+            make_due();
+            let servers = &pids()[..2];
+            let ended = lab.shell(&format!("{first} kube-authprobe renew || echo ended with $?"));
+            assert_has(format!("{step}: {ended}"), &["ended with 137", "cannot be read"]);
+            assert_eq!(renew(lab, "")["changed"], true, "{step}");
+            assert_nothing_is_left(lab);
+            assert_eq!(&pids()[..2], servers, "{step}");
+        };
+        let real = lab.succeed("command -v kubeadm");
+        let kill = "test $3 = admin.conf && kill -KILL $PPID && exit";
+        shadow("kubeadm", &format!("{kill}; exec {} \"$@\"", real.trim()));
+        lab.succeed("mkdir killer; mv bin/kubeadm killer");
+        assert_finishes(lab, "while kubeadm runs", "PATH=$PWD/killer:$PATH");
+        for (step, call) in STEPS {
+            assert_finishes(lab, step, &format!("strace -o /dev/null --inject={call}:signal=KILL"));
+        }
+
+        let key = lab.succeed(&format!("openssl x509 -noout -text -in '{PKI}/apiserver.crt'"));
+        assert_has(key, &["prime256v1"]);
+        let state = "/var/lib/kube-authprobe";
+        assert_eq!(lab.succeed(&format!("ls {state}")).lines().count(), 3);
+        assert_eq!(lab.succeed(&format!("find {state} -perm /077 -o ! -user root")), "");
+    });
+}

@@ -1,0 +1,96 @@
+//! What makes `renew` leave every file and process as it was.
+
+use super::*;
+use crate::{
+    lab::tools,
+    scan::differential::{redate, subject},
+    support::pki::{Pair, SCHEDULER, Template},
+};
+
+const PKI: &str = "/etc/kubernetes/pki";
+
+/// Runs `command` while the node is as `fault` makes it, and then puts the files back.
+#[track_caller]
+fn assert_refused(lab: &mut Lab, fault: impl FnOnce(&mut Lab), command: &str, cause: &str) {
+    lab.succeed("rm -rf saved; cp -a /etc/kubernetes saved; rm -r saved/manifests");
+    fault(lab);
+    let list = "find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kube-authprobe -type f \
+                -printf '%p %s %C@\\n' 2>/dev/null | sort";
+    let before = (lab.succeed(list), pids());
+    assert_has(lab.shell(command), &["exit Some(1)", cause, "Nothing was changed."]);
+    assert_eq!((lab.succeed(list), pids()), before);
+    lab.succeed("cp -a saved/. /etc/kubernetes; rm -f bin/kubeadm bin/timedatectl");
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_refusal_names_its_cause_and_changes_nothing() {
+    in_whole_node(
+        |_| make_due(),
+        |lab| {
+            assert_works(lab);
+            let renew = "kube-authprobe renew";
+            let script = |script: String| move |lab: &mut Lab| drop(lab.succeed(&script));
+            let real = tools().join(format!("kubernetes-{}/bin/kubeadm", lab.version));
+            let real = real.display();
+
+            let no_key = script(format!("rm {PKI}/ca.key"));
+            assert_refused(lab, no_key, renew, "the key of the CA");
+            assert_refused(
+                lab,
+                |_| {},
+                &format!("PATH=$PWD/bin {renew}"),
+                "kubeadm is not installed",
+            );
+            let halfway =
+                format!("test $3 = etcd-peer && echo jam >&2 && exit 1; exec {real} \"$@\"");
+            assert_refused(lab, |_| shadow("kubeadm", &halfway), renew, "jam");
+            let idle = format!("test $1 = certs || exec {real} \"$@\"");
+            assert_refused(lab, |_| shadow("kubeadm", &idle), renew, "is the old one");
+
+            let state = "/var/lib/kube-authprobe";
+            let full = format!("mkdir {state}; mount -t tmpfs -o size=8k tmpfs {state}");
+            assert_refused(lab, script(full), renew, "is full");
+            lab.succeed(&format!("umount {state}"));
+
+            let expired_ca = |_: &mut Lab| redate(subject("pki/front-proxy-ca.crt"), 3, 1);
+            assert_refused(lab, expired_ca, renew, "never renews a CA");
+            fs::write("next.crt", Pair::new_ca("next").cert).unwrap();
+            let rotation = script(format!("cat next.crt >>{PKI}/ca.crt"));
+            assert_refused(lab, rotation, renew, "a CA rotation is under way");
+
+            let behind = |lab: &mut Lab| {
+                lab.config_for(Template::client(SCHEDULER).future())
+                    .write("/etc/kubernetes/scheduler.conf");
+                shadow("timedatectl", "echo no");
+            };
+            assert_refused(lab, behind, renew, "set the clock, as it is not synchronised");
+            let worker = format!("mkdir none; {renew} --manifests none");
+            assert_refused(lab, |_| {}, &worker, "on a worker");
+            let second = format!("flock /etc/kubernetes/manifests {renew}");
+            assert_refused(lab, |_| {}, &second, "is at work");
+
+            with_an_external_ca(lab);
+        },
+    );
+}
+
+fn with_an_external_ca(lab: &mut Lab) {
+    let [look, restart] = &blocks("With an external CA")[..] else { panic!() };
+    lab.succeed(&format!("mv {PKI}/ca.key ."));
+    assert_has(lab.shell(look), &["exit Some(1)", "from where it was issued"]);
+    lab.succeed(&format!("mv ca.key {PKI}"));
+    renew_by_hand(lab, "8760h");
+    lab.succeed(&format!("rm {PKI}/ca.key"));
+    // An external CA's controller-manager signs nothing, and so names no key.
+    let manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml";
+    let text = fs::read_to_string(manifest).unwrap();
+    let kept: Vec<_> = text.lines().filter(|line| !line.contains("--cluster-signing")).collect();
+    let old = pid_of(CLIENTS[0]);
+    fs::write(manifest, kept.join("\n")).unwrap();
+    wait_up_to(SLOW, || {
+        pid_of(CLIENTS[0]).filter(|new| Some(*new) != old).ok_or("it stays".into())
+    });
+    assert_has(lab.succeed(restart), &["Restarted kube-scheduler."]);
+    assert_nothing_is_left(lab);
+}

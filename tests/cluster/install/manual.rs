@@ -14,7 +14,7 @@ fn block(heading: &str) -> Command {
     let section = page.split_once(&format!("# {heading}\n")).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let mut shell = command("bash -ec");
-    shell.arg(script);
+    shell.arg(format!("PATH=$PWD:$PATH\n{script}"));
     shell
 }
 

@@ -76,7 +76,7 @@ impl Cli {
         // Written to a buffer first, as `generate` panics when the reader has gone.
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut Self::command(), "kube-authprobe", &mut script);
-        // For bash, `generate` spells the hyphen in our name in two ways, which then never match.
+        // For bash, clap_complete 4.6 spells the hyphen in our name in two ways, which then never match.
         let script =
             String::from_utf8_lossy(&script).replace("kube__subcmd__authprobe", "kube__authprobe");
         let _ = io::stdout().write_all(script.as_bytes());

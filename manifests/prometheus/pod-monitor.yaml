@@ -7,6 +7,8 @@ spec:
   selector:
     matchExpressions:
       - {key: kube-authprobe/mode, operator: Exists}
+  # So that the alerts know the mode of a sidecar that has never answered.
+  podTargetLabels: [kube-authprobe/mode]
   podMetricsEndpoints:
     # `inject` and `install` give this name to the port that serves /metrics.
     - port: authprobe

@@ -149,17 +149,18 @@ spec:
           expr: >-
             authprobe_target_tracked == 0
             or authprobe_stalled == 1
+            or authprobe_signal_blocked == 1
             or max without (result, class, credentials) (authprobe_result{credentials="held", result="unsupported"}) == 1
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: The sidecar cannot judge its client, and may miss a fault.
+            summary: The sidecar cannot judge or restart its client, and may miss a fault.
             runbook: docs/runbook.md#authprobeblind
 
         - alert: AuthprobeDown
           # In the other modes, a sidecar that is down costs nothing. That is AuthprobeMissing.
           expr: >-
-            up{job="kube-authprobe"} == 0
+            up{job="kube-authprobe", kube_authprobe_mode!~"signal|observe"} == 0
             unless on (job, instance) last_over_time(authprobe_mode{mode!="probe"}[7d]) == 1
           for: 5m
           labels: {severity: critical}

@@ -98,6 +98,7 @@ tests:
       - {series: 'authprobe_target_tracked{instance="good"}', values: 0 1x20}
       - {series: 'authprobe_held_unseen{instance="unseen"}', values: 1x20}
       - {series: 'authprobe_stalled{instance="stalled"}', values: 1x20}
+      - {series: 'authprobe_signal_blocked{instance="blocked"}', values: 1x20}
       - {series: 'authprobe_result{instance="odd", credentials="held", class="unknown", result="unsupported"}', values: 1x20}
     alert_rule_test:
       - alertname: AuthprobeBlind
@@ -105,9 +106,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: untracked}
             exp_annotations: &blind
-              summary: The sidecar cannot judge its client, and may miss a fault.
+              summary: The sidecar cannot judge or restart its client, and may miss a fault.
               runbook: docs/runbook.md#authprobeblind
           - {exp_labels: {severity: warning, instance: stalled}, exp_annotations: *blind}
+          - {exp_labels: {severity: warning, instance: blocked}, exp_annotations: *blind}
           - {exp_labels: {severity: warning, instance: odd}, exp_annotations: *blind}
 
   - interval: 1m
@@ -115,6 +117,7 @@ tests:
       - {series: 'up{job="kube-authprobe", instance="bad"}', values: 0x9}
       - {series: 'up{job="kube-authprobe", instance="good"}', values: 1x9}
       - {series: 'up{job="other", instance="bad"}', values: 0x9}
+      - {series: 'up{job="kube-authprobe", instance="new", kube_authprobe_mode="signal"}', values: 0x9}
       - {series: 'authprobe_mode{job="kube-authprobe", instance="bad", mode="probe"}', values: 1 stale}
       - {series: 'authprobe_mode{job="kube-authprobe", instance="bad", mode="signal"}', values: 0 stale}
       - {series: 'up{job="kube-authprobe", instance="signal"}', values: 0x9}

@@ -6,6 +6,7 @@
 
 use std::{
     ffi::{OsStr, OsString},
+    mem,
     time::Duration,
 };
 
@@ -22,8 +23,14 @@ pub(crate) fn parse<T: Parser>(
     words: &[OsString],
     variable: impl Fn(&OsStr) -> Option<OsString>,
 ) -> Result<T, Error> {
-    let words: &Vec<_> = &words.iter().map(|word| with_equals_sign(word)).collect();
     let mut declared = T::command().no_binary_name(true).args_override_self(true);
+    let mut words: Vec<_> = words.iter().map(|word| with_equals_sign(word)).collect();
+    // A template's false condition leaves an empty item.
+    let mut is_value = false;
+    words.retain(|word| {
+        mem::replace(&mut is_value, takes_value(&declared, word)) || !word.is_empty()
+    });
+    let words = &words;
     let typed = with_each_flag(declared.clone(), tolerant);
     let as_text = with_each_flag(typed.clone(), |flag| {
         flag.value_parser(value_parser!(OsString)).conflicts_with(Resettable::Reset)
@@ -79,6 +86,14 @@ fn with_equals_sign(word: &OsStr) -> OsString {
         }
         text => text.map_or(word.into(), OsString::from),
     }
+}
+
+fn takes_value(command: &Command, word: &OsStr) -> bool {
+    let is_it = |flag: &&Arg| flag.get_long().is_some_and(|long| *word == *format!("--{long}"));
+    let mut flags = command.get_subcommands().chain([command]).flat_map(Command::get_arguments);
+    flags
+        .find(is_it)
+        .is_some_and(|it| it.get_action().takes_values() && !it.is_require_equals_set())
 }
 
 fn with_each_flag(command: Command, change: fn(Arg) -> Arg) -> Command {

@@ -190,8 +190,8 @@ impl<C: Loaded> Decider<C> {
         true
     }
 
-    /// Drops an answer that may not cause a restart. Untracked, no successor can be seen, so such
-    /// restarts could never be kept from repeating.
+    /// Drops an answer that may not cause a restart. Without a tracked target we cannot see a
+    /// restart, so we could not stop it from repeating.
     fn as_evidence(&self, mut round: Round, situation: &Situation) -> Round {
         let spent = self.limiter.answer_is_spent() && round.rests_on_answer();
         // An authenticator that is down refuses every token, so in an outage a 401 proves nothing.

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use strum::IntoStaticStr;
+
 use super::{
     round::Round,
     situation::{Disk, Provenance, Situation, Target},
@@ -21,7 +23,8 @@ pub(crate) struct Verdict {
 }
 
 /// The worse one sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum State {
     Broken,
     /// It works, but on other credentials than those on disk, or on some that are at risk.
@@ -30,7 +33,8 @@ pub(crate) enum State {
     Ok,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Action {
     Restart,
     FixFile,
@@ -38,7 +42,8 @@ pub(crate) enum Action {
 }
 
 /// A reason to restart the target. If several count, the first is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Condition {
     Curable,
     Broken,
@@ -150,8 +155,8 @@ fn is_confirmed(round: &Round, situation: &Situation) -> bool {
 }
 
 /// Whether what the probe finds is true of the target too. If held is assumed, the target may hold
-/// an older file. That ends no later than a newer one that has worked, but it may trust another CA
-/// or name another server.
+/// an older file. An older certificate expires no later, so a refusal or an expiry applies to it too.
+/// A wrong CA or address may not.
 fn probe_speaks_for_target(round: &Round, situation: &Situation) -> bool {
     let is_about_client = matches!(round.probe, ProbeResult::Ok | ProbeResult::CredentialsRejected);
     !situation.target.held_is_assumed() || (situation.held_has_worked && is_about_client)
@@ -183,22 +188,13 @@ impl State {
     pub(crate) const ALL: [Self; 4] = [Self::Broken, Self::Stale, Self::Unknown, Self::Ok];
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Broken => "broken",
-            Self::Stale => "stale",
-            Self::Unknown => "unknown",
-            Self::Ok => "ok",
-        }
+        self.into()
     }
 }
 
 impl Action {
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Restart => "restart",
-            Self::FixFile => "fix-file",
-            Self::None => "none",
-        }
+        self.into()
     }
 }
 
@@ -207,13 +203,7 @@ impl Condition {
         [Self::Curable, Self::Broken, Self::Renewed, Self::Unavailable, Self::Target];
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Curable => "curable",
-            Self::Broken => "broken",
-            Self::Renewed => "renewed",
-            Self::Unavailable => "unavailable",
-            Self::Target => "target",
-        }
+        self.into()
     }
 
     /// These need no `--restart-on`, and never wait for the cooldown.

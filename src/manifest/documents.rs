@@ -71,7 +71,8 @@ impl Document {
             let above = self.text.get(..offset).unwrap_or_default().matches('\n').count();
             Error::new(format!(
                 "line {}: the value there must change, and cannot be edited by itself: \
-                 write it out plainly, without an anchor, an alias or a merge",
+                 write it out plainly, without an anchor, an alias or a merge, and end the file with \
+                 a line break",
                 self.lines_above + above + 1
             ))
         };

@@ -8,11 +8,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use serde_json::{Map, Value, json};
 
-use super::spans::{Kind, Span, Style};
+use super::spans::{NodeKind, Span, Style};
 use crate::base::yaml;
 
 /// How values were written before an edit replaced them: by JSON pointer, the text after the key.
-/// It lacks those that the reverse edit writes that way by itself.
+/// A value is left out if removal would write the same text anyway.
 pub(super) type Spellings = BTreeMap<String, String>;
 
 pub(super) struct Edited {
@@ -98,12 +98,12 @@ impl<'a> Editor<'a> {
             return Ok(());
         }
         match (&span.kind, old, new) {
-            (Kind::Collection(style, items), Value::Array(old), Value::Array(new))
+            (NodeKind::Collection(style, items), Value::Array(old), Value::Array(new))
                 if !old.is_empty() && !new.is_empty() =>
             {
                 self.change_list(*style, items, pointer, old, new)
             }
-            (Kind::Collection(style, fields), Value::Object(old), Value::Object(new))
+            (NodeKind::Collection(style, fields), Value::Object(old), Value::Object(new))
                 if old.keys().any(|key| new.contains_key(key)) =>
             {
                 if old.keys().any(|key| !new.contains_key(key)) {
@@ -112,7 +112,7 @@ impl<'a> Editor<'a> {
                 self.change_mapping(span, *style, fields, pointer, old, new)
             }
             // Labels are often an alias of the selector's. A merge adds to them in this place only.
-            (Kind::Alias, Value::Object(old), Value::Object(new))
+            (NodeKind::Alias, Value::Object(old), Value::Object(new))
                 if old.iter().all(|(key, value)| new.get(key) == Some(value)) =>
             {
                 let added = self.flow(&Value::Object(added_fields(old, new)));
@@ -121,7 +121,7 @@ impl<'a> Editor<'a> {
                 self.splices.push((span.range.clone(), merged));
                 Ok(())
             }
-            (Kind::Alias, Value::Array(_) | Value::Object(_), _) => Err(span.range.start),
+            (NodeKind::Alias, Value::Array(_) | Value::Object(_), _) => Err(span.range.start),
             _ => {
                 self.replace(span, pointer, old, new);
                 Ok(())
@@ -192,7 +192,7 @@ impl<'a> Editor<'a> {
 
     /// Writes the new value on one line, in place of the old one.
     fn replace(&mut self, span: &Span, pointer: &str, old: &Value, new: &Value) {
-        let is_block = matches!(span.kind, Kind::Collection(Style::Block, _));
+        let is_block = matches!(span.kind, NodeKind::Collection(Style::Block, _));
         let colon = match is_block || span.range.is_empty() {
             true if span.key.is_some() => ": ",
             _ => self.slice(span.after_key().start..span.range.start),

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
+    flags,
     json::{self, Fields},
     options::{Mode, Options},
     record::{self, Record},
 };
-use crate::{base::text, process::command_line::CommandLine};
+use crate::base::text;
 
 pub(crate) struct HandEdit {
     /// False if the record has no hash. The difference may then come from a change of release.
@@ -60,15 +61,10 @@ pub(super) fn installed_options(pod: &Value, record: &Record) -> Options {
     Options { mode: observes.or(record.options.mode), ..record.options.clone() }
 }
 
+/// Flags that cannot be read count as a dry run if they mention one.
 fn is_dry_run(sidecar: &Value) -> bool {
-    let variable = sidecar.named("/env", "AUTHPROBE_DRY_RUN");
-    let variable = variable.map(|variable| format!("--dry-run={}", variable.text("/value")));
-    let flags = sidecar.items("/command").iter().chain(sidecar.items("/args"));
-    let flags = flags.map(|flag| flag.text("").trim().to_owned());
-    // The first word stands for the program. A flag outranks the variable, so it comes later.
-    let line = CommandLine::new([String::new()].into_iter().chain(variable).chain(flags).collect());
-    line.words().iter().any(|word| word.starts_with("--dry-run"))
-        && !line.is_switched_off("dry-run")
+    let is_mentioned = |_| sidecar.at("/args").to_string().contains("--dry-run");
+    flags::of_container(sidecar).map_or_else(is_mentioned, |flags| flags.dry_run)
 }
 
 /// A container's field, or one item of a field that is a list.
@@ -91,10 +87,11 @@ fn settings(container: &Value) -> BTreeSet<Setting> {
     for (field, value) in container.as_object().into_iter().flatten() {
         for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
             let value = item.as_str().map_or_else(|| item.to_string(), Into::into);
-            let shown = match value.split_once('=') {
+            let shown = match value.split_once(['=', ' ']) {
                 _ if field == "env" => item.text("/name").into(),
-                Some((flag, url)) if url.contains('@') => format!("{flag}=(not shown)"),
-                _ => value.clone(),
+                _ if field == "image" || !value.contains('@') => value.clone(),
+                Some((flag, _)) if flag.starts_with("--") => format!("{flag}=(not shown)"),
+                _ => "(not shown)".into(),
             };
             settings.insert(Setting { field: field.clone(), value, shown });
         }

@@ -4,6 +4,8 @@
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
+use crate::sidecar::RestartBy;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -18,6 +20,14 @@ pub(crate) enum Mode {
 impl Mode {
     pub(crate) fn name(self) -> &'static str {
         self.into()
+    }
+
+    pub(crate) fn of(dry_run: bool, restart_by: RestartBy) -> Self {
+        match restart_by {
+            _ if dry_run => Self::Observe,
+            RestartBy::Signal => Self::Signal,
+            RestartBy::Probe => Self::Probe,
+        }
     }
 
     /// Whether the mode decides this flag of the sidecar, so that it cannot be given by itself.

@@ -11,6 +11,7 @@ use super::{
     container::{BIN_DIR, Sidecar},
     credentials::Credentials,
     error::{Error, Refusals},
+    flags,
     hand_edit::HandEdit,
     json::Fields,
     mounts::{Mounts, Sources},
@@ -21,6 +22,7 @@ use super::{
     record::BINARY_VOLUME,
     target::Target,
 };
+use crate::sidecar::Flags;
 
 /// What was worked out for one pod.
 pub(crate) struct Plan {
@@ -40,6 +42,8 @@ pub(crate) struct Plan {
     pub(super) metrics_port: Option<u16>,
     pub(super) on_host_network: bool,
     pub(crate) arguments: Vec<String>,
+    /// What the sidecar makes of those.
+    pub(crate) flags: Flags,
     /// The change from the Pod or the workload without the sidecar.
     pub(crate) patch: Value,
     /// Whether the target is the pod's first container, as it is in what kubeadm writes.
@@ -76,6 +80,9 @@ impl Plan {
         let arguments = sidecar.arguments(&mut refusals);
         let sidecar = sidecar.container(&arguments, &mut refusals);
         refusals.into_result()?;
+        let flags = flags::of_arguments(&arguments).map_err(|why| {
+            Error::new(format!("the sidecar would not start ({why}): give that flag after --"))
+        })?;
 
         let bin_dir = options
             .image
@@ -104,6 +111,7 @@ impl Plan {
             metrics_port: ports.metrics,
             on_host_network: target.on_host_network(),
             arguments,
+            flags,
             patch: printed.operations(),
             is_first_container: target.index == 0,
             hand_edit: None,

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{
     error::{Error, refuse},
+    flags,
     json::{self, Fields},
     options::Mode,
     ports,
@@ -53,13 +54,8 @@ pub(super) fn renew_uid(pod: &mut Value, record: &Record) {
 
 /// The port that was injected, and the one in the sidecar's flags, which someone may have edited.
 fn sidecar_ports(pod: &Value, record: &Record) -> Vec<u16> {
-    let flags = record::sidecar(pod).map(|sidecar| sidecar.items("/args"));
-    let listen =
-        flags.unwrap_or_default().iter().filter_map(|flag| flag.text("").strip_prefix("--listen="));
-    listen
-        .filter_map(|address| address.rsplit(':').next()?.parse().ok())
-        .chain(record.options.port)
-        .collect()
+    let flags = record::sidecar(pod).and_then(|sidecar| flags::of_container(sidecar).ok());
+    flags.map(|flags| flags.listen.port()).into_iter().chain(record.options.port).collect()
 }
 
 /// A probe that went on asking the sidecar would have its container restarted for ever.

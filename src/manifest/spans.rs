@@ -12,10 +12,10 @@ pub(super) struct Span {
     /// The key that it is the value of, and where that stands.
     pub(super) key: Option<(String, Range<usize>)>,
     pub(super) has_anchor: bool,
-    pub(super) kind: Kind,
+    pub(super) kind: NodeKind,
 }
 
-pub(super) enum Kind {
+pub(super) enum NodeKind {
     Scalar,
     Alias,
     /// A list with its items, or a mapping with its values.
@@ -86,7 +86,7 @@ impl Span {
         let has_anchor = anchor.is_some();
         let Some(is_flow) = is_flow else {
             let is_alias = matches!(event.data, EventData::Alias { .. });
-            let kind = if is_alias { Kind::Alias } else { Kind::Scalar };
+            let kind = if is_alias { NodeKind::Alias } else { NodeKind::Scalar };
             return Ok(Some(Self { range, key: None, has_anchor, kind }));
         };
         let (mut children, mut key) = (Vec::new(), None);
@@ -109,7 +109,7 @@ impl Span {
             }
         }
         let style = if is_flow { Style::Flow } else { Style::Block };
-        Ok(Some(Self { range, key: None, has_anchor, kind: Kind::Collection(style, children) }))
+        Ok(Some(Self { range, key: None, has_anchor, kind: NodeKind::Collection(style, children) }))
     }
 
     pub(super) fn name(&self) -> Option<&str> {

@@ -129,7 +129,9 @@ fn program(line: &CommandLine) -> Option<&str> {
     let names_component = (arguments.iter().flat_map(|word| word.split(|c| !is_in_path(c))))
         .filter(|word| !word.contains('='))
         .any(|path| Component::ALL.iter().any(|it| Path::new(path).ends_with(it.name())));
-    let is_launcher = line.is_shell()
+    let mut before_flags = arguments.iter().take_while(|word| !word.starts_with('-'));
+    let is_launcher = before_flags.any(|word| word.starts_with('/'))
+        || line.is_shell()
         || name.ends_with(".sh")
         || LAUNCHERS.contains(&name)
         || names_component

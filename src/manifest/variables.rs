@@ -11,7 +11,7 @@ use super::json::Fields;
 const MAX_EXPANDED: usize = 64 << 10;
 
 /// Does what kubelet does: `$$` becomes `$`, and a name without a value stays as it is written.
-pub(crate) fn substitute(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
+pub(super) fn substitute(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
     let (mut done, mut rest) = (String::new(), text);
     // No reference can begin after the last bracket, so the search for one stops there.
     let unclosed = text.rsplit(')').next().unwrap_or_default().len();

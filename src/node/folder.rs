@@ -3,7 +3,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    os::unix::fs::MetadataExt,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,7 +15,10 @@ use super::{
     swap::{self, Access, Swap},
     trial,
 };
-use crate::process::{Process, command_line::Component, table};
+use crate::process::{command_line::Component, table};
+
+/// Whoever can open a file can lock it, so this one is for root alone.
+const LOCK: &str = "/run/kube-authprobe.lock";
 
 pub(super) struct Folder {
     pub(super) path: PathBuf,
@@ -36,13 +39,13 @@ impl Folder {
                 path.display()
             ))
         };
-        let lock = File::open(path.join(".")).map_err(unreadable)?;
+        let lock = File::options().create(true).append(true).mode(0o600).open(LOCK);
+        let lock = lock.map_err(Failure::to("open", LOCK.as_ref()))?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Failure(format!(
-                "another install, uninstall or renew is at work in {}: wait until it has ended",
-                path.display()
-            )),
-            TryLockError::Error(error) => Failure::to("lock", path)(error),
+            TryLockError::WouldBlock => Failure(
+                "another install, uninstall or renew is at work: wait until it has ended".into(),
+            ),
+            TryLockError::Error(error) => Failure::to("lock", LOCK.as_ref())(error),
         })?;
         trial::remove_leftover(path);
         let listing = static_pods::list(path).map_err(unreadable)?;
@@ -54,10 +57,11 @@ impl Folder {
 
     /// kubeadm writes the same files, and takes no lock. A short command of its gets time to end.
     pub(super) async fn check_no_kubeadm_runs() -> Result<(), Failure> {
-        // Any user can give a process that name.
-        let is_roots =
-            |it: &Process| fs::metadata(format!("/proc/{}", it.pid)).is_ok_and(|it| it.uid() == 0);
-        let look = async || match table::all_named("kubeadm").into_iter().flatten().find(is_roots) {
+        let look = async || match table::all_named("kubeadm")
+            .into_iter()
+            .flatten()
+            .find(|it| it.is_roots())
+        {
             Some(kubeadm) => Err(Pending::Yet(format!("kubeadm runs (pid {})", kubeadm.pid))),
             None => Ok(()),
         };

@@ -1,67 +1,52 @@
-//! The settings of the running kubelet that a trial pod depends on.
+//! The settings of the running kubelet that say where its pods' files are, and how many pods fit.
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use serde_json::Value;
 
-use crate::{
-    base::{file, yaml},
-    process::{
-        command_line::CommandLine,
-        container::{Container, POD_LOGS},
-        table,
-    },
+use super::{settings::Settings, view::View};
+use crate::process::{
+    command_line::CommandLine,
+    container::{Container, POD_LOGS},
+    table,
 };
-
-const LIMIT: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct KubeletSettings {
     max_pods: usize,
-    root_dir: PathBuf,
+    pub(super) root_dir: PathBuf,
     pub(super) pod_logs: PathBuf,
 }
 
 impl KubeletSettings {
     /// What cannot be read has kubelet's default.
     pub(super) fn read() -> Self {
-        let is_the_nodes = |pid: u32| {
-            fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == 0)
-                && Container::of(pid).is_none()
-        };
         let named = table::all_named("kubelet").unwrap_or_default();
-        let kubelet = named.into_iter().filter(|it| is_the_nodes(it.pid)).min();
+        let kubelet =
+            named.into_iter().filter(|it| it.is_roots() && Container::of(it.pid).is_none()).min();
         let line = kubelet.and_then(|it| it.command_line().ok()).unwrap_or_default();
         let working_directory = kubelet.map(|it| format!("/proc/{}/cwd", it.pid));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self::of(&line, Path::new(&working_directory.unwrap_or_default()), cores)
     }
 
-    /// A flag outranks the drop-in files, which apply in order of name and outrank `--config`.
     fn of(line: &CommandLine, working_directory: &Path, cores: usize) -> Self {
-        let path = |flag| Some(working_directory.join(line.flag(flag)?));
-        let entries = path("config-dir").into_iter().flat_map(fs::read_dir).flatten().flatten();
-        let mut drop_ins: Vec<_> = entries.map(|entry| entry.path()).collect();
-        drop_ins.retain(|file| file.extension().is_some_and(|it| it == "conf"));
-        drop_ins.sort();
-        let load = |path: PathBuf| yaml::parse(&file::read(&path, LIMIT).ok()?).ok();
-        let files = path("config").into_iter().chain(drop_ins).filter_map(load);
-        let files: Vec<Value> = files.map(|tree| tree.to_json()).collect();
-        let field = |name| files.iter().rev().find_map(|file| file.get(name));
-        let number = |flag, name| {
-            let in_file = || field(name)?.as_u64()?.try_into().ok();
-            line.flag(flag).map_or_else(in_file, |it| it.parse().ok()).filter(|it| *it > 0)
-        };
-        let by_cores = number("pods-per-core", "podsPerCore").unwrap_or(usize::MAX);
-        let max_pods = number("max-pods", "maxPods").unwrap_or(110);
+        let view = View::host().working_in(working_directory);
+        let settings = Settings::read(line, &view);
+        let number = |flag| settings.text(flag)?.parse().ok().filter(|it: &usize| *it > 0);
+        let by_cores = number("pods-per-core").unwrap_or(usize::MAX);
+        let max_pods = number("max-pods").unwrap_or(110);
         Self {
             max_pods: max_pods.min(by_cores.saturating_mul(cores)),
-            root_dir: path("root-dir").unwrap_or("/var/lib/kubelet".into()),
-            pod_logs: field("podLogsDir").and_then(Value::as_str).unwrap_or(POD_LOGS).into(),
+            root_dir: view.absolute(Path::new(line.flag("root-dir").unwrap_or("/var/lib/kubelet"))),
+            pod_logs: settings
+                .field("/podLogsDir")
+                .and_then(Value::as_str)
+                .unwrap_or(POD_LOGS)
+                .into(),
         }
     }
 

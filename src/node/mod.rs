@@ -8,6 +8,7 @@ pub(crate) mod install;
 pub(crate) mod installed;
 pub(crate) mod interrupts;
 mod kubelet_settings;
+mod mounters;
 pub(crate) mod plan;
 mod processes;
 pub(crate) mod programs;

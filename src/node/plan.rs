@@ -151,8 +151,8 @@ impl Planner<'_> {
         certificate.is_some_and(|it| it.not_after <= horizon || self.survey.now < it.not_before)
     }
 
-    /// Whether it is refused, and the node's CA would sign another. One of that CA's own would only
-    /// be refused again.
+    /// Whether its certificate is refused and comes from another CA than the node's. Only then can
+    /// a renewal help.
     fn has_foreign_certificate(&self, client: &Client) -> bool {
         let signer = self.survey.pki.cluster_bundle().get(..1).unwrap_or_default();
         let certificate = client.disk.outcome.evidence.client.as_ref();
@@ -206,7 +206,9 @@ impl Planner<'_> {
             _ if !is_due => self.restarts.extend(certificate.stale_in.clone()),
             (_, Some(service), _) => self.restarts.push(Restart::of_service(service)),
             (Role::Rotated, ..) => self.add(Step::ListSigningRequests),
-            (Role::InMemory, ..) => self.restarts.extend(certificate.held_by.clone()),
+            (Role::InMemory | Role::Loopback, ..) => {
+                self.restarts.extend(certificate.held_by.clone())
+            }
             _ if authority.is_some_and(|it| self.renews(it)) => {
                 self.restarts.extend(certificate.held_by.clone())
             }
@@ -336,12 +338,14 @@ impl Planner<'_> {
     /// `renew` checks more than a pasted command does. But it keeps away from a CA that is being
     /// changed, from etcd, and from any program that is not kubeadm's.
     fn leave_to_renew(&mut self) {
-        let Survey { clients, pki, is_control_plane, .. } = self.survey;
+        let Survey { clients, certificates, pki, is_control_plane, .. } = self.survey;
         let renews_kubelet = self.steps.iter().any(|it| matches!(it, Step::RenewKubelet { .. }));
         let can_restart = |restart: &Restart| {
             let is_its = |it: &&Client| it.restart.as_ref() == Some(restart);
             let is_kubeadms = clients.iter().filter(is_its).any(|it| kubeadms_file(it).is_some());
-            (is_kubeadms || restart.name == APISERVER)
+            let is_for_a_ca =
+                |it: &NodeCertificate| it.role == Role::Authority && it.stale_in.contains(restart);
+            (is_kubeadms || restart.name == APISERVER && !certificates.iter().any(is_for_a_ca))
                 && (restart.pid.is_some() || renews_kubelet || restart.by == Supervisor::Kubelet)
                 && restart.by != Supervisor::Unknown
                 && restart.changed_files.is_empty()
@@ -356,7 +360,7 @@ impl Planner<'_> {
         };
         let applies = *is_control_plane
             && self.can_sign(CLUSTER_CA)
-            && pki.authorities.values().all(|it| it.certificates.len() == 1)
+            && pki.authorities.values().all(|it| it.certificates.len() == 1 || !it.has_key)
             && !clients.iter().any(|it| self.has_foreign_certificate(it))
             && self.steps.iter().filter_map(can_take).all(|can| can);
         if let Some(first) = self.steps.iter().position(|it| can_take(it).is_some())

@@ -29,7 +29,7 @@ pub(super) const SETTLE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
 /// What a static pod's component must show after its manifest was replaced, or it was signalled.
-pub(super) struct Restart<'a> {
+pub(super) struct RestartProof<'a> {
     pod: &'a StaticPod,
     /// The process that must be gone. Without one, any process of the component will do.
     old: Option<Process>,
@@ -38,7 +38,7 @@ pub(super) struct Restart<'a> {
     began: SystemTime,
 }
 
-impl<'a> Restart<'a> {
+impl<'a> RestartProof<'a> {
     pub(super) fn new(pod: &'a StaticPod, old: Option<Process>, limit: Duration) -> Self {
         Self { pod, old, limit, settle: SETTLE, began: SystemTime::now() }
     }

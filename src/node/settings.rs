@@ -1,6 +1,9 @@
 //! A program's settings, which come from its flags or else from its `--config` file.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
@@ -10,14 +13,14 @@ use crate::{base::yaml, process::command_line::CommandLine};
 #[derive(Default)]
 pub(super) struct Settings {
     line: CommandLine,
-    /// Null if there is no such file, or it does not load.
-    pub(super) config: Value,
+    /// The `--config` file and kubelet's drop-in files, if they load. A later one wins.
+    files: Vec<Value>,
     /// A relative path in that file starts here.
     folder: PathBuf,
 }
 
 /// The flags that a `--config` file can set too, each with its place there as a JSON pointer.
-const IN_CONFIG: [(&str, &str); 10] = [
+const IN_CONFIG: [(&str, &str); 12] = [
     ("address", "/address"),
     ("port", "/port"),
     ("client-ca-file", "/authentication/x509/clientCAFile"),
@@ -25,6 +28,8 @@ const IN_CONFIG: [(&str, &str); 10] = [
     ("tls-private-key-file", "/tlsPrivateKeyFile"),
     ("rotate-certificates", "/rotateCertificates"),
     ("rotate-server-certificates", "/serverTLSBootstrap"),
+    ("max-pods", "/maxPods"),
+    ("pods-per-core", "/podsPerCore"),
     ("leader-elect", "/leaderElection/leaderElect"),
     ("leader-elect-resource-name", "/leaderElection/resourceName"),
     ("leader-elect-resource-namespace", "/leaderElection/resourceNamespace"),
@@ -34,7 +39,8 @@ impl Settings {
     /// This call blocks.
     pub(super) fn read(line: &CommandLine, view: &View) -> Self {
         let path = line.flag("config").map(Path::new);
-        let parse = |path| Some(yaml::parse(&view.read(path, 1 << 20).ok()?).ok()?.to_json());
+        let files = path.map(PathBuf::from).into_iter().chain(drop_ins(line, view));
+        let parse = |it: PathBuf| Some(yaml::parse(&view.read(&it, 1 << 20).ok()?).ok()?.to_json());
         let mut words = line.words().to_vec();
         // etcd takes each of its flags from a variable too.
         let variables = view.variables.iter().filter(|_| line.program() == "etcd");
@@ -43,14 +49,19 @@ impl Settings {
         }));
         Self {
             line: CommandLine::new(words),
-            config: path.and_then(parse).unwrap_or_default(),
+            files: files.filter_map(parse).collect(),
             folder: path.and_then(Path::parent).map(Into::into).unwrap_or_default(),
         }
     }
 
     fn in_config(&self, flag: &str) -> Option<&Value> {
         let (_, pointer) = IN_CONFIG.iter().find(|(name, _)| *name == flag)?;
-        self.config.pointer(pointer).filter(|value| !value.is_null() && *value != "")
+        self.field(pointer)
+    }
+
+    pub(super) fn field(&self, pointer: &str) -> Option<&Value> {
+        let values = self.files.iter().filter_map(|file| file.pointer(pointer));
+        values.rev().find(|value| !value.is_null() && *value != "")
     }
 
     pub(super) fn text(&self, flag: &str) -> Option<String> {
@@ -71,6 +82,27 @@ impl Settings {
             false => self.in_config(flag)?.as_bool(),
         }
     }
+}
+
+/// In the order in which kubelet applies them. Any user's process can name a folder, so only the
+/// first few entries count.
+fn drop_ins(line: &CommandLine, view: &View) -> Vec<PathBuf> {
+    let folder = line.flag("config-dir").filter(|_| line.program() == "kubelet");
+    let folder = folder.and_then(|it| view.locate(Path::new(it)));
+    let list = || {
+        folder
+            .iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten()
+            .take(32)
+            .map(|it| it.path())
+            .collect()
+    };
+    let mut files: Vec<PathBuf> = view.enter(list).unwrap_or_default();
+    files.retain(|file| file.extension().is_some_and(|it| it == "conf"));
+    files.sort();
+    files
 }
 
 #[cfg(test)]

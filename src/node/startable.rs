@@ -78,7 +78,7 @@ pub(super) fn pod_obstacles(pod: &StaticPod, process: Process) -> Vec<Obstacle> 
     let mut obstacles = Vec::new();
     obstacles.extend(missing_volume(&pod.value).map(|path| Obstacle::MissingVolume(path.into())));
     for (inside, of) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
-        if is_full(&as_seen_by(process, Path::new(inside))) {
+        if is_full(&process.path_to(Path::new(inside)), ROOM) {
             obstacles.push(Obstacle::FullDisk { of });
         }
     }
@@ -100,7 +100,7 @@ pub(crate) fn file_obstacles(
         };
         let process = process.filter(|_| found.is_file() && !tested.contains(&path))?;
         // When its whole folder is replaced, a file keeps its times.
-        let is_another = fs::metadata(as_seen_by(process, named))
+        let is_another = fs::metadata(process.path_to(named))
             .is_ok_and(|held| (held.dev(), held.ino()) != (found.dev(), found.ino()));
         (is_another || process.predates(&path)).then_some(Obstacle::ChangedFile { flag, path })
     };
@@ -121,10 +121,6 @@ pub(super) async fn probe_kubeconfig(
         Ok(credentials) => Prober::new(settings, false).probe(&credentials).await.finding,
         Err(finding) => finding,
     }
-}
-
-fn as_seen_by(process: Process, path: &Path) -> PathBuf {
-    Path::new(&format!("/proc/{}/root", process.pid)).join(path.strip_prefix("/").unwrap_or(path))
 }
 
 /// Each absolute path among the values of the flags that name inputs, with its flag.
@@ -148,10 +144,11 @@ fn missing_volume(pod: &Value) -> Option<&str> {
     })
 }
 
-fn is_full(path: &Path) -> bool {
+/// Whether the disk lacks `room` bytes, or nearly all inodes.
+pub(super) fn is_full(path: &Path, room: u64) -> bool {
     rustix::fs::statvfs(path).is_ok_and(|disk| {
         // A file system that has no limit gives a total of 0.
-        (disk.f_blocks > 0 && disk.f_bfree.saturating_mul(disk.f_frsize) < ROOM)
+        (disk.f_blocks > 0 && disk.f_bfree.saturating_mul(disk.f_frsize) < room)
             || (disk.f_files > 0 && disk.f_ffree < 1000)
     })
 }

@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -96,12 +95,6 @@ pub(super) fn object_in(text: &str) -> Value {
     manifest.and_then(|it| Some(it.pods().first()?.value().clone())).unwrap_or_default()
 }
 
-pub(crate) fn parse_sidecar_flags(arguments: &[String]) -> Result<Flags, String> {
-    // kubelet will fill in each `$(NAME)`. A wildcard address fits wherever one can stand.
-    let fill = |flag: &String| manifest::substitute(flag, |_| Some("0.0.0.0".into()));
-    Flags::read(&arguments.iter().map(fill).collect::<Vec<_>>(), |_| None)
-}
-
 impl StaticPod {
     fn read(path: &Path) -> Result<Self, String> {
         let bytes = file::read(path, manifest::LIMIT).map_err(|why| why.to_string())?.to_vec();
@@ -145,7 +138,7 @@ impl StaticPod {
     /// The flags of the sidecar in the manifest, with any edits by hand.
     pub(crate) fn sidecar_flags(&self) -> Option<Flags> {
         let (_, sidecar) = self.containers().find(|(name, _)| *name == SIDECAR)?;
-        parse_sidecar_flags(&Vec::deserialize(sidecar.get("args")?).ok()?).ok()
+        manifest::flags::of_container(sidecar).ok()
     }
 
     /// The component's process. It is the oldest, as `kubectl exec` may have started another.

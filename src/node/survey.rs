@@ -11,7 +11,7 @@ use super::{
     certificates::{self, NodeCertificate, kubeadm::Pki},
     clients::{Client, Renewer, examine, files, guard},
     installed::Installed,
-    processes,
+    mounters, processes,
     programs::{APISERVER, ETCD, Program},
     static_pods::{self, Listing, StaticPod},
 };
@@ -45,6 +45,7 @@ pub(crate) struct Survey {
 pub(crate) struct Problem {
     pub(crate) detail: String,
     pub(crate) cure: String,
+    pub(crate) is_about_credentials: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +94,14 @@ impl Survey {
     /// This call blocks.
     fn list(&mut self, folder: &Path) -> io::Result<Inventory> {
         let (census, pods) = (processes::census(Program::matters)?, self.static_pods(folder));
+        self.problems.extend(pods.iter().filter_map(|pod| {
+            let (file, name) = (mounters::stale_kubeconfig(pod)?, text::sanitize(&pod.name));
+            Some(Problem {
+                detail: format!("The static pod {name} mounts {file}, which has changed since it started."),
+                cure: format!("Restart {name}'s container, as with crictl stop, so that it loads the new file."),
+                is_about_credentials: true,
+            })
+        }));
         let expected = Program::expected(&pods);
         self.is_control_plane = expected.iter().any(|program| program.name == APISERVER);
         self.pki = Pki::read(&expected);
@@ -150,6 +159,7 @@ impl Survey {
                 cure: format!(
                     "Move either {ignored} or {later} out of the folder. The pod then stops for up to 20 seconds."
                 ),
+                is_about_credentials: false,
             });
         }
         in_use
@@ -177,6 +187,7 @@ impl Survey {
             self.problems.push(Problem {
                 detail: format!("{name} has a static pod, and does not run."),
                 cure: format!("If {name} does not start within 5 minutes, read its last log, under /var/log/pods."),
+                is_about_credentials: false,
             });
         }
         let absent = side_by_side("static pods", absent.iter().map(job).collect()).await;

@@ -12,7 +12,7 @@ use super::{
     interrupts::Interrupts,
     progress::{Failure, say},
     report::{ComponentReport, Report},
-    restart::{self, Restart},
+    restart::{self, RestartProof},
     startable,
     static_pods::{self, SIDECAR, StaticPod},
     timer::Timer,
@@ -107,7 +107,7 @@ async fn remove(
         trial::run(pod, target, &future, WAIT).await?;
     }
     let old = target.map(|it| it.process);
-    let restart = Restart::new(pod, old, WAIT);
+    let restart = RestartProof::new(pod, old, WAIT);
     manifest.apply()?;
     report.changed = true;
     say(format_args!("{}: took the sidecar out of {}", pod.name, manifest.path().display()));

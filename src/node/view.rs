@@ -120,6 +120,10 @@ impl View {
         self.working_directory.join(path).components().collect()
     }
 
+    pub(super) fn working_in(self, folder: &Path) -> Self {
+        Self { working_directory: folder.into(), ..self }
+    }
+
     /// Where the host has this file. `None` if it is in an image, or that is not known.
     pub(crate) fn on_host(&self, path: &Path) -> Option<PathBuf> {
         match &self.root {
@@ -133,13 +137,7 @@ impl View {
     pub(crate) fn locate(&self, path: &Path) -> Option<PathBuf> {
         let path = self.absolute(path);
         let Root::Pod(_, running) = &self.root else { return Some(path) };
-        let in_image = || {
-            Some(
-                Path::new(&format!("/proc/{}/root", (*running)?.pid))
-                    .join(path.strip_prefix("/").ok()?),
-            )
-        };
-        self.on_host(&path).or_else(in_image)
+        self.on_host(&path).or_else(|| Some((*running)?.path_to(&path)))
     }
 
     pub(crate) fn read(&self, path: &Path, limit: u64) -> Content {

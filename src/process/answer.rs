@@ -155,7 +155,7 @@ impl FromStr for SecurePort {
         });
         // The path is dropped, so the URL of the component's health route will do too.
         url.map(|url| Self(Url { prefix: String::new(), ..url }))
-            .ok_or("expected auto, never, or an https:// URL without a login")
+            .ok_or("expected auto, never, or an http:// or https:// URL without a login")
     }
 }
 

@@ -59,7 +59,10 @@ pub(crate) struct Member {
 
 /// Each process of this program that runs in a pod.
 pub(crate) fn members(program: &str) -> impl Iterator<Item = Member> {
-    table::all_named(program).into_iter().flatten().filter_map(|process| {
+    // In a user namespace of their own, any user can make the mounts that mark a container.
+    let users = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/user")).ok();
+    let is_plain = move |process: &Process| users(process.pid) == users(std::process::id());
+    table::all_named(program).into_iter().flatten().filter(is_plain).filter_map(|process| {
         let container = Container::of(process.pid)?;
         Some(Member { process, command_line: process.command_line().ok()?, container })
     })

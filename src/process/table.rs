@@ -5,7 +5,7 @@ use std::{
     fs::{self, File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -46,6 +46,18 @@ impl Process {
 
     pub(crate) fn command_line(self) -> io::Result<CommandLine> {
         Ok(CommandLine::from_proc(&fs::read(format!("/proc/{}/cmdline", self.pid))?))
+    }
+
+    /// Whether root started it. Any user can start a set-user-ID program, and choose its name.
+    pub(crate) fn is_roots(self) -> bool {
+        let about = |name| fs::metadata(format!("/proc/{}/{name}", self.pid));
+        about(".").is_ok_and(|it| it.uid() == 0)
+            && about("exe").is_ok_and(|it| it.mode() & 0o6000 == 0)
+    }
+
+    /// The path by which this process's file is reached from outside its container.
+    pub(crate) fn path_to(self, file: &Path) -> PathBuf {
+        Path::new(&format!("/proc/{}/root", self.pid)).join(file.strip_prefix("/").unwrap_or(file))
     }
 
     /// Whether this time is over a second after this process started. A change within that second

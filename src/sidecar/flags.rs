@@ -149,7 +149,7 @@ impl ValueEnum for Condition {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(PossibleValue::new(self.name()).help(match self {
             Self::Curable => {
-                "The client's credentials fail, and the file has others that work (always on)"
+                "The client's credentials fail or are about to expire, and the file has others that work (always on)"
             }
             Self::Broken => "The client's credentials fail, whatever the file has",
             Self::Renewed => {
@@ -166,11 +166,10 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 fn ask_target(text: &str) -> Result<AskTarget, &'static str> {
-    const FORM: &str = "expected auto, never, or an http:// or https:// URL without a login";
     match text.to_ascii_lowercase().as_str() {
         "auto" => Ok(AskTarget::Auto),
         "never" => Ok(AskTarget::Never),
-        _ => text.parse().map(AskTarget::At).or(Err(FORM)),
+        _ => text.parse().map(AskTarget::At),
     }
 }
 

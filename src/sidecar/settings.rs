@@ -2,6 +2,10 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
 use crate::{
     apiserver::{self, events},
     decide::verdict::Policy,
@@ -22,9 +26,14 @@ pub(crate) struct Settings {
     pub(crate) dns: Vec<dns::Query>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, ValueEnum, Deserialize, Serialize, IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum RestartBy {
     /// Fail /healthz, at which the client's liveness probe points
+    #[default]
     Probe,
     /// End the client with SIGTERM, and leave its probes as they are
     Signal,
@@ -65,10 +74,7 @@ impl Settings {
 
 impl RestartBy {
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Probe => "probe",
-            Self::Signal => "signal",
-        }
+        self.into()
     }
 }
 

@@ -175,7 +175,6 @@ impl Snapshot {
         }
         let health = self.target.health.as_ref().map(|_| Health::Unknown(NOT_YET.into()));
         self.target = TargetFacts { health, ..TargetFacts::default() };
-        self.target_restarts += u64::from(self.situation.target.is_tracked());
     }
 
     pub(super) fn record_round(
@@ -239,7 +238,7 @@ impl Snapshot {
         self.last_round.elapsed() > self.stalls_after
     }
 
-    /// It is out of date, or about a process that has just ended.
+    /// The verdict is out of date, or about a process that has just ended.
     fn verdict_is_void(&self) -> bool {
         self.stalled() || self.target.has_ended()
     }

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::RestartBy;
 use crate::{
     apiserver::CertificateSummaries,
     base::finding::{Class, ProbeResult},
@@ -18,7 +19,7 @@ pub(crate) struct Status {
     pub(crate) cure: Option<String>,
     pub(crate) cooldown_until: Option<String>,
     pub(crate) dry_run: bool,
-    pub(crate) restart_by: String,
+    pub(crate) restart_by: RestartBy,
     pub(crate) events_for: Option<String>,
     pub(crate) version: String,
     pub(crate) source: String,

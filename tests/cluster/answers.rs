@@ -300,7 +300,7 @@ fn a_scheduler_is_asked_only_about_this_kubeconfig_and_no_freeze_stalls_the_roun
         // Each of these would say 403, though it cannot schedule.
         lab.config().write("other.conf");
         expired(lab).write(FILE);
-        let sidecar = lab.sidecar(&[]);
+        let sidecar = lab.sidecar(&["--cooldown=0"]);
         for flags in ["", "--authorization-kubeconfig=other.conf"] {
             sidecar.wait_status("/target/pid", lab.start_scheduler_with(flags));
             sidecar.asks_for_restart(&["broken: credentials-rejected"]);

@@ -263,8 +263,8 @@ fn kubelet_runs_an_injected_static_pod_and_an_injected_deployment() {
         deploy_a_scheduler(lab, "second", 10260, "-- --listen=127.0.0.1:10281");
         deploy_a_scheduler(lab, "third", 10261, "--mode probe -- --listen=127.0.0.1:10282");
 
+        settled(10279).wait_within(SLOW, "/status", 200, &[r#""answer": "ok""#]);
         let status = settled(10279).status();
-        assert_eq!(status["target"]["answer"], "ok");
         let mirror = wait_up_to(SLOW, || {
             let ended =
                 lab.try_kubectl(&format!("-n kube-system get pod kube-scheduler-{NODE} -o json"));

@@ -35,7 +35,7 @@ fn the_reference_has_every_flag_and_default_and_no_other() {
     });
     assert_eq!(words(&reference, "--"), words(&helps.concat(), "--"));
     for entry in helps.iter().flat_map(|help| help.split("\n      --").skip(1)) {
-        let flag = entry.split_whitespace().next().unwrap();
+        let flag = entry.split([' ', '[', '\n']).next().unwrap();
         assert_has(entry, &[&format!("[env: AUTHPROBE_{}", flag.to_uppercase().replace('-', "_"))]);
         let is_row = |line: &&str| {
             line.strip_prefix("| `--").and_then(|rest| rest.split([' ', '`']).next()) == Some(flag)

@@ -205,3 +205,11 @@ fn a_new_connection_does_not_wait_behind_requests_that_were_sent_ahead() {
     let most = answers.max().unwrap();
     assert!(most < EACH / 2, "one client got {most} answers before kubelet got one");
 }
+
+#[test]
+fn an_empty_item_is_dropped_unless_it_is_a_flags_value() {
+    let scene = Scene::new();
+    let clean = policy(&scene, &["--dry-run", "--cooldown=1m"], &[]);
+    let templated = ["", "--dry-run", "", "--target-health", "", "--cooldown=1m", ""];
+    assert_eq!(policy(&scene, &templated, &[]), clean);
+}

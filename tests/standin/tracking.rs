@@ -184,7 +184,7 @@ fn untracked_it_follows_the_file_and_says_what_it_sees() {
     sidecar.asks_for_restart(&["broken: "]);
     // The client may have loaded this, so the last file is evidence no longer.
     scene.set(&scene.api.config().only(json!({"auth-provider": {"name": "oidc"}})));
-    sidecar.only_explains(&["[-]credentials failed: unsupported"]);
+    sidecar.only_explains(&["[-]kubeconfig failed: unsupported"]);
 
     scene.set(&scene.api.config());
     let chosen = scene.sidecar(&["--target-process=none"]);

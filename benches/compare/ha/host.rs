@@ -5,6 +5,7 @@ use std::{
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use crate::{
@@ -149,6 +150,12 @@ impl Host {
     #[track_caller]
     pub(super) fn run(&self, line: &str) -> String {
         succeed(&mut self.command(line))
+    }
+
+    pub(super) fn has_certificates_for(&self, time: Duration) -> bool {
+        let file = "/etc/kubernetes/pki/apiserver.crt";
+        self.try_run(&format!("openssl x509 -checkend {} -in {file}", time.as_secs())).code
+            == Some(0)
     }
 
     /// Writes a file that the host sees under the path that is returned.

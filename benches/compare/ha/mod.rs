@@ -120,6 +120,8 @@ impl Trial {
             let mut upgrades = Vec::new();
             stop.sleep((length / 2).saturating_sub(start.elapsed()));
             for host in cluster.hosts.iter().take_while(|_| !stop.is_set()) {
+                // kubeadm loads admin.conf once, and an upgrade lasts a quarter of a lifetime here.
+                while !host.has_certificates_for(self.lifetime * 2 / 5) && stop.sleep(secs(5)) {}
                 let (turn, began) = (turn.lock(), Instant::now());
                 note(format!("{}'s upgrade starts", host.name));
                 if !cluster.upgrade(host) {

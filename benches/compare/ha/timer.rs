@@ -50,9 +50,7 @@ impl Timer {
             Self::Product => service_commands(host).iter().map(|line| shell(line)).collect(),
             Self::None => Vec::new(),
             Self::RestartAll => {
-                // kubeadm dates a certificate back by 5 minutes.
-                let third = (lifetime.as_secs() + 300) / 3;
-                vec![shell(&format!("third={third}{RENEW_AND_RESTART}"))]
+                vec![shell(&format!("third={}{RENEW_AND_RESTART}", lifetime.as_secs() / 3))]
             }
         };
         let mut failures = 0;

@@ -1,11 +1,13 @@
 //! The flags that `inject` and `install` share, and the sidecar's flags after them.
 
-use clap::{Args, ValueEnum, builder::PossibleValue};
+use clap::{
+    Args, ValueEnum,
+    builder::{BoolishValueParser, PossibleValue},
+};
 
 use crate::{
     commands::Fatal,
-    manifest::{Mode, Options},
-    node::static_pods::parse_sidecar_flags,
+    manifest::{self, Mode, Options},
 };
 
 #[derive(Args)]
@@ -24,13 +26,17 @@ pub(crate) struct InjectionFlags {
     target_kubeconfig: Option<String>,
     /// Mount the kubeconfig's host folder in place of the file, for tools that renew by rename
     #[arg(long, env = "AUTHPROBE_MOUNT_FOLDER")]
-    mount_folder: bool,
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    mount_folder: Option<bool>,
     /// The node's folder that holds the binary [default: /opt/kube-authprobe]
     #[arg(long, env = "AUTHPROBE_BIN_DIR", value_name = "DIR", value_parser = absolute_folder)]
     bin_dir: Option<String>,
     /// Serve /metrics to the network: port 10280 for the scheduler, 10278 for the controller-manager
     #[arg(long, env = "AUTHPROBE_METRICS")]
-    metrics: bool,
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    metrics: Option<bool>,
     /// Flags for the sidecar, in place of those that are worked out
     #[arg(last = true, value_name = "SIDECAR FLAGS")]
     sidecar_flags: Vec<String>,
@@ -40,7 +46,14 @@ impl InjectionFlags {
     pub(crate) fn options(&self) -> Result<Options, Fatal> {
         let usage = |why: String| Fatal::Usage(format!("the sidecar's flags after --: {why}"));
         let sidecar_flags = joined(&self.sidecar_flags).map_err(usage)?;
-        parse_sidecar_flags(&sidecar_flags).map_err(usage)?;
+        manifest::flags::of_arguments(&sidecar_flags).map_err(usage)?;
+        // An unset shell variable must not bring back the sidecar's own default.
+        if let Some(flag) = sidecar_flags
+            .iter()
+            .find(|it| ["--kubeconfig=", "--restart-on="].contains(&it.as_str()))
+        {
+            return Err(usage(format!("{flag} has no value")));
+        }
         if sidecar_flags.iter().any(|flag| Mode::sets(flag)) {
             return Err(usage("--mode sets --restart-by and --dry-run: give that instead".into()));
         }
@@ -49,9 +62,9 @@ impl InjectionFlags {
             container: self.container.clone(),
             image: self.image.clone(),
             target_kubeconfig: self.target_kubeconfig.clone(),
-            mount_folder: self.mount_folder.then_some(true),
+            mount_folder: self.mount_folder,
             bin_dir: self.bin_dir.clone(),
-            metrics: self.metrics.then_some(true),
+            metrics: self.metrics,
             sidecar_flags,
             ..Options::default()
         })

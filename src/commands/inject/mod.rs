@@ -17,8 +17,6 @@ use super::Fatal;
 use crate::{
     base::{file, text},
     manifest::{self, Error, HandEdit, Injected, Manifest, Mode, Options, Plan},
-    net::Url,
-    node::static_pods::parse_sidecar_flags,
 };
 
 const EXAMPLES: &str = "\
@@ -93,20 +91,13 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     }
 }
 
-/// Injects with this machine's files at hand, and makes sure that each sidecar would start.
+/// Injects with this machine's files at hand.
 fn inject(manifest: &Manifest, options: &Options) -> Result<Injected, Error> {
     let read_host = |path: &Path| match file::read(path, manifest::LIMIT) {
         Ok(content) => Ok(content.to_vec()),
         Err(why) => Err(why.to_string()),
     };
-    let injected = manifest.inject(options, &read_host)?;
-    for plan in &injected.plans {
-        parse_sidecar_flags(&plan.arguments).map_err(|why| {
-            Error::new(format!("the sidecar would not start ({why}): give that flag after --"))
-                .within(&plan.pod)
-        })?;
-    }
-    Ok(injected)
+    manifest.inject(options, &read_host)
 }
 
 /// Reads one byte past the limit at most, which is enough to refuse the input.
@@ -155,9 +146,8 @@ fn fleet_warnings(plan: &Plan) -> Vec<String> {
             plan.process
         ));
     }
-    let health = plan.arguments.iter().find_map(|flag| flag.strip_prefix("--target-health="));
-    let address = health.and_then(|url| Url::parse(url).ok()?.address());
-    if let Some(address) = address.filter(|address| !address.is_loopback()) {
+    let address = plan.flags.target_health.as_ref().and_then(|health| health.server.address());
+    if let Some(address) = address.filter(|it| !it.is_loopback() && !it.is_unspecified()) {
         warnings.push(format!(
             "this patch asks {address} for the client's health, so it fits only that node"
         ));

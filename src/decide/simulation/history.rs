@@ -111,6 +111,9 @@ impl History<'_> {
         let asked = self.sidecar.as_ref().and_then(|sidecar| sidecar.verdict);
         let Some(target) = &world.target else {
             self.failed_probes = 0;
+            // A wrapper's process is in view already, and a good file then passes for a recovery.
+            let is_good = world.would_load().is_some_and(|it| world.cluster.accepts(&it, false));
+            self.failed_restart.take_if(|_| world.setup.wrapper && is_good);
             return Ok(());
         };
         if self.oracle.misses_cure(world, target, self.sidecar.is_some()) {

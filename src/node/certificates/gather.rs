@@ -27,7 +27,7 @@ const MOST_SNI_PAIRS: usize = 16;
 /// An apiserver up to 1.22 looks for a new serving certificate once a minute.
 const RELOAD: Duration = Duration::from_secs(90);
 /// The apiserver makes a certificate for its calls to itself, and serves it for this name.
-pub(crate) const LOOPBACK: &str = "apiserver-loopback-client";
+const LOOPBACK: &str = "apiserver-loopback-client";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -161,14 +161,14 @@ impl Named {
                 continue;
             }
             let (path, role) = match name {
-                Some(name) => (format!("{url} ({name})"), Role::InMemory),
+                Some(name) => (format!("{url} ({name})"), Role::Loopback),
                 None if is_self_signed(&served) => (url.to_string(), Role::SelfSigned),
                 None if self.rotates_serving => (url.to_string(), Role::Rotated),
                 None => (url.to_string(), Role::InMemory),
             };
             let should_have_reloaded =
                 serving().next().is_some() && !serving().any(|file| file.written_lately);
-            let is_stale = name.is_none() && role == Role::InMemory && should_have_reloaded;
+            let is_stale = role == Role::InMemory && should_have_reloaded;
             listed.push(NodeCertificate {
                 held_by: vec![restart.clone()],
                 stale_in: is_stale.then(|| restart.clone()).into_iter().collect(),

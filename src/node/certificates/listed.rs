@@ -31,6 +31,8 @@ pub(crate) enum Role {
     Authority,
     /// Seen on a port, and in no file.
     InMemory,
+    /// The apiserver makes it at its start, for its calls to itself.
+    Loopback,
     /// kubelet's serving certificate, where kubelet asks for the next one by itself.
     Rotated,
     /// A serving certificate that no client can verify, so its dates stop nothing.

@@ -31,7 +31,7 @@ use crate::{
         certificates::{NodeCertificate, gather::Named},
         programs::{Program, Restart, Supervisor, renewing_service},
         settings::Settings,
-        startable::{Obstacle, file_obstacles},
+        startable::{Obstacle, file_obstacles, pod_obstacles},
         view::View,
     },
     process::command_line::Component,
@@ -149,7 +149,10 @@ impl Files {
             let on_host = |path: &Path| program.on_host(&view, path);
             let loaded = holdings.iter().flat_map(|it| &it.files).map(PathBuf::as_path);
             let tested: Vec<_> = named.tested().chain(loaded).filter_map(on_host).collect();
-            for obstacle in file_obstacles(line, program.process(), on_host, &tested) {
+            let of_pod = program.pod.iter().zip(program.process());
+            let of_pod = of_pod.flat_map(|(pod, process)| pod_obstacles(pod, process));
+            for obstacle in of_pod.chain(file_obstacles(line, program.process(), on_host, &tested))
+            {
                 match obstacle {
                     Obstacle::ChangedFile { path, .. } => {
                         restart.changed_files.push(shown::path(&path))

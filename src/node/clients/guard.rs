@@ -14,7 +14,7 @@ use crate::{
         installed::Installed, processes::Running, programs::Program, restart::ask_sidecar,
         static_pods::SIDECAR,
     },
-    sidecar::{Flags, RestartBy, Status},
+    sidecar::{Flags, Status},
 };
 
 /// A process of the sidecar, with its flags.
@@ -66,13 +66,8 @@ impl Found {
             None => sidecar.is_in_pod_of(program),
         });
         let running = sidecar.map(|Candidate(_, flags)| {
-            let mode = match flags.restart_by {
-                _ if flags.dry_run => Mode::Observe,
-                RestartBy::Signal => Mode::Signal,
-                RestartBy::Probe => Mode::Probe,
-            };
             let ip = flags.listen.ip().unwrap_or(Ipv4Addr::LOCALHOST.into());
-            (mode, SocketAddr::new(ip, flags.listen.port()))
+            (Mode::of(flags.dry_run, flags.restart_by), SocketAddr::new(ip, flags.listen.port()))
         });
         let if_silent = program.pod.as_ref().and_then(|pod| {
             let lists = ["/spec/containers", "/spec/initContainers"];

@@ -131,7 +131,7 @@ pub(super) async fn forgotten_pod(
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         has_led_long_enough(&lease, &host, now).then_some(())?;
     }
-    let profiles = settings.config.get("profiles").and_then(Value::as_array).into_iter().flatten();
+    let profiles = settings.field("/profiles").and_then(Value::as_array).into_iter().flatten();
     let mut names: Vec<_> = profiles.filter_map(|it| it.get("schedulerName")?.as_str()).collect();
     names.extend(names.is_empty().then_some("default-scheduler"));
     let own = match names[..] {

@@ -28,7 +28,6 @@ pub(super) struct Change<'a> {
     /// The Pod object in that text.
     pub(super) value: Value,
     pub(super) plan: Plan,
-    pub(super) sidecar: Flags,
 }
 
 /// A change for each of `selected`, which are among `all` the node's static pods.
@@ -56,7 +55,7 @@ pub(super) fn work_out<'a>(
         let others = all.iter().filter(|other| !other.is_same_pod(pod));
         let installed = others.filter_map(StaticPod::sidecar_flags).flat_map(|it| ports(&it));
         let reserved: Vec<_> =
-            installed.chain(changes.iter().flat_map(|it| ports(&it.sidecar))).collect();
+            installed.chain(changes.iter().flat_map(|it| ports(&it.plan.flags))).collect();
         changes.push(Change::with_free_ports(pod, &options, &reserved)?);
     }
     Ok(changes)
@@ -99,14 +98,8 @@ impl<'a> Change<'a> {
         let Ok([plan]) = <[Plan; 1]>::try_from(injected.plans) else {
             return Err(Failure::in_file(&pod.path)("a static pod's file must define one pod"));
         };
-        let sidecar = static_pods::parse_sidecar_flags(&plan.arguments).map_err(|why| {
-            Failure(format!(
-                "{}: the sidecar would not start ({why}): give that flag after --",
-                pod.name
-            ))
-        })?;
         let value = static_pods::object_in(&injected.text);
-        Ok(Self { pod, text: injected.text, value, plan, sidecar })
+        Ok(Self { pod, text: injected.text, value, plan })
     }
 
     fn with_free_ports(
@@ -139,7 +132,7 @@ impl<'a> Change<'a> {
         let outgoing = self.pod.sidecar().and_then(flags_of);
         let released = outgoing.as_ref().map(ports).unwrap_or_default();
         let mut taken = reserved.to_vec();
-        for (flag, address) in addresses(&self.sidecar) {
+        for (flag, address) in addresses(&self.plan.flags) {
             let port = address.port();
             let bound = if taken.contains(&port) {
                 Err(io::Error::other("a sidecar on this node has that port already"))

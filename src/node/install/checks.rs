@@ -70,7 +70,7 @@ async fn check_files(change: &Change<'_>, target: &Member) -> Result<String, Str
         return Err(format!("it loads {own}, not {path}: give --target-kubeconfig={own}"));
     }
     startable::check(change.pod, target, &[path])?;
-    let settings = change.sidecar.probe.settings();
+    let settings = change.plan.flags.probe.settings();
     let finding = startable::probe_kubeconfig(&view, target, path, settings).await;
     match finding.result {
         ProbeResult::Ok => Ok(finding.detail.to_string()),

@@ -66,11 +66,8 @@ async fn install(
     selected.retain(|pod| !request.recorded || record.options(pod).is_some());
     let mut changes =
         change::work_out(&selected, &folder.pods, &request.options, &record, &binary)?;
-    for change in changes.extract_if(.., |change| request.recorded && undone::contains(change)) {
-        report.fail(&Failure(format!(
-            "{}: this change failed and was undone before: run install by hand to see why",
-            change.pod.name
-        )));
+    if request.recorded {
+        changes.retain(|change| may_restore(change, &binary, report));
     }
     let timer = match request.timer {
         true => Some(Timer::plan(&timers_program(&changes)?, &folder.path).await?),
@@ -116,6 +113,24 @@ async fn install(
         say(format_args!("  {}", command(request, &changes)));
     }
     Ok(())
+}
+
+/// Whether the timer may make this change, with nobody watching.
+fn may_restore(change: &Change<'_>, binary: &Binary, report: &mut Report) -> bool {
+    let (name, plan) = (&change.pod.name, &change.plan);
+    let installed = plan.bin_dir.as_deref().map(binary::path_in);
+    let why = if plan.hand_edit.as_ref().is_some_and(|edit| edit.is_certain) {
+        say(format_args!("{name}: its sidecar was edited by hand, and is left as it is"));
+        return false;
+    } else if installed.is_some_and(|path| path.exists() && !binary.is_at(&path)) {
+        "its sidecar runs another binary than this: run install --timer with that one"
+    } else if undone::contains(change) {
+        "this change failed and was undone before: run install by hand to see why"
+    } else {
+        return true;
+    };
+    report.fail(&Failure(format!("{name}: {why}")));
+    false
 }
 
 /// The sidecar's binary, which each later `install` keeps up to date.

@@ -47,11 +47,7 @@ fn matches_plan(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
 
 /// Checks what `/readyz` does not: the mode, the target, and a differing or detached kubeconfig.
 fn judge(status: &Status, mode: Mode) -> Result<(), Pending> {
-    let running_mode = match (status.dry_run, &*status.restart_by) {
-        (true, _) => Mode::Observe,
-        (_, "signal") => Mode::Signal,
-        _ => Mode::Probe,
-    };
+    let running_mode = Mode::of(status.dry_run, status.restart_by);
     if running_mode != mode {
         return Err(Pending::Yet(format!("the sidecar is in mode {}", running_mode.name())));
     }
@@ -84,10 +80,11 @@ fn judge(status: &Status, mode: Mode) -> Result<(), Pending> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sidecar::RestartBy;
 
     #[test]
     fn each_part_of_the_status_can_withhold_the_proof() {
-        let mut good = Status { restart_by: "signal".into(), ..Status::default() };
+        let mut good = Status { restart_by: RestartBy::Signal, ..Status::default() };
         (good.target.pid, good.disk.probe.result) = (Some(7), Some(ProbeResult::Ok));
         assert!(judge(&good, Mode::Signal).is_ok());
         let withholds = |spoil: fn(&mut Status), expected: &str| {
@@ -98,7 +95,7 @@ mod tests {
             assert!(why.contains(expected), "{why}");
         };
         withholds(|it| it.dry_run = true, "in mode observe");
-        withholds(|it| it.restart_by = "probe".into(), "in mode probe");
+        withholds(|it| it.restart_by = RestartBy::Probe, "in mode probe");
         withholds(|it| it.target.pid = None, "not found its target");
         withholds(|it| it.target.kubeconfig_differs = true, "another kubeconfig");
         withholds(|it| it.disk.detached = true, "moved or replaced");

@@ -14,7 +14,7 @@ use crate::{
         interrupts::Interrupts,
         progress::{Failure, say},
         report::Report,
-        restart::{Restart, SETTLE},
+        restart::{RestartProof, SETTLE},
         static_pods::SIDECAR,
         swap::{self, Swap},
         trial,
@@ -183,7 +183,7 @@ impl<'a> Step<'a> {
             say(format_args!("{}: kubelet may take 5 minutes to try the sidecar again", pod.name));
             limit += KUBELET_BACKS_OFF;
         }
-        let restart = Restart::new(pod, old_target, limit).lasting(self.time_to_settle());
+        let restart = RestartProof::new(pod, old_target, limit).lasting(self.time_to_settle());
         restart.prove(async |target| proof::look(self.change, binary, target).await).await?;
         self.took = start.elapsed();
         Ok(())
@@ -201,7 +201,7 @@ impl<'a> Step<'a> {
                 let is_same = target.container.pod_uid == old.container.pod_uid;
                 is_same.then_some(()).ok_or("the earlier pod does not run yet".into())
             };
-            if Restart::new(pod, None, wait).prove(is_old_pod).await.is_ok() {
+            if RestartProof::new(pod, None, wait).prove(is_old_pod).await.is_ok() {
                 say(format_args!("{}: it runs as it did before", pod.name));
                 return Ok(());
             }

@@ -12,7 +12,7 @@ mod restarts;
 mod rules;
 mod stale;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use super::{
     certificates::kubeadm::{CLUSTER_CA, Pki},
@@ -40,33 +40,36 @@ pub(crate) async fn run(request: &Request<'_>) -> Report {
     let mut report = Report::default();
     if let Err(refusal) = renew(request, &mut report).await {
         report.fail(&refusal);
-        say("Nothing was changed.");
+        if !report.changed {
+            say("Nothing was changed.");
+        }
     }
     report
 }
 
-/// An error is a refusal that leaves every file and process as it was. Others are in the report.
+/// An error comes before any restart. Later ones are in the report.
 async fn renew(request: &Request<'_>, report: &mut Report) -> Result<(), Failure> {
     let folder = Folder::open(request.manifests)?;
-    if !folder.pods.iter().any(|pod| pod.command_line.program() == APISERVER) {
-        return Err(Failure(format!(
+    Folder::check_no_kubeadm_runs().await?;
+    let mut survey = request.survey().await;
+    if !survey.is_control_plane {
+        return Err(Failure(survey.unseen.pop().unwrap_or(format!(
             "{} has no static pod of {APISERVER}, so this is not a kubeadm control-plane node: on \
              a worker, take the steps that kube-authprobe scan prints",
             folder.path.display()
-        )));
+        ))));
     }
-    Folder::check_no_kubeadm_runs().await?;
-    let mut survey = request.survey().await;
-    let (pki, leaves) = (&survey.pki, files::leaves(&survey.pki.folder));
+    let (pki, leaves) = (&survey.pki, rules::own(files::leaves(&survey.pki.folder), &survey.pki));
     let mut deadline = Deadline {
         now: survey.now,
         within: request.expires_within.map(|it| it.as_secs().cast_signed()),
         validity: kubeadm::validity(request.kubeadm_config, &leaves).await?,
     };
     let rotation = rules::check_no_rotation(&Vec::from_iter(&leaves), pki);
-    let (leaves, kubelet) = (rules::to_renew(leaves, pki, deadline), kubelets(&survey, deadline));
+    let (leaves, kubelet) =
+        (rules::to_renew(leaves, deadline), due_kubelet_leaf(&survey, deadline));
     let due: Vec<_> = leaves.iter().chain(&kubelet).collect();
-    if !due.is_empty() || !stale::holders(&survey, deadline).is_empty() {
+    if !due.is_empty() || !stale::holders(&survey, deadline, false).is_empty() {
         rotation.map_err(Failure)?;
     }
     let had_expired = due.iter().any(|it| it.certificate.outside_dates(survey.now).is_some());
@@ -74,7 +77,7 @@ async fn renew(request: &Request<'_>, report: &mut Report) -> Result<(), Failure
         let kubeadm = check(&due, pki, deadline).await?;
         let names = due.iter().map(|leaf| leaf.name.clone()).collect();
         if !request.dry_run {
-            report.backup = Some(replace_all(&kubeadm, &leaves, kubelet.as_ref(), &survey).await?);
+            replace_all(&kubeadm, &leaves, kubelet.as_ref(), &survey, report).await?;
         }
         (report.changed, report.renewed) = (true, names);
         if request.dry_run {
@@ -93,7 +96,7 @@ async fn renew(request: &Request<'_>, report: &mut Report) -> Result<(), Failure
     if request.dry_run {
         reported.extend(report.restarted.clone());
     }
-    // A limit beyond the life of a new certificate forces a renewal, and is no fault.
+    // `--expires-within 400d` forces a renewal. The new certificates are then not due again.
     deadline.within.take_if(|_| !report.renewed.is_empty());
     deadline.now = survey.now;
     for fault in stale::faults(&survey, deadline, &reported) {
@@ -103,7 +106,7 @@ async fn renew(request: &Request<'_>, report: &mut Report) -> Result<(), Failure
 }
 
 /// kubelet's certificate, if it is for `renew` to replace.
-fn kubelets(survey: &Survey, deadline: Deadline) -> Option<Leaf> {
+fn due_kubelet_leaf(survey: &Survey, deadline: Deadline) -> Option<Leaf> {
     survey.clients.iter().find_map(|client| {
         let Renewer::Kubeadm(renewal @ Renewal::Kubelet(_)) = &client.renewer else { return None };
         let certificate = client.disk.outcome.evidence.client.clone()?;
@@ -133,20 +136,20 @@ async fn check(due: &[&Leaf], pki: &Pki, deadline: Deadline) -> Result<Kubeadm, 
     Kubeadm::find(&pki.folder, deadline.validity).await
 }
 
-/// Gives the folder of the backup.
 async fn replace_all(
     kubeadm: &Kubeadm,
     leaves: &[Leaf],
     kubelet: Option<&Leaf>,
     survey: &Survey,
-) -> Result<String, Failure> {
+    report: &mut Report,
+) -> Result<(), Failure> {
     say("making new certificates with kubeadm");
     let new = kubeadm.renew(leaves).await?;
     let mut files: Vec<_> = new.iter().flat_map(|leaf| leaf.files.clone()).collect();
     let mut pair = None;
     if let Some(old) = kubelet {
-        pair = Some(kubeadm.issue(old, replace::kubelets_new_pair(survey.now)).await?);
-        files.extend(replace::kubelets_kubeconfig()?);
+        pair = Some(kubeadm.issue(old, replace::new_kubelet_pair(survey.now)).await?);
+        files.extend(replace::kubelet_kubeconfig()?);
     }
     let now = text::unix(std::time::SystemTime::now());
     let mut successions = leaves.iter().chain(kubelet).zip(new.iter().chain(&pair));
@@ -155,27 +158,31 @@ async fn replace_all(
         None => Ok(()),
     })?;
     for (old, new) in leaves.iter().zip(&new) {
-        check_accepted(old, new, now).await?;
+        check_accepted(old, new).await?;
     }
-    // Another program may have written since these were read, and the backup must not hide that.
+    // Do not overwrite what another program has written since these files were read.
     let is_changed = |file: &&files::File| files::read(file.0.clone()).as_ref() != Some(*file);
     if let Some((path, _)) = leaves.iter().flat_map(|leaf| &leaf.files).find(is_changed) {
         return Err(Failure::in_file(path)("another program has changed it meanwhile"));
     }
-    let backup = replace::replace(&files, pair.as_ref().and_then(|it| it.files.first()), now)?;
-    say(format_args!("renewed; the old files are in {}", backup.display()));
-    Ok(Path::display(&backup).to_string())
+    replace::replace(&files, pair.as_ref().and_then(|it| it.files.first()), now, report)
 }
 
-/// No answer is no refusal, and an expired certificate is not worth keeping.
-async fn check_accepted(old: &Leaf, new: &Leaf, now: i64) -> Result<(), Failure> {
-    let is_valid = old.certificate.outside_dates(now).is_none();
-    let Some(credentials) = new.credentials.as_ref().filter(|_| is_valid) else { return Ok(()) };
-    let settings = Settings { rights: Vec::new(), timeout: Duration::from_secs(5) };
-    let finding = Prober::new(settings, false).probe(credentials).await.finding;
-    match finding.result.class() {
-        Class::Broken => {
-            Err(Failure(format!("the apiserver refuses the new {}: {}", new.name, finding.detail)))
+/// Refuses a kubeconfig that fails where the old one works. No answer is no refusal.
+async fn check_accepted(old: &Leaf, new: &Leaf) -> Result<(), Failure> {
+    let Some((before, after)) = old.credentials.as_ref().zip(new.credentials.as_ref()) else {
+        return Ok(());
+    };
+    // All of kubeadm's users have this right, unless kubeadm has moved an admin to an unbound group.
+    let rights: Vec<_> = "list nodes".parse().into_iter().collect();
+    let probe = async |credentials| {
+        let settings = Settings { rights: rights.clone(), timeout: Duration::from_secs(5) };
+        Prober::new(settings, false).probe(credentials).await.finding
+    };
+    let (before, after) = tokio::join!(probe(before), probe(after));
+    match (before.result.class(), after.result.class()) {
+        (Class::Ok, Class::Broken | Class::Denied) => {
+            Err(Failure(format!("the apiserver refuses the new {}: {}", new.name, after.detail)))
         }
         _ => Ok(()),
     }

@@ -9,13 +9,17 @@ use std::{
 
 use serde_json::Value;
 
-use super::files::{self, File};
+use super::{
+    files::{self, File},
+    request::Report,
+};
 use crate::{
     apiserver::renewal::{KUBELET_CONF, KUBELET_PKI},
     base::{text, yaml},
     node::{
         host::STATE,
         progress::{Failure, say},
+        startable::is_full,
     },
 };
 
@@ -24,26 +28,27 @@ const KEPT: usize = 3;
 const ROOM: u64 = 256 << 10;
 
 /// The link to the pair that kubelet runs on.
-pub(super) fn kubelets_link() -> PathBuf {
+pub(super) fn kubelet_link() -> PathBuf {
     Path::new(KUBELET_PKI).join("kubelet-client-current.pem")
 }
 
-/// kubelet's own files have only a time in their names, so `scan` can tell that it lacks this one.
-pub(super) fn kubelets_new_pair(now: i64) -> PathBuf {
+/// kubelet names its own files differently. So `scan` can tell that a running kubelet has not loaded
+/// this one.
+pub(super) fn new_kubelet_pair(now: i64) -> PathBuf {
     Path::new(KUBELET_PKI).join(format!("kubelet-client-renewed-{now}.pem"))
 }
 
 /// Whether kubelet got its pair in the last 10 minutes, perhaps from a run that was then killed.
-pub(super) fn kubelets_pair_is_new() -> bool {
-    let link = kubelets_link();
+pub(super) fn kubelet_pair_is_new() -> bool {
+    let link = kubelet_link();
     let age = link.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
     age.is_some_and(|age| age.as_secs() < 600)
         && fs::read_link(link).is_ok_and(|it| it.to_string_lossy().contains("-renewed-"))
 }
 
 /// kubelet's kubeconfig with that link as its pair. `None` if it has that already.
-pub(super) fn kubelets_kubeconfig() -> Result<Option<File>, Failure> {
-    let (path, link) = (Path::new(KUBELET_CONF), Value::from(kubelets_link().to_string_lossy()));
+pub(super) fn kubelet_kubeconfig() -> Result<Option<File>, Failure> {
+    let (path, link) = (Path::new(KUBELET_CONF), Value::from(kubelet_link().to_string_lossy()));
     let bytes = fs::read(path).map_err(Failure::to("read", path))?;
     let old = yaml::parse(&bytes).map_err(|why| Failure::in_file(path)(why.detail))?.to_json();
     let mut new = old.clone();
@@ -61,21 +66,24 @@ pub(super) fn kubelets_kubeconfig() -> Result<Option<File>, Failure> {
 
 pub(super) fn check_room<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<(), Failure> {
     for path in paths.chain([Path::new(STATE)]) {
-        let disk = path.ancestors().find_map(|it| rustix::fs::statvfs(it).ok());
-        // A file system that has no limit gives a total of 0.
-        if disk.is_some_and(|it| it.f_blocks > 0 && it.f_bfree.saturating_mul(it.f_frsize) < ROOM) {
+        if path.ancestors().find(|it| it.exists()).is_some_and(|it| is_full(it, ROOM)) {
             return Err(Failure(format!("the disk of {} is full: make room", path.display())));
         }
     }
     Ok(())
 }
 
-/// Replaces all the files or none, and gives the folder with the old ones.
-pub(super) fn replace(new: &[File], pair: Option<&File>, now: i64) -> Result<PathBuf, Failure> {
+/// Replaces all the files or none.
+pub(super) fn replace(
+    new: &[File],
+    pair: Option<&File>,
+    now: i64,
+    report: &mut Report,
+) -> Result<(), Failure> {
     let read =
         |(path, _): &File| Ok((path.clone(), fs::read(path).map_err(Failure::to("read", path))?));
     let old = new.iter().map(read).collect::<Result<Vec<_>, Failure>>()?;
-    let old_pair = pair.and_then(|_| files::read(kubelets_link()));
+    let old_pair = pair.and_then(|_| files::read(kubelet_link()));
     let backup = Path::new(STATE).join(format!("backup-{}", text::timestamp(now).replace(':', "")));
     let written = (|| {
         for (path, content) in old.iter().chain(&old_pair) {
@@ -88,13 +96,16 @@ pub(super) fn replace(new: &[File], pair: Option<&File>, now: i64) -> Result<Pat
         for file in new {
             overwrite(file).map_err(Failure::to("write", &file.0))?;
         }
-        let link = kubelets_link();
+        let link = kubelet_link();
         pair.map_or(Ok(()), |(path, _)| relink(&link, path)).map_err(Failure::to("replace", &link))
     })();
+    let mut note_change =
+        || (report.changed, report.backup) = (true, Some(backup.display().to_string()));
     if let Err(failure) = written {
         let changed =
             old.iter().filter(|(path, content)| !fs::read(path).is_ok_and(|it| it == *content));
         if changed.filter(|file| overwrite(file).is_err()).count() > 0 {
+            note_change();
             return Err(Failure(format!(
                 "{failure}; put the old files back from {}",
                 backup.display()
@@ -103,10 +114,12 @@ pub(super) fn replace(new: &[File], pair: Option<&File>, now: i64) -> Result<Pat
         let _ = (fs::remove_dir_all(&backup), pair.map(|(path, _)| fs::remove_file(path)));
         return Err(failure);
     }
+    note_change();
+    say(format_args!("renewed; the old files are in {}", backup.display()));
     if let Err(error) = prune(Path::new(STATE), &backup) {
         say(format_args!("warning: cannot remove the older backups in {STATE}: {error}"));
     }
-    Ok(backup)
+    Ok(())
 }
 
 /// Only root may read it.

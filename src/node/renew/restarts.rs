@@ -16,18 +16,17 @@ use crate::{
         clients::Presence,
         folder::Folder,
         host::run,
-        programs::{KUBELET, Restart, Supervisor},
+        programs::{APISERVER, KUBELET, Restart, Supervisor},
         progress::{Failure, say},
-        restart::{self, SETTLE},
-        startable,
+        restart::{RestartProof, SETTLE},
         static_pods::StaticPod,
         survey::Survey,
     },
     process::{container::Member, signal::Handle},
 };
 
-/// For the node to take up a change. An apiserver up to 1.22 looks at its files once a minute.
-const PATIENCE: Duration = Duration::from_secs(75);
+/// For the node to take up a change. It outlasts the 90 s after which a port counts as stale.
+const PATIENCE: Duration = Duration::from_secs(95);
 /// For one restart. An apiserver can take a minute to stop, and kubelet delays repeated starts.
 const RESTART: Duration = Duration::from_secs(180);
 
@@ -58,10 +57,11 @@ impl Restarts<'_> {
             let pending = stale::pending(&survey).filter(|_| is_patient);
             // kubelet starts all the others, so it waits for none of them.
             let may_go = |it: &Restart| pending.is_none() || it.name == KUBELET;
-            let due = self
-                .idle_kubelet(&survey)
-                .into_iter()
-                .chain(stale::holders(&survey, self.deadline));
+            let due = self.idle_kubelet(&survey).into_iter().chain(stale::holders(
+                &survey,
+                self.deadline,
+                self.had_expired,
+            ));
             if let Some(next) = due.filter(may_go).find(|it| !tried.contains(&it.name)) {
                 tried.push(next.name.clone());
                 match self.check(&next, &survey) {
@@ -88,7 +88,7 @@ impl Restarts<'_> {
                                 }
                             }
                         }
-                        // Patience that has run out on the apiserver is not spent on it again.
+                        // Wait anew after each restart, unless a whole wait has already been in vain.
                         if is_patient || until.is_none() {
                             until = Some(Instant::now() + PATIENCE);
                         }
@@ -107,12 +107,12 @@ impl Restarts<'_> {
         }
     }
 
-    /// kubelet, if it has stopped over a certificate that it now has. Or if it would wait up to 5
-    /// minutes with starting a static pod that has been crashing, as a new kubelet does not.
+    /// kubelet, if an expiry has stopped it or one of the static pods. A running kubelet would wait
+    /// up to 5 minutes before it starts a crashed pod again, and a new one does not.
     fn idle_kubelet(&self, survey: &Survey) -> Option<Restart> {
         let kubelet = survey.clients.iter().find(|it| it.name == KUBELET)?;
         let is_idle = match kubelet.presence {
-            Presence::Absent => self.had_expired || replace::kubelets_pair_is_new(),
+            Presence::Absent => self.had_expired || replace::kubelet_pair_is_new(),
             _ => {
                 let is_absent = |pod: &StaticPod| is_control_plane(pod) && pod.target().is_none();
                 self.had_expired && self.folder.pods.iter().any(is_absent)
@@ -125,7 +125,7 @@ impl Restarts<'_> {
 
     /// Whether it can start again. It gives the static pod with its process, and `None` for kubelet.
     fn check(&self, it: &Restart, survey: &Survey) -> Result<Option<(&StaticPod, Member)>, String> {
-        if let Some(why) = stale::reason_to_spare(it) {
+        if let Some(why) = stale::reason_to_spare(it, survey, self.had_expired) {
             return Err(why);
         }
         if it.by == Supervisor::Service(KUBELET) {
@@ -142,15 +142,12 @@ impl Restarts<'_> {
         if let Some(Presence::Running(process)) = held.map(|client| client.presence) {
             target.process = process;
         }
-        match startable::pod_obstacles(pod, target.process).first() {
-            Some(why) => Err(format!("it might not start again, as {why}: put that right first")),
-            None => Ok(Some((pod, target))),
-        }
+        Ok(Some((pod, target)))
     }
 }
 
 fn is_control_plane(pod: &StaticPod) -> bool {
-    pod.component.is_some() || pod.command_line.program() == crate::node::programs::APISERVER
+    pod.component.is_some() || pod.command_line.program() == APISERVER
 }
 
 async fn restart(target: Option<(&StaticPod, Member)>, survey: &Survey) -> Result<(), Failure> {
@@ -168,5 +165,5 @@ async fn restart(target: Option<(&StaticPod, Member)>, survey: &Survey) -> Resul
     // Without an apiserver, a component that is well may exit again.
     let is_served = survey.clients.iter().any(|it| it.disk().result == ProbeResult::Ok);
     let settle = if is_served { SETTLE } else { Duration::ZERO };
-    restart::Restart::new(pod, Some(process), RESTART).lasting(settle).prove(async |_| Ok(())).await
+    RestartProof::new(pod, Some(process), RESTART).lasting(settle).prove(async |_| Ok(())).await
 }

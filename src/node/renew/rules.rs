@@ -40,19 +40,28 @@ impl Deadline {
     }
 }
 
-/// All that this node can sign, if any of it is due. Without the cluster CA's key, everything
-/// counts, so that [`check`] names the cause.
-pub(super) fn to_renew(mut leaves: Vec<Leaf>, pki: &Pki, deadline: Deadline) -> Vec<Leaf> {
+/// Leaves out what another party issues, as for an external etcd. The cluster CA's leaves always
+/// stay, so that [`check`] names a missing key.
+pub(super) fn own(mut leaves: Vec<Leaf>, pki: &Pki) -> Vec<Leaf> {
     leaves.retain(|leaf| leaf.authority == CLUSTER_CA || pki.signer(leaf.authority).is_some());
+    leaves
+}
+
+/// All of them, if any is due.
+pub(super) fn to_renew(leaves: Vec<Leaf>, deadline: Deadline) -> Vec<Leaf> {
     let is_any_due = leaves.iter().any(|it| !it.has_its_key || deadline.covers(&it.certificate));
     if is_any_due { leaves } else { Vec::new() }
 }
 
 /// kubelet's certificate, if it is due and kubelet will not get the next one by itself.
-pub(super) fn kubelet_is_due(kubelet: &Client, now: &Certificate, deadline: Deadline) -> bool {
-    match kubelet.rotates && now.outside_dates(deadline.now).is_none() {
-        true => kubelet.rotation_is_stuck() && deadline.covers(now),
-        false => deadline.covers(now),
+pub(super) fn kubelet_is_due(
+    kubelet: &Client,
+    certificate: &Certificate,
+    deadline: Deadline,
+) -> bool {
+    match kubelet.rotates && certificate.outside_dates(deadline.now).is_none() {
+        true => kubelet.rotation_is_stuck() && deadline.covers(certificate),
+        false => deadline.covers(certificate),
     }
 }
 

@@ -85,6 +85,7 @@ fn welcome(shared: &Shared, NewTarget { handle, command_line, other_kubeconfig, 
     }
     shared.publish(|snapshot| {
         snapshot.forget_target();
+        snapshot.target_restarts += u64::from(snapshot.situation.target.is_tracked());
         snapshot.target.handle = handle;
         snapshot.target.other_kubeconfig = other_kubeconfig;
     });

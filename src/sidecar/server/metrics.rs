@@ -132,6 +132,8 @@ fn verdict(page: &mut Page, snapshot: &Snapshot) {
     let modes = ["signal", "probe", "observe"]
         .map(|mode| (vec![("mode", mode.into())], (mode == own).into()));
     page.gauges("mode", "1 for the way in which the target gets restarted", modes);
+    let is_blocked = snapshot.signal_obstacle.is_some();
+    page.gauge("signal_blocked", "Whether a restart by signal would fail", is_blocked);
     page.gauge("dry_run", "Whether --dry-run is set", snapshot.dry_run);
     page.gauge(
         "stalled",

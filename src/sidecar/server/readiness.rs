@@ -39,13 +39,16 @@ fn with_cure(finding: &Finding) -> String {
     format!("{finding}; cure: {}", finding.cure)
 }
 
-/// The pod's readiness, so it passes whenever the target is known to work.
+/// The pod's readiness, so it passes unless something speaks against the target.
 fn credentials(snapshot: &Snapshot) -> Check {
     let is_guess = snapshot.situation.target.held_is_assumed();
     match usable(snapshot, &snapshot.held) {
         Ok(_) if snapshot.held.at_risk => Ok(Some("they are about to expire")),
         Err(_) if is_guess && snapshot.target.answer == Some(ProbeResult::Ok) => {
             Ok(Some("the target says that they work"))
+        }
+        Err(_) if latest(snapshot, &snapshot.held)?.result == ProbeResult::Unsupported => {
+            Ok(Some("the sidecar cannot judge them"))
         }
         Err(why) if snapshot.held.at_risk => {
             Err(format!("at risk, as only an old connection can still work: {why}"))

@@ -27,7 +27,7 @@ pub(super) fn render(snapshot: &Snapshot) -> Status {
         cure: restart.map(|restart| restart.cure.to_string()),
         cooldown_until: snapshot.cooldown_until.map(text::timestamp),
         dry_run: snapshot.dry_run,
-        restart_by: snapshot.restart_by.name().into(),
+        restart_by: snapshot.restart_by,
         events_for: snapshot.events_for.as_deref().map(Into::into),
         version: env!("CARGO_PKG_VERSION").into(),
         source: snapshot.source.to_string(),

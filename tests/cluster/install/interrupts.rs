@@ -47,7 +47,7 @@ fn a_hangup_at_any_step_leaves_the_node_as_it_was() {
 
         let first = Watched::start(&mut authprobe("install")).until("checking");
         for second in ["install", "uninstall"] {
-            ends(&mut authprobe(second), 1, &["another install or uninstall is at work"]);
+            ends(&mut authprobe(second), 1, &["another install, uninstall or renew is at work"]);
         }
         assert_eq!(first.finish().code, Some(0));
 

@@ -97,8 +97,15 @@ fn a_failed_upgrade_goes_back_and_a_dead_sidecar_can_be_repaired_or_taken_out() 
     in_lab(|lab| {
         start_node(lab, &[SCHEDULER]);
         let plain = manifests();
+        // The timer installs only what was recorded, and only with the binary that is there.
+        touches_nothing(&mut authprobe("install --recorded"), 0, &[]);
         ends(&mut authprobe("install"), 0, &["protected"]);
         let installed = manifests();
+        touches_nothing(
+            &mut command_of(another_binary(), "install --recorded"),
+            1,
+            &["another binary"],
+        );
 
         let failing = format!("install --wait=30s -- {NEVER_READY}");
         let undone = [&*format!("put back {INSTALLED}"), "it runs as it did before"];
@@ -122,5 +129,23 @@ fn a_failed_upgrade_goes_back_and_a_dead_sidecar_can_be_repaired_or_taken_out() 
         fs::write(KUBECONFIG, good).unwrap();
         ends(&mut authprobe("uninstall"), 0, &["it runs without the sidecar"]);
         assert_eq!(manifests(), plain);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_timer_repeats_no_change_that_was_undone_and_leaves_a_hand_edit_alone() {
+    in_lab(|lab| {
+        start_node(lab, &[SCHEDULER]);
+        ends(&mut authprobe("install"), 0, &["protected"]);
+        edit_scheduler(|text| text.replace("--restart-on=curable", "--restart-on=broken"));
+        touches_nothing(&mut authprobe("install --recorded"), 0, &["edited by hand"]);
+
+        let old = pid_of(SCHEDULER);
+        write_plain_pod(lab, SCHEDULER);
+        wait_until_replaced(SCHEDULER, old);
+        let failing = format!("install --recorded --wait=20s -- {NEVER_READY}");
+        ends(&mut authprobe(&failing), 1, &["put back"]);
+        touches_nothing(&mut authprobe(&failing), 1, &["was undone before"]);
     });
 }

@@ -1,15 +1,20 @@
 //! A node that is not as kubeadm makes it by default, on which `renew` is killed at each step.
 
 use super::*;
-use crate::lab::{CURRENT, in_empty_lab};
+use crate::{
+    lab::{
+        CURRENT, in_empty_lab,
+        whole::{kubelet_certificate, rotate},
+    },
+    support::pki::{Pair, Template},
+};
 
 const PKI: &str = "/var/lib/other-pki";
 
 /// Each is the system call at which strace kills `renew`, and which call of that kind it is.
-const STEPS: [(&str, &str); 6] = [
+const STEPS: [(&str, &str); 5] = [
     ("while the backup is written", "fsync:when=3"),
     ("between a key and its certificate", "pwrite64:when=2"),
-    ("inside a file", "ftruncate:when=2"),
     ("among the kubeconfigs", "pwrite64:when=8"),
     ("before the first restart", "pidfd_send_signal:when=1"),
     ("between the restarts", "pidfd_send_signal:when=2"),
@@ -25,8 +30,18 @@ fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_on
         }));
         lab.boot_whole_node(|_| {});
         assert_works(lab);
+        // An external etcd's files: a chain of two CAs, and a certificate that only its owner renews.
+        let (root, issuer) = (Pair::new_ca("root"), Pair::new_ca("issuer"));
+        let client = Template::client("apiserver").signed_by(&issuer);
+        fs::create_dir(format!("{PKI}/etcd")).unwrap();
+        fs::write(format!("{PKI}/etcd/ca.crt"), root.cert + &issuer.cert).unwrap();
         make_due();
-        assert_eq!(renew(lab, "")["renewed"].as_array().unwrap().len(), 7);
+        fs::write(format!("{PKI}/apiserver-etcd-client.crt"), client.cert).unwrap();
+        fs::write(format!("{PKI}/apiserver-etcd-client.key"), client.key).unwrap();
+        let report = renew(lab, &format!("--kubeadm-config {}", settings_with_life("2400h")));
+        assert_eq!(report["renewed"].as_array().unwrap().len(), 7);
+        assert_has(lab.succeed("kube-authprobe scan"), &[" 99d"]);
+        lab.succeed(&format!("rm -r {PKI}/etcd {PKI}/apiserver-etcd-client.*"));
         lab.kubectl("delete configmap -n kube-system kubeadm-config");
 
         let assert_finishes = |lab: &mut Lab, step: &str, first: &str| {
@@ -46,6 +61,11 @@ fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_on
         for (step, call) in STEPS {
             assert_finishes(lab, step, &format!("strace -o /dev/null --inject={call}:signal=KILL"));
         }
+        let expired = kubelet_certificate().expired().signed_by(&lab.ca);
+        rotate("kubelet-client-2021-01-01-00-00-00", &expired);
+        lab.stop("kubelet");
+        lab.succeed("printf '#!/bin/sh\\nkill -KILL $PPID' >killer/kubeadm; mv killer/kubeadm killer/systemctl");
+        assert_finishes(lab, "before kubelet's restart", "PATH=$PWD/killer:$PATH");
 
         let key = lab.succeed(&format!("openssl x509 -noout -text -in '{PKI}/apiserver.crt'"));
         assert_has(key, &["prime256v1"]);

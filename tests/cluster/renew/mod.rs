@@ -49,12 +49,17 @@ fn make_due() {
     redate_leaves(350, 365);
 }
 
-fn renew_by_hand(lab: &mut Lab, life: &str) {
+/// The file of the lab's settings for kubeadm, with another life for new certificates.
+fn settings_with_life(life: &str) -> &'static str {
     let kind = r#""kind":"ClusterConfiguration""#;
     let with = format!(r#"{kind},"certificateValidityPeriod":"{life}""#);
     let settings = fs::read_to_string("kubeadm.yaml").unwrap().replace(kind, &with);
     fs::write("life.yaml", settings).unwrap();
-    lab.succeed("kubeadm certs renew all --config life.yaml");
+    "life.yaml"
+}
+
+fn renew_by_hand(lab: &mut Lab, life: &str) {
+    lab.succeed(&format!("kubeadm certs renew all --config {}", settings_with_life(life)));
 }
 
 #[track_caller]

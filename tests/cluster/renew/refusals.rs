@@ -2,9 +2,12 @@
 
 use super::*;
 use crate::{
-    lab::tools,
+    lab::{node, tools, whole::member_of},
     scan::differential::{redate, subject},
-    support::pki::{Pair, SCHEDULER, Template},
+    support::{
+        pki::{Pair, SCHEDULER, Template},
+        throughout,
+    },
 };
 
 const PKI: &str = "/etc/kubernetes/pki";
@@ -67,8 +70,19 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
             assert_refused(lab, behind, renew, "set the clock, as it is not synchronised");
             let worker = format!("mkdir none; {renew} --manifests none");
             assert_refused(lab, |_| {}, &worker, "on a worker");
-            let second = format!("flock /etc/kubernetes/manifests {renew}");
+            let second = format!("flock /run/kube-authprobe.lock {renew}");
             assert_refused(lab, |_| {}, &second, "is at work");
+            assert_eq!(lab.succeed("stat -c %a /run/kube-authprobe.lock"), "600\n");
+            let beside = format!("(exec -a kubeadm sleep 12) & {renew}");
+            assert_refused(lab, |_| {}, &beside, "kubeadm runs");
+
+            // kubeadm moves the admin to a group that has no rights here.
+            let old_admin = |lab: &mut Lab| {
+                let admin = member_of("system:masters", "kubernetes-admin");
+                lab.config_for(admin).write("/etc/kubernetes/admin.conf");
+                lab.kubectl("delete clusterrolebinding kubeadm:cluster-admins");
+            };
+            assert_refused(lab, old_admin, renew, "refuses the new admin.conf");
 
             with_an_external_ca(lab);
         },
@@ -77,6 +91,9 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
 
 fn with_an_external_ca(lab: &mut Lab) {
     let [look, restart] = &blocks("With an external CA")[..] else { panic!() };
+    lab.kubectl(
+        "create clusterrolebinding a --clusterrole=cluster-admin --group=kubeadm:cluster-admins",
+    );
     lab.succeed(&format!("mv {PKI}/ca.key ."));
     assert_has(lab.shell(look), &["exit Some(1)", "from where it was issued"]);
     lab.succeed(&format!("mv ca.key {PKI}"));
@@ -93,4 +110,45 @@ fn with_an_external_ca(lab: &mut Lab) {
     });
     assert_has(lab.succeed(restart), &["Restarted kube-scheduler."]);
     assert_nothing_is_left(lab);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn what_works_is_not_restarted_onto_files_that_nothing_has_proved() {
+    in_whole_node(
+        |_| {},
+        |lab| {
+            // Like kube-vip, it mounts admin.conf and does not name it.
+            let mount = json!({"name": "a", "mountPath": "/a"});
+            let mounter = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vip"}, "spec": {
+                "hostNetwork": true,
+                "containers": [{"name": "vip", "image": node::PAUSE, "volumeMounts": [mount]}],
+                "volumes": [{"name": "a", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}],
+            }});
+            fs::write("/etc/kubernetes/manifests/vip.json", mounter.to_string()).unwrap();
+            node::wait_for_restarts("vip", 0, SLOW);
+            assert_works(lab);
+            // A change within a second of a program's start counts as a part of that start.
+            throughout(secs(2), || assert_eq!(renew(lab, "")["changed"], false));
+
+            let before = pids();
+            let mut assert_left = |change: &str, parts: &[&str]| {
+                let ended =
+                    lab.shell(&format!("cd /etc/kubernetes; {change}; kube-authprobe renew"));
+                assert_has(&ended, &[&["exit Some(1)"], parts].concat());
+                assert_eq!(pids(), before, "{ended}");
+            };
+            let mistype = "sed 's/:6443/:6444/' scheduler.conf >new; cat new >scheduler.conf";
+            assert_left(mistype, &["kube-scheduler reaches no working apiserver"]);
+            let botched = "touch pki/ca.crt; echo '[' >controller-manager.conf";
+            assert_left(botched, &["kube-controller-manager keeps its old", "kubeconfig-invalid"]);
+            assert_left("touch pki/etcd/ca.crt", &["etcd/ca.crt: an older one is still held by"]);
+            assert_left("touch admin.conf", &["vip mounts /etc/kubernetes/admin.conf"]);
+            lab.assert_schedules();
+
+            node::crash("vip");
+            node::wait_for_restarts("vip", 1, SLOW);
+            assert!(!lab.shell("kube-authprobe scan").stdout.contains("vip"));
+        },
+    );
 }

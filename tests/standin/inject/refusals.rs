@@ -185,6 +185,7 @@ fn a_subcommand_or_a_launcher_is_not_taken_for_the_program() {
         (&[], &["/etc/settings"]),
         (&["/sbin/tini"], &["/app"]),
         (&["/start.sh"], &[]),
+        (&["/usr/bin/taskset"], &["1", "/app", "--v=2"]),
         (&["/init"], &["--", "/app"]),
         (&["/run"], &[r#"{"program":"/bin/kube-scheduler"}"#]),
     ] {

@@ -134,8 +134,11 @@ fn removal_keeps_edits_made_since() {
 fn removal_never_leaves_a_probe_that_asks_the_sidecar() {
     let mut moved = injected(&pod(), "--mode probe");
     moved["spec"]["containers"][0]["livenessProbe"]["httpGet"]["port"] = 9.into();
-    moved["spec"]["containers"][1]["args"] = json!(["--listen=127.0.0.1:9"]);
-    assert_eq!(injected(&moved, "--remove"), pod());
+    for args in [json!(["--listen=127.0.0.1:9"]), json!(["--listen :9"]), json!(["--listen", ":9"])]
+    {
+        moved["spec"]["containers"][1]["args"] = args;
+        assert_eq!(injected(&moved, "--remove"), pod());
+    }
 
     let mut deleted = injected(&pod(), "--mode probe");
     deleted["spec"]["containers"].as_array_mut().unwrap().pop();
@@ -180,8 +183,21 @@ fn a_sidecar_that_was_disarmed_by_hand_stays_disarmed() {
         }
     }
     let mut armed = version_1();
-    armed["spec"]["containers"][1]["args"] = json!(["--dry-run=false"]);
-    assert_eq!(injected(&armed, "")["metadata"]["labels"]["kube-authprobe/mode"], "probe");
+    for flag in ["--dry-run=false", "--dry-run false", "--dry-run=off", "--dry-run="] {
+        armed["spec"]["containers"][1]["args"] = json!([flag]);
+        assert_eq!(injected(&armed, "")["metadata"]["labels"]["kube-authprobe/mode"], "probe");
+    }
+}
+
+#[test]
+fn a_switch_can_be_turned_off_again_and_an_empty_flag_erases_nothing() {
+    let on = injected(&pod(), "--metrics --mount-folder");
+    let off = injected(&on, "--metrics=false --mount-folder=false");
+    assert_ne!(on["spec"], injected(&pod(), "")["spec"]);
+    assert_eq!(off["spec"], injected(&pod(), "")["spec"]);
+    for flag in ["--kubeconfig=", "--restart-on="] {
+        assert_refused(&run(pod().to_string(), &format!("-- {flag}")), 2, &["has no value"]);
+    }
 }
 
 #[test]
@@ -203,6 +219,8 @@ fn an_edit_of_the_sidecar_is_reported_unless_it_is_kept() {
     let container = &mut pod["spec"]["containers"][1];
     container["env"].as_array_mut().unwrap().push(json!({"name": "PROXY", "value": "hunter2"}));
     container.as_object_mut().unwrap().remove("readinessProbe");
+    let logins = ["--server https://a:hunter2@b", "--server", "https://a:hunter2@b"];
+    container["args"].as_array_mut().unwrap().extend(logins.map(Value::from));
     let warned = warning(&pod, "-- --interval=7s").unwrap();
     assert_has(&warned, &["- env: PROXY", "+ readinessProbe"]);
     assert!(!warned.contains("hunter2") && !warned.contains("--interval"), "{warned}");

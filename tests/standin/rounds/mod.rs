@@ -86,6 +86,15 @@ fn each_kind_of_answer_has_its_result() {
 }
 
 #[test]
+fn a_pod_stays_ready_over_what_the_sidecar_cannot_judge() {
+    let scene = Scene::new();
+    scene.api.state().fault = Some((Stage::Request("/readyz"), Fault::Status(302)));
+    let sidecar = scene.sidecar(&[]);
+    sidecar.only_explains(&["unsupported"]);
+    assert_eq!(sidecar.get("/readyz/credentials").0, 200);
+}
+
+#[test]
 fn no_credentials_are_anonymous_only_once_the_apiserver_has_started() {
     let scene = Scene::new();
     scene.set(&scene.api.config().only(json!({})));

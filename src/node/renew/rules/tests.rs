@@ -43,9 +43,9 @@ fn a_certificate_is_due_with_under_30_days_and_under_a_third_left() {
 fn one_that_is_due_renews_all_that_the_node_can_sign() {
     let (ca, deadline) = (Ca::new(LATE), Deadline { now: NOW, ..Deadline::default() });
     let mut pki = pki(&ca);
-    let count = |pki: &Pki, [own, etcds]: [i64; 2], has_its_key| {
-        let own = Leaf { has_its_key, ..leaf(CLUSTER_CA, ca.sign(own)) };
-        to_renew(vec![own, leaf("etcd/ca", ca.sign(etcds))], pki, deadline).len()
+    let count = |pki: &Pki, [end, etcds]: [i64; 2], has_its_key| {
+        let first = Leaf { has_its_key, ..leaf(CLUSTER_CA, ca.sign(end)) };
+        to_renew(own(vec![first, leaf("etcd/ca", ca.sign(etcds))], pki), deadline).len()
     };
     assert_eq!(count(&pki, [LATE, LATE], true), 0);
     assert_eq!(count(&pki, [LATE, PAST], true), 2);

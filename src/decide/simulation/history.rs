@@ -111,9 +111,9 @@ impl History<'_> {
         let asked = self.sidecar.as_ref().and_then(|sidecar| sidecar.verdict);
         let Some(target) = &world.target else {
             self.failed_probes = 0;
-            // A wrapper's process is in view already, and a good file then passes for a recovery.
+            // A file that works just before a start can pass for the new target's recovery.
             let is_good = world.would_load().is_some_and(|it| world.cluster.accepts(&it, false));
-            self.failed_restart.take_if(|_| world.setup.wrapper && is_good);
+            self.failed_restart.take_if(|_| is_good);
             return Ok(());
         };
         if self.oracle.misses_cure(world, target, self.sidecar.is_some()) {
@@ -145,7 +145,8 @@ impl History<'_> {
             let is_broken = asked == Some(Condition::Broken);
             let previous = std::mem::replace(&mut self.failed_restart, is_broken.then_some(now));
             let is_cooling = previous.is_some_and(|time| now < time + world.setup.cooldown);
-            if is_cooling && is_broken && world.setup.view != View::Nothing {
+            let sees_outcome = world.setup.view != View::Nothing && !world.setup.other_file;
+            if is_cooling && is_broken && sees_outcome {
                 return Err("a restart in the cooldown".into());
             }
             tally.note(count);

@@ -23,19 +23,19 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
         name: "The sidecar, seeing the process",
         is_default: true,
         adjust: |_| (),
-        measured: [0; 7],
+        measured: [16490, 0, 1, 1711, 46305, 9111, 3669],
     },
     Scenario {
         name: "The sidecar, seeing the socket",
         is_default: true,
         adjust: |setup| by_socket(setup, false),
-        measured: [0; 7],
+        measured: [14103, 0, 1, 1406, 45296, 8951, 5824],
     },
     Scenario {
         name: "The socket, and the sidecar is given the wrong file",
         is_default: false,
         adjust: |setup| by_socket(setup, true),
-        measured: [0; 7],
+        measured: [1614, 2948, 11476, 1308, 36880, 10028, 0],
     },
     Scenario {
         name: "The socket, and new files can expire before old ones",
@@ -44,25 +44,25 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
             by_socket(setup, false);
             setup.lives_vary = true;
         },
-        measured: [0; 7],
+        measured: [13828, 208, 36, 1320, 49232, 9274, 5124],
     },
     Scenario {
         name: "Neither process nor socket",
         is_default: false,
         adjust: |setup| setup.view = View::Nothing,
-        measured: [0; 7],
+        measured: [1362, 3924, 1386, 2942, 75978, 8892, 12158],
     },
     Scenario {
         name: "`--restart-on=broken,renewed --cooldown=0`",
         is_default: false,
         adjust: |setup| (setup.restart_on, setup.cooldown) = (&[Broken, Renewed], 0),
-        measured: [0; 7],
+        measured: [18588, 2692, 13822, 2070, 145758, 9840, 1452],
     },
     Scenario {
         name: "`--restart-on=broken,unavailable`",
         is_default: false,
         adjust: |setup| setup.restart_on = &[Broken, Unavailable],
-        measured: [0; 7],
+        measured: [19866, 2400, 4270, 5750, 65724, 9806, 2718],
     },
 ];
 

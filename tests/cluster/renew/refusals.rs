@@ -76,10 +76,14 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
             let beside = format!("(exec -a kubeadm sleep 12) & {renew}");
             assert_refused(lab, |_| {}, &beside, "kubeadm runs");
 
-            // kubeadm moves the admin to a group that has no rights here.
+            // As kubeadm 1.29 does, this one moves the admin to a group. That has no rights here.
             let old_admin = |lab: &mut Lab| {
                 let admin = member_of("system:masters", "kubernetes-admin");
                 lab.config_for(admin).write("/etc/kubernetes/admin.conf");
+                lab.config_for(member_of("kubeadm:cluster-admins", "kubernetes-admin"))
+                    .write("moved");
+                let moves = "test $3 = admin.conf && exec cp moved /etc/kubernetes/admin.conf";
+                shadow("kubeadm", &format!("{moves}; exec {real} \"$@\""));
                 lab.kubectl("delete clusterrolebinding kubeadm:cluster-admins");
             };
             assert_refused(lab, old_admin, renew, "refuses the new admin.conf");

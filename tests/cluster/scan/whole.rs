@@ -132,18 +132,14 @@ fn a_guard_that_is_ok_down_and_lost(lab: &mut Lab) {
     let expiry = |report| &client(report, "kube-scheduler")["expires"];
     assert_eq!(expiry(&report), expiry(&before));
 
-    // It restarts a broken scheduler as soon as its file works, so the steps must not.
+    // Both it and `renew` would restart a broken scheduler as soon as its file works.
     lab.config_for(Template::client(SCHEDULER).expired()).write(SCHEDULER_CONF);
     node::crash("kube-scheduler");
     wait_for(1, &[ALL_OK[0], "kube-scheduler broken fix-file", ALL_OK[2]], |report| {
         client(report, "kube-scheduler")["answer"] == "credentials-rejected"
     });
     let text = scan(&[]).stdout;
-    assert_has(&text, &["Wait for the sidecar to restart kube-scheduler"]);
-    assert!(
-        !text.contains(&format!("kill {}\n", node::pid_of("kube-scheduler").unwrap())),
-        "{text}"
-    );
+    assert_eq!(commands(&text), ["kube-authprobe renew"], "{text}");
     take_steps(lab, &text);
     guard_is(0, ALL_OK[1], "ok");
 

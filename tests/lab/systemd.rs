@@ -3,8 +3,8 @@
 
 use std::fs;
 
-use super::{CURRENT, Lab, SLOW, command, namespaces, run};
-use crate::support::{process::finish, wait_up_to};
+use super::{CURRENT, Lab, NODE, SLOW, command, namespaces, run};
+use crate::support::{config::replace, process::finish, wait_up_to};
 
 /// Process 1 waits until the test has furnished the lab, and ends with the test's exit code.
 const INIT: &str = r#"
@@ -39,6 +39,7 @@ pub fn in_lab_with_systemd(test: impl FnOnce(&mut Lab)) {
     for target in ["sysinit", "basic", "timers", "shutdown"] {
         fs::write(format!("/etc/systemd/system/{target}.target"), "[Unit]\n").unwrap();
     }
+    replace("/etc/hostname", NODE);
     fs::write("boot.sh", BOOT).unwrap();
     fs::rename("boot.sh", "init.sh").unwrap();
     wait_up_to(SLOW, || {

@@ -53,7 +53,7 @@ pub(crate) enum Command {
     Uninstall(install::UninstallFlags),
     /// Print manifests with the sidecar added, or taken out
     Inject(inject::Flags),
-    /// Show which credentials each running client on this node holds
+    /// Show whether this node's clients and certificates are well, and the steps to take if not
     Scan(scan::Flags),
     /// Renew this node's certificates when they are due, and restart what holds old ones
     Renew(renew::Flags),

@@ -101,7 +101,10 @@ fn every_flag_of_the_commands_for_nodes_and_manifests_is_still_taken() {
     for (command, flags) in [
         ("inject", format!("{options} --output=manifest --output=patch --remove")),
         ("install", format!("{options} --manifests=/a --dry-run --wait=1m")),
-        ("uninstall", "--manifests=/a".into()),
+        ("install", "--metrics --metrics=false --timer --recorded --output=json".into()),
+        ("uninstall", "--manifests=/a --output=json".into()),
+        ("renew", "--expires-within=1d --kubeadm-config=/a --dry-run --output=json".into()),
+        ("renew", "--manifests=/a".into()),
         ("scan", "--output=text --output=json --output=prometheus --expires-within=1d".into()),
         ("scan", "--manifests=/a --timeout=1s".into()),
     ] {
@@ -197,7 +200,7 @@ fn every_route_and_json_field_is_still_there() {
     assert_fields(&status, "/held", "at_risk unseen late");
     assert_fields(&status, "/disk", "differs detached");
     assert_fields(&status, "/target", "tracked pid restarts health/ok health/detail");
-    assert_fields(&status, "/target", "answer kubeconfig_differs certificate");
+    assert_fields(&status, "/target", "answer kubeconfig_differs certificate socket");
     assert_fields(&status, "/dns/0", "query ok detail");
 
     let check = scene.check();
@@ -225,6 +228,7 @@ fn every_metric_and_label_is_still_there() {
     let mut series: Vec<_> =
         "rounds_total restart held_at_risk held_unseen held_late disk_differs \
          disk_detached target_tracked target_running target_healthy target_restarts_total stalled \
+         signal_blocked mode{mode=\"probe\"} \
          cooldown start_timestamp_seconds target_kubeconfig_differs target_answer{result=\"ok\"} \
          target_certificate_start_timestamp_seconds target_certificate_expiry_timestamp_seconds \
          token_expiry_timestamp_seconds{credentials=\"held\"} dry_run dns_up{query=\"127.0.0.1:1/a\"}"

@@ -25,11 +25,14 @@ pub(crate) fn parse<T: Parser>(
 ) -> Result<T, Error> {
     let mut declared = T::command().no_binary_name(true).args_override_self(true);
     let mut words: Vec<_> = words.iter().map(|word| with_equals_sign(word)).collect();
-    // A template's false condition leaves an empty item.
-    let mut is_value = false;
-    words.retain(|word| {
-        mem::replace(&mut is_value, takes_value(&declared, word)) || !word.is_empty()
-    });
+    // A template's false condition leaves an empty item. But `uninstall "$UNSET"` is a mistake.
+    let is_given = |command: &&Command| words.contains(&command.get_name().into());
+    if declared.get_subcommands().filter(is_given).all(|it| it.get_positionals().count() == 0) {
+        let mut is_value = false;
+        words.retain(|word| {
+            mem::replace(&mut is_value, takes_value(&declared, word)) || !word.is_empty()
+        });
+    }
     let words = &words;
     let typed = with_each_flag(declared.clone(), tolerant);
     let as_text = with_each_flag(typed.clone(), |flag| {
@@ -91,9 +94,7 @@ fn with_equals_sign(word: &OsStr) -> OsString {
 fn takes_value(command: &Command, word: &OsStr) -> bool {
     let is_it = |flag: &&Arg| flag.get_long().is_some_and(|long| *word == *format!("--{long}"));
     let mut flags = command.get_subcommands().chain([command]).flat_map(Command::get_arguments);
-    flags
-        .find(is_it)
-        .is_some_and(|it| it.get_action().takes_values() && !it.is_require_equals_set())
+    flags.find(is_it).is_some_and(|it| it.get_action().takes_values())
 }
 
 fn with_each_flag(command: Command, change: fn(Arg) -> Arg) -> Command {

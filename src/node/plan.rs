@@ -59,8 +59,8 @@ struct Planner<'a> {
     survey: &'a Survey,
     steps: Vec<Step>,
     restarts: Vec<Restart>,
-    /// The names of the clients that their sidecars will restart.
-    left_to_sidecars: Vec<String>,
+    /// The restarts that sidecars will make.
+    left_to_sidecars: Vec<Restart>,
     /// kubeadm's names of what it is to renew.
     renewed: BTreeSet<String>,
     /// A certificate of a server is put right, so the clients may only be waiting for that.
@@ -303,7 +303,7 @@ impl Planner<'_> {
             let is_refused =
                 verdict.state == State::Broken && client.result().result.class() == Class::Broken;
             match client.sidecar.is_restarting || (acts && is_renewed && is_refused) {
-                true => self.left_to_sidecars.push(client.name.clone()),
+                true => self.left_to_sidecars.extend(client.restart.clone()),
                 false => self.restarts.extend(client.restart.clone()),
             }
         }
@@ -325,12 +325,12 @@ impl Planner<'_> {
                     "{name} needs a restart, but would not start again: {why}. Put that right first."
                 )));
             } else if !self.survey.clients.iter().filter(is_its).any(is_unfixed)
-                && !self.left_to_sidecars.contains(&restart.name)
+                && !self.left_to_sidecars.contains(&restart)
             {
                 self.add(Step::Restart(restart));
             }
         }
-        for name in std::mem::take(&mut self.left_to_sidecars) {
+        for Restart { name, .. } in std::mem::take(&mut self.left_to_sidecars) {
             self.add(Step::AwaitSidecar(name));
         }
     }
@@ -338,30 +338,33 @@ impl Planner<'_> {
     /// `renew` checks more than a pasted command does. But it keeps away from a CA that is being
     /// changed, from etcd, and from any program that is not kubeadm's.
     fn leave_to_renew(&mut self) {
-        let Survey { clients, certificates, pki, is_control_plane, .. } = self.survey;
+        let Survey { clients, pki, is_control_plane, .. } = self.survey;
         let renews_kubelet = self.steps.iter().any(|it| matches!(it, Step::RenewKubelet { .. }));
         let can_restart = |restart: &Restart| {
             let is_its = |it: &&Client| it.restart.as_ref() == Some(restart);
             let is_kubeadms = clients.iter().filter(is_its).any(|it| kubeadms_file(it).is_some());
-            let is_for_a_ca =
-                |it: &NodeCertificate| it.role == Role::Authority && it.stale_in.contains(restart);
-            (is_kubeadms || restart.name == APISERVER && !certificates.iter().any(is_for_a_ca))
+            (is_kubeadms
+                || restart.name == APISERVER && self.survey.changed_ca_of(restart).is_none())
                 && (restart.pid.is_some() || renews_kubelet || restart.by == Supervisor::Kubelet)
-                && restart.by != Supervisor::Unknown
                 && restart.changed_files.is_empty()
         };
         // `None` for a step that is no business of renew's.
         let can_take = |step: &Step| match step {
             Step::RenewCertificates { .. } | Step::RenewKubelet { .. } => Some(true),
             Step::UseRotatedPair => Some(renews_kubelet),
-            Step::Restart(restart) => Some(can_restart(restart)),
+            Step::Restart(restart) if restart.by != Supervisor::Unknown => {
+                Some(can_restart(restart))
+            }
             Step::RenewAuthority(_) | Step::EmbedAuthority(_) => Some(false),
             _ => None,
         };
         let applies = *is_control_plane
             && self.can_sign(CLUSTER_CA)
             && pki.authorities.values().all(|it| it.certificates.len() == 1 || !it.has_key)
-            && !clients.iter().any(|it| self.has_foreign_certificate(it))
+            && !pki.has_foreign_leaf
+            && !clients
+                .iter()
+                .any(|it| kubeadms_file(it).is_some() && self.has_foreign_certificate(it))
             && self.steps.iter().filter_map(can_take).all(|can| can);
         if let Some(first) = self.steps.iter().position(|it| can_take(it).is_some())
             && applies

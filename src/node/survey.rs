@@ -8,11 +8,11 @@ use std::{
 };
 
 use super::{
-    certificates::{self, NodeCertificate, kubeadm::Pki},
+    certificates::{self, NodeCertificate, Role, kubeadm::Pki},
     clients::{Client, Renewer, examine, files, guard},
     installed::Installed,
     mounters, processes,
-    programs::{APISERVER, ETCD, Program},
+    programs::{APISERVER, ETCD, Program, Restart},
     static_pods::{self, Listing, StaticPod},
 };
 use crate::{
@@ -56,6 +56,14 @@ pub(crate) enum Health {
     Uncertain,
 }
 
+/// Whose programs a survey covers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    Everybody,
+    /// Root's and the static pods', so that no other user can steer what is done with the result.
+    Root,
+}
+
 /// What there is to examine.
 #[derive(Default)]
 struct Inventory {
@@ -68,22 +76,29 @@ struct Inventory {
 
 impl Survey {
     /// `folder` has the static pods, and `limit` is `--expires-within`.
-    pub(crate) async fn take(folder: &Path, limit: Option<Duration>, timeout: Duration) -> Self {
+    pub(crate) async fn take(
+        folder: &Path,
+        scope: Scope,
+        limit: Option<Duration>,
+        timeout: Duration,
+    ) -> Self {
         let folder = folder.to_owned();
         let list = move || {
             let mut survey = Self::default();
             survey.list(&folder).map(|inventory| (survey, inventory))
         };
         let listed = Blocking::default().run(PATIENCE, list).await.map_err(io::Error::other);
-        let (mut survey, inventory) = listed.and_then(|listed| listed).unwrap_or_else(|error| {
-            let why = format!("The processes could not be listed: {}.", file::cause(&error));
-            (Self { unseen: vec![why], ..Self::default() }, Inventory::default())
-        });
+        let (mut survey, mut inventory) =
+            listed.and_then(|listed| listed).unwrap_or_else(|error| {
+                let why = format!("The processes could not be listed: {}.", file::cause(&error));
+                (Self { unseen: vec![why], ..Self::default() }, Inventory::default())
+            });
         if !rustix::process::geteuid().is_root() {
             survey
                 .unseen
                 .push("Without root, the files of other users' processes cannot be seen.".into());
         }
+        inventory.running.retain(|program| scope == Scope::Everybody || program.is_trusted());
         survey.examine(inventory, timeout).await;
         survey.now = text::unix(SystemTime::now());
         let limit = limit.map_or(0, |limit| limit.as_secs());
@@ -208,6 +223,12 @@ impl Survey {
         };
         file_rows.retain(|row| !row.as_ref().is_some_and(has_row));
         self.clients.extend(file_rows.into_iter().flatten());
+    }
+
+    /// The path of a CA's file that this program has read once, and that has been written since.
+    pub(super) fn changed_ca_of(&self, program: &Restart) -> Option<&String> {
+        let mut authorities = self.certificates.iter().filter(|it| it.role == Role::Authority);
+        authorities.find(|it| it.stale_in.contains(program)).map(|it| &it.path)
     }
 
     pub(crate) fn health(&self) -> Health {

@@ -212,4 +212,5 @@ fn an_empty_item_is_dropped_unless_it_is_a_flags_value() {
     let clean = policy(&scene, &["--dry-run", "--cooldown=1m"], &[]);
     let templated = ["", "--dry-run", "", "--target-health", "", "--cooldown=1m", ""];
     assert_eq!(policy(&scene, &templated, &[]), clean);
+    assert_has(scene.run(&["completions", "", "bash"]), &["exit Some(2)"]);
 }

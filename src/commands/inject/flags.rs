@@ -48,10 +48,9 @@ impl InjectionFlags {
         let sidecar_flags = joined(&self.sidecar_flags).map_err(usage)?;
         manifest::flags::of_arguments(&sidecar_flags).map_err(usage)?;
         // An unset shell variable must not bring back the sidecar's own default.
-        if let Some(flag) = sidecar_flags
-            .iter()
-            .find(|it| ["--kubeconfig=", "--restart-on="].contains(&it.as_str()))
-        {
+        if let Some(flag) = sidecar_flags.iter().find(|it| {
+            ["--kubeconfig=", "--restart-on="].contains(&it.trim_end_matches([',', ' ']))
+        }) {
             return Err(usage(format!("{flag} has no value")));
         }
         if sidecar_flags.iter().any(|flag| Mode::sets(flag)) {

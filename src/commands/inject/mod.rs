@@ -26,7 +26,7 @@ Examples:
   See what a static pod would become:
     kube-authprobe inject /etc/kubernetes/manifests/kube-scheduler.yaml
   Make a patch for kubeadm, to use on many nodes:
-    kube-authprobe inject kube-scheduler.yaml --output patch > kube-scheduler-authprobe+json.json
+    kube-authprobe inject kube-scheduler.yaml --output patch > kube-scheduler-authprobe+json.yaml
   Guard a second scheduler:
     kubectl kustomize . | kube-authprobe inject - --image REF | kubectl apply -f -
   Give the sidecar flags of your own:

@@ -6,12 +6,18 @@ mod report;
 mod steps;
 
 use super::{Fatal, output};
-use crate::node::survey::{Health, Survey};
+use crate::node::survey::{Health, Scope, Survey};
 pub(crate) use flags::Flags;
 use flags::Format;
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
-    let survey = Survey::take(&flags.manifests.folder, flags.expires_within, flags.timeout).await;
+    let survey = Survey::take(
+        &flags.manifests.folder,
+        Scope::Everybody,
+        flags.expires_within,
+        flags.timeout,
+    )
+    .await;
     output::print(&match flags.output {
         Format::Text => report::text(&survey, flags, output::wants_colour()),
         Format::Json => format!("{:#}\n", report::json(&survey, flags)),

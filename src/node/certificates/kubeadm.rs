@@ -36,6 +36,8 @@ pub(crate) const LEAVES: [(&str, &str); 7] = [
 pub(crate) struct Pki {
     pub(crate) folder: PathBuf,
     pub(crate) authorities: BTreeMap<&'static str, Authority>,
+    /// A CA whose key is here did not sign one of the files that kubeadm would renew with it.
+    pub(crate) has_foreign_leaf: bool,
 }
 
 pub(crate) struct Authority {
@@ -63,7 +65,14 @@ impl Pki {
             let has_key = key.is_ok_and(|key| KeyPair::parse((&text, ""), (&key, "")).is_ok());
             Some((name, Authority { certificates: parse(&text), has_key }))
         };
-        Self { authorities: AUTHORITIES.into_iter().filter_map(authority).collect(), folder }
+        let authorities: BTreeMap<_, _> = AUTHORITIES.into_iter().filter_map(authority).collect();
+        let has_foreign_leaf = LEAVES.iter().any(|(name, authority)| {
+            let leaf =
+                read(format!("{name}.crt")).ok().and_then(|it| parse(&it).into_iter().next());
+            let signer = authorities.get(authority).filter(|it| it.has_key);
+            signer.zip(leaf).is_some_and(|(signer, leaf)| !vouch_for(&signer.certificates, &leaf))
+        });
+        Self { folder, authorities, has_foreign_leaf }
     }
 
     /// The path that [`NodeCertificate`] has for this name.

@@ -27,7 +27,11 @@ impl Node {
 
     fn with_ca(ca: Ca) -> Self {
         let authority = |name| (name, Authority { certificates: vec![ca.own()], has_key: true });
-        let pki = Pki { folder: PKI.into(), authorities: AUTHORITIES.map(authority).into() };
+        let pki = Pki {
+            folder: PKI.into(),
+            authorities: AUTHORITIES.map(authority).into(),
+            ..Pki::default()
+        };
         let listed = |name, role| {
             let life = Some((0, LATE));
             NodeCertificate { path: pki.path(name), role, life, ..NodeCertificate::default() }
@@ -267,6 +271,14 @@ fn renew_stands_for_the_steps_only_if_it_can_take_them_all() {
     node.client("manager").sidecar.guard = Some(Guard::Lost);
     node.assert(Unwell, &["Renew", "Install"]);
 
+    let mut node = expired();
+    node.stale("admin").restart = Some(Restart { name: "a user's".into(), ..Restart::default() });
+    node.client("admin").presence = node.client("manager").presence;
+    node.client("admin").renewer = Renewer::Unknown;
+    node.assert(Unwell, &["Renew", "restart a user's"]);
+    let mut node = expired();
+    node.0.pki.has_foreign_leaf = true;
+    node.assert(Unwell, &RENEWAL);
     let mut node = expired();
     node.client("manager").restart.as_mut().unwrap().changed_files.push("/config".into());
     node.assert(Unwell, &RENEWAL);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::node::{
     progress::{Failure, printable, say},
-    survey::Survey,
+    survey::{Scope, Survey},
 };
 
 pub(crate) struct Request<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct Request<'a> {
 
 impl Request<'_> {
     pub(super) async fn survey(&self) -> Survey {
-        Survey::take(self.manifests, None, Duration::from_secs(5)).await
+        Survey::take(self.manifests, Scope::Root, None, Duration::from_secs(5)).await
     }
 }
 

@@ -60,7 +60,9 @@ pub(super) fn kubelet_is_due(
     deadline: Deadline,
 ) -> bool {
     match kubelet.rotates && certificate.outside_dates(deadline.now).is_none() {
-        true => kubelet.rotation_is_stuck() && deadline.covers(certificate),
+        true => {
+            (kubelet.rotation_is_stuck() || kubelet.pid().is_none()) && deadline.covers(certificate)
+        }
         false => deadline.covers(certificate),
     }
 }

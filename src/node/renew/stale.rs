@@ -42,10 +42,7 @@ pub(super) fn holders(survey: &Survey, deadline: Deadline, had_expired: bool) ->
     let clients = kubeadm_clients(survey).filter(holds_old);
     let mut found: Vec<_> = clients.flat_map(|it| &it.restart).collect();
     for certificate in &survey.certificates {
-        // Nothing here shows that a server would work with another CA.
-        let is_ca = certificate.role == Role::Authority;
-        let is_server = |it: &Restart| [ETCD, APISERVER].contains(&&*it.name);
-        found.extend(certificate.stale_in.iter().filter(|it| !(is_ca && is_server(it))));
+        found.extend(&certificate.stale_in);
         if certificate.role == Role::Loopback && is_due(certificate, deadline.by_dates()) {
             found.extend(&certificate.held_by);
         }
@@ -72,7 +69,9 @@ pub(super) fn reason_to_spare(
         return Some(format!("its kubeconfig does not work: {disk}; cure: {}", disk.cure));
     }
     let pid = restart.pid.unwrap_or_default();
-    Some(match (&restart.obstacle, restart.changed_files.first()) {
+    // Nothing here shows that the apiserver would work with another CA, such as etcd's.
+    let changed_ca = survey.changed_ca_of(restart).filter(|_| restart.name == APISERVER);
+    Some(match (&restart.obstacle, restart.changed_files.first().or(changed_ca)) {
         (Some(why), _) => format!("it might not start again, as {why}: put that right first"),
         (_, Some(file)) => format!(
             "it might not start again, as {file} has changed since it started: if that change is \
@@ -104,7 +103,7 @@ pub(super) fn faults(survey: &Survey, deadline: Deadline, spared: &[String]) -> 
     let mut faults = survey.unseen.clone();
     let problems = survey.problems.iter().filter(|it| it.is_about_credentials);
     faults.extend(problems.map(|it| format!("{} {}", it.detail, it.cure)));
-    // Somebody's own program with an old kubeconfig is no fault of the node's.
+    // An admin's own program with an old kubeconfig is no fault of the node's.
     let is_the_nodes =
         |it: &&Client| it.restart.as_ref().is_none_or(|it| it.by != Supervisor::Unknown);
     for client in survey.clients.iter().filter(is_the_nodes).filter(|it| !spared.contains(&it.name))

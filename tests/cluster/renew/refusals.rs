@@ -1,11 +1,14 @@
 //! What makes `renew` leave every file and process as it was.
 
+use std::os::unix::process::CommandExt;
+
 use super::*;
 use crate::{
-    lab::{node, tools, whole::member_of},
+    lab::{command, node, tools, whole::member_of},
     scan::differential::{redate, subject},
     support::{
         pki::{Pair, SCHEDULER, Template},
+        process::Running,
         throughout,
     },
 };
@@ -132,9 +135,14 @@ fn what_works_is_not_restarted_onto_files_that_nothing_has_proved() {
             fs::write("/etc/kubernetes/manifests/vip.json", mounter.to_string()).unwrap();
             node::wait_for_restarts("vip", 0, SLOW);
             assert_works(lab);
+            // An ordinary user's process does not count, whatever it is called.
+            let mut impostor = command("sh -c");
+            impostor.args(["read line", "-", "--cert-file=/none"]).arg0("etcd").uid(65534);
+            let impostor = Running::start(&mut impostor);
             // A change within a second of a program's start counts as a part of that start.
             throughout(secs(2), || assert_eq!(renew(lab, "")["changed"], false));
 
+            drop(impostor);
             let before = pids();
             let mut assert_left = |change: &str, parts: &[&str]| {
                 let ended =
@@ -146,7 +154,10 @@ fn what_works_is_not_restarted_onto_files_that_nothing_has_proved() {
             assert_left(mistype, &["kube-scheduler reaches no working apiserver"]);
             let botched = "touch pki/ca.crt; echo '[' >controller-manager.conf";
             assert_left(botched, &["kube-controller-manager keeps its old", "kubeconfig-invalid"]);
-            assert_left("touch pki/etcd/ca.crt", &["etcd/ca.crt: an older one is still held by"]);
+            assert_left(
+                "touch pki/etcd/ca.crt",
+                &["never stops etcd", "kube-apiserver keeps its old"],
+            );
             assert_left("touch admin.conf", &["vip mounts /etc/kubernetes/admin.conf"]);
             lab.assert_schedules();
 

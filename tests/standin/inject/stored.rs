@@ -195,7 +195,7 @@ fn a_switch_can_be_turned_off_again_and_an_empty_flag_erases_nothing() {
     let off = injected(&on, "--metrics=false --mount-folder=false");
     assert_ne!(on["spec"], injected(&pod(), "")["spec"]);
     assert_eq!(off["spec"], injected(&pod(), "")["spec"]);
-    for flag in ["--kubeconfig=", "--restart-on="] {
+    for flag in ["--kubeconfig=", "--restart-on=", "--restart-on=,"] {
         assert_refused(&run(pod().to_string(), &format!("-- {flag}")), 2, &["has no value"]);
     }
 }

@@ -12,7 +12,7 @@ const DAY: i64 = 86_400;
 
 fn pki(ca: &Ca) -> Pki {
     let authority = |name| (name, Authority { certificates: vec![ca.own()], has_key: true });
-    Pki { folder: "/pki".into(), authorities: AUTHORITIES.map(authority).into() }
+    Pki { folder: "/pki".into(), authorities: AUTHORITIES.map(authority).into(), ..Pki::default() }
 }
 
 fn leaf(authority: &'static str, certificate: Arc<Certificate>) -> Leaf {

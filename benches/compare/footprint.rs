@@ -106,8 +106,9 @@ fn rounds(port: Port) -> f64 {
 /// The costs of the sidecar, of one that follows the socket, of blackbox_exporter and of the floor.
 /// They take short turns, so that none slows another, and a change in the machine's speed falls on all.
 fn in_turns(blackbox: &Running) -> [Costs; 4] {
-    let sidecar = pod::start_sidecar(&["--interval=100ms"]);
-    let parent = pod::start_sidecar_apart(&["--interval=100ms"]);
+    // A probe may be stopped halfway, for the others' turns.
+    let flags = ["--interval=100ms", "--timeout=30s"];
+    let (sidecar, parent) = (pod::start_sidecar(&flags), pod::start_sidecar_apart(&flags));
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", parent.child.id()));
     let apart: u32 = children.unwrap().trim().parse().unwrap();
     let signal_apart =

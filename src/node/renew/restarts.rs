@@ -63,6 +63,11 @@ impl Restarts<'_> {
                 self.had_expired,
             ));
             if let Some(next) = due.filter(may_go).find(|it| !tried.contains(&it.name)) {
+                // An upgrade may have begun since the last look, and restarts the same programs.
+                if let Err(why) = Folder::check_no_kubeadm_runs().await {
+                    report.fail(&why);
+                    return (survey, spared);
+                }
                 tried.push(next.name.clone());
                 match self.check(&next, &survey) {
                     Err(why) => {

@@ -132,7 +132,11 @@ impl Rounds {
     ) -> Option<(TargetReply, PortTrust)> {
         let ((port, trust), settings) = (self.secure_port()?, &self.shared.settings);
         let next_is_too_late = self.last_asked.elapsed() + settings.interval > ASK_EVERY + SLACK;
-        if !self.shared.decider.borrow().wants_answer(plan, round, reviewed || next_is_too_late) {
+        let routine = reviewed || next_is_too_late;
+        // The reply from a guessed port can only confirm a probe that fails.
+        let is_pointless =
+            trust == PortTrust::Guessed && round.probe == ProbeResult::Ok && !routine;
+        if is_pointless || !self.shared.decider.borrow().wants_answer(plan, round, routine) {
             return None;
         }
         self.last_asked = Instant::now();

@@ -1,4 +1,4 @@
-//! Events on the sidecar's own pod, which `kubectl describe` shows.
+//! Posts Events about the sidecar's own pod, which `kubectl describe` shows.
 
 use std::{
     fmt,
@@ -24,14 +24,14 @@ pub(crate) struct Pod {
 pub(crate) struct Event {
     pub(crate) reason: &'static str,
     pub(crate) message: String,
-    /// Its type is then Normal, and otherwise Warning.
+    /// A routine Event has the type Normal. All others have the type Warning.
     pub(crate) routine: bool,
     /// When it happened, which may be long before it can be posted.
     pub(crate) time: SystemTime,
 }
 
 pub(crate) enum NotSent {
-    /// Another try may work.
+    /// The failure is temporary, so a retry may work.
     ForNow(String),
     Refused {
         detail: String,
@@ -45,7 +45,7 @@ pub(crate) async fn post(client: &mut Client, pod: &Pod, event: &Event) -> Resul
     let reply = reply.map_err(|finding| NotSent::ForNow(finding.to_string()))?;
     let detail = reply.told("'create events'");
     let cure = match reply.status.as_u16() {
-        // A conflict means that an earlier try arrived, and only its answer was lost.
+        // A 409 conflict means that an earlier attempt arrived, and only its response was lost.
         200..300 | 409 => return Ok(()),
         401 | 429 | 500.. => return Err(NotSent::ForNow(detail)),
         403 => "let this identity create events in the pod's namespace, or drop --events-for",
@@ -64,7 +64,8 @@ fn object(pod: &Pod, event: &Event) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Event",
-        // The pod's name is left out, as it may already be as long as a name can be.
+        // Leave the pod's name out of the Event's name, because it may already have the maximum
+        // length.
         "metadata": {"name": format!("kube-authprobe.{}.{nanoseconds:x}", pod.uid.to_lowercase())},
         "involvedObject": {
             "apiVersion": "v1", "kind": "Pod",
@@ -85,7 +86,7 @@ impl FromStr for Pod {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text.contains("$(") {
-            return Err("kubelet left a $(VARIABLE) as it is: define it in this container's env");
+            return Err("kubelet did not expand a $(VARIABLE): define it in this container's env");
         }
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
         let is_name = |part: &&str| {

@@ -17,29 +17,30 @@ pub(crate) struct ClientAuth {
     pub(super) authorization: Option<Authorization>,
     pub(super) key_pair: Option<KeyPair>,
     pub(super) from_plugin: bool,
-    /// When the plugin that gave these must be run again.
+    /// When the plugin's credentials expire, and the plugin must be run again.
     pub(super) expires: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Evidence {
-    /// When it began, in seconds since 1970.
+    /// When the probe began, in seconds since 1970.
     pub(crate) time: i64,
     pub(crate) server: Option<String>,
     pub(crate) client: Option<Arc<Certificate>>,
-    /// What the credentials themselves show to be wrong, whatever the network did. The result may
-    /// still be ok: a good token hides an expired certificate, and the server has its own clock.
+    /// The faults that are visible in the credentials themselves, whatever happened on the network.
+    /// The result may still be `ok`: a valid token makes up for an expired certificate, and the
+    /// server's clock may differ from ours.
     pub(crate) file_faults: Vec<Finding>,
-    /// When the token ends, if it is a JWT or a plugin gave an expiry.
+    /// When the token expires, if it is a JWT or a plugin gave an expiry.
     pub(crate) token_expiry: Option<i64>,
     /// The credentials include a token, a password or a plugin.
     pub(crate) sends_token: bool,
     pub(crate) connected: bool,
     pub(crate) tls: HandshakeRecord,
-    /// The root that vouched for the server, or else the bundle's last to expire.
+    /// The root CA that verified the server, or else the CA in the bundle that expires last.
     pub(crate) authority: Option<Arc<Certificate>>,
     pub(crate) readyz: Option<u16>,
-    /// A request with a token got 401, whatever the result came to be.
+    /// Whether a request with a token got a 401, regardless of the final result.
     pub(crate) token_refused: bool,
     /// Seconds by which this clock is ahead of the server's.
     pub(crate) skew: Option<i64>,
@@ -47,7 +48,7 @@ pub(crate) struct Evidence {
     pub(crate) user: Option<String>,
 }
 
-/// The certificates of a probe, as `/status` and `check` give them.
+/// The certificates of a probe, as `/status` and `check` report them.
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct CertificateSummaries {
     pub(crate) client: Option<CertificateSummary>,
@@ -66,7 +67,8 @@ pub(crate) struct CertificateSummary {
 }
 
 impl Evidence {
-    /// What the credentials show by themselves. `auth` is `None` if it could not be had.
+    /// Collects the evidence that needs no connection. `auth` is `None` if the credentials could
+    /// not be obtained, as when a plugin failed.
     pub(super) fn before_connecting(route: &Route, auth: Option<&ClientAuth>) -> Self {
         let time = text::unix(SystemTime::now());
         let client = auth.and_then(|auth| Some(auth.key_pair.as_ref()?.certificate.clone()));
@@ -91,12 +93,13 @@ impl Evidence {
         };
     }
 
-    /// The time by the server's clock, or by this one if the server gave none.
+    /// The time on the server's clock, or on ours if the server sent no `Date` header.
     pub(super) fn servers_time(&self) -> i64 {
         self.time - self.skew.unwrap_or(0)
     }
 
-    /// `Date` has whole seconds and takes time to arrive, so a small difference means nothing.
+    /// Describes the clock skew, if it is over 10 seconds. Less means nothing, because the `Date`
+    /// header has only whole seconds and takes time to arrive.
     pub(crate) fn skew_in_words(&self) -> Option<String> {
         let skew = self.skew.filter(|skew| skew.abs() > 10)?;
         let side = if skew > 0 { "ahead of" } else { "behind" };
@@ -125,14 +128,15 @@ impl Evidence {
         CertificateSummaries { client, ca, serving }
     }
 
-    /// The certificates whose expiry ends these credentials. A valid token hides an expired client
-    /// certificate, and a plugin replaces one.
+    /// The certificates whose expiry would break these credentials. The client certificate is left
+    /// out if there is also a token, which would keep working, or a plugin, which would replace it.
     pub(crate) fn expiring_certificates(&self) -> impl Iterator<Item = &Certificate> {
         let client = self.client.as_deref().filter(|_| !self.sends_token);
         client.into_iter().chain(self.authority.as_deref())
     }
 
-    /// An apiserver before 1.28 does not tell the user, but a certificate's name gives it.
+    /// The user's name. An apiserver before 1.28 does not report it, so we fall back to the client
+    /// certificate's common name.
     pub(crate) fn user_name(&self) -> Option<&str> {
         self.user.as_deref().or_else(|| self.client.as_ref()?.common_name.as_deref())
     }

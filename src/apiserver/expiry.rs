@@ -13,34 +13,36 @@ pub(crate) enum Expiring {
     ServingCertificate,
 }
 
-/// The earlier one sorts first.
+/// One expiry date. Earlier dates sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Expiry {
     /// Seconds since 1970.
     pub(crate) at: i64,
-    /// Seconds from the probe.
+    /// The seconds from the probe until the expiry.
     pub(crate) left: i64,
     pub(crate) what: Expiring,
 }
 
 impl Expiry {
-    /// The first end among what the client holds. What comes from a plugin or a token file is left
-    /// out: it is short-lived by design, and the client gets the next by itself.
+    /// The earliest expiry among the client's credentials. Credentials from a plugin or a token
+    /// file are left out, because they are short-lived by design and the client refreshes them
+    /// itself.
     pub(crate) fn of_client(credentials: &Credentials, evidence: &Evidence) -> Option<Self> {
         let client = evidence.client.as_ref().filter(|_| credentials.fixed.plugin.is_none());
-        let ends = [
+        let expiries = [
             (Expiring::Authority, evidence.authority.as_ref().map(|root| root.not_after)),
             (Expiring::ClientCertificate, client.map(|client| client.not_after)),
             (Expiring::Token, evidence.token_expiry.filter(|_| !credentials.renews_token())),
         ];
-        ends.into_iter().filter_map(|(what, at)| Some(Self::new(what, at?, evidence))).min()
+        expiries.into_iter().filter_map(|(what, at)| Some(Self::new(what, at?, evidence))).min()
     }
 
-    /// The same, or the end of the server's certificate if that comes first.
+    /// Like [`Self::of_client`], but it also considers the server's certificate.
     pub(crate) fn of_connection(credentials: &Credentials, evidence: &Evidence) -> Option<Self> {
         let serving = evidence.tls.serving.as_ref();
-        let serving =
-            serving.map(|it| Self::new(Expiring::ServingCertificate, it.not_after, evidence));
+        let serving = serving.map(|certificate| {
+            Self::new(Expiring::ServingCertificate, certificate.not_after, evidence)
+        });
         serving.into_iter().chain(Self::of_client(credentials, evidence)).min()
     }
 
@@ -48,12 +50,12 @@ impl Expiry {
         Self { at, left: at.saturating_sub(evidence.time), what }
     }
 
-    /// Go counts the second that a date names as past.
+    /// As in Go, a certificate counts as expired from the very second of its expiry date.
     pub(crate) fn has_passed(&self) -> bool {
         self.left <= 0
     }
 
-    /// Without a limit, nothing is.
+    /// Whether the expiry falls within `limit`. This is always false without a limit.
     pub(crate) fn is_within(&self, limit: Option<Duration>) -> bool {
         limit.is_some_and(|limit| i128::from(self.left) <= i128::from(limit.as_secs()))
     }

@@ -1,5 +1,5 @@
-//! Completes a failure's text and its cure from the evidence. The apiserver never says why it
-//! refuses, and one fault must not hide another.
+//! Uses the evidence to complete a failure's detail and cure. This is needed because the apiserver
+//! never says why it refuses credentials, and because one fault must not hide another.
 
 use super::{
     Evidence, file_faults,
@@ -11,7 +11,8 @@ use crate::{
     tls::Certificate,
 };
 
-/// Changes the detail and the cure, never the result. `token` is the token or the password that was sent.
+/// Improves the finding's detail and cure, but never changes its result. `token` is the token or
+/// the password that was sent.
 pub(super) fn explain(
     finding: Finding,
     evidence: &Evidence,
@@ -41,7 +42,8 @@ pub(super) fn explain(
     cure.into_iter().fold(finding, Finding::with_cure)
 }
 
-/// For credentials that a new connection's apiserver refuses, while the kept one's accepts them.
+/// Explains credentials that are refused on a new connection but accepted on the kept connection.
+/// The two may lead to different apiservers behind a load balancer.
 pub(super) fn disagreement(
     finding: Finding,
     evidence: &Evidence,
@@ -56,7 +58,8 @@ pub(super) fn disagreement(
     )
 }
 
-/// Offers kubeadm's renewal for a missing CA, as that also writes the node's CA into the kubeconfig.
+/// If the CA is missing from the bundle, suggests kubeadm's renewal, which also writes the node's
+/// CA into the kubeconfig.
 fn with_kubeadms_ca(finding: Finding, evidence: &Evidence) -> Finding {
     match kubeadms_renewal(evidence) {
         Some(renewal) if finding.ca_is_missing => finding.with_cure(format!(
@@ -81,12 +84,13 @@ fn noun(step: Step) -> &'static str {
     }
 }
 
-/// kubeadm makes all of a node's certificates on one day, so they also expire on one. Renewing only
-/// the client's would then leave the apiserver down, as it can no longer reach etcd.
+/// Suggests renewing all of a node's certificates. kubeadm issues them on the same day, so they
+/// expire together. Renewing only the client's certificate would leave the apiserver down, because
+/// it can no longer reach etcd.
 fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
     kubeadms_renewal(evidence)?;
     let expired = evidence.client.as_ref()?.has_expired(evidence.time);
-    // With an expired CA, that fault's own cure renews them all.
+    // If the CA has expired too, the cure for that fault already renews every certificate.
     let applies = expired && evidence.file_faults.len() == 1;
     let all = format!(
         "renew all of this node's certificates (with kubeadm: {RENEW_ALL}), then restart etcd, \
@@ -104,7 +108,7 @@ fn cure_for_all(finding: &Finding, evidence: &Evidence) -> Option<String> {
     }
 }
 
-/// Why credentials with no visible fault were refused, or treated as anonymous.
+/// Guesses why credentials with no visible fault were refused, or treated as anonymous.
 fn likely_cause(
     result: ProbeResult,
     evidence: &Evidence,
@@ -130,9 +134,9 @@ fn likely_cause(
         }
         (_, Some(_), _) if !evidence.tls.asked_for_certificate => result
             .at(Step::ClientCertificate, "the server asked for no client certificate")
-            .with_cure("give the apiserver its --client-ca-file, and let no load balancer end TLS"),
-        _ => result.at(Step::Identity, "the credentials were sent, but it took no notice").with_cure(
-            "let no proxy end TLS or drop the Authorization header; an apiserver ignores a password",
+            .with_cure("give the apiserver its --client-ca-file, and let no load balancer terminate TLS"),
+        _ => result.at(Step::Identity, "the credentials were sent, but the server ignored them").with_cure(
+            "let no proxy terminate TLS or drop the Authorization header; an apiserver ignores a password",
         ),
     }
 }

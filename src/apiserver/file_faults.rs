@@ -1,4 +1,4 @@
-//! The faults that the credentials show without any connection, such as an expired certificate.
+//! Finds the faults that are visible without a connection, such as an expired certificate.
 
 use super::renewal::{PKI, RENEW_ALL, Renewal, renew_authority};
 use crate::{
@@ -7,8 +7,8 @@ use crate::{
     tls::{Certificate, Trust},
 };
 
-/// Each fault has the result that it leads to once the apiserver answers. They come in the order
-/// in which to cure them.
+/// Returns the faults in the order in which they should be fixed. Each carries the result that it
+/// would cause once the apiserver answers.
 pub(super) fn find(
     trust: &Trust,
     client: Option<&Certificate>,
@@ -17,7 +17,7 @@ pub(super) fn find(
 ) -> Vec<Finding> {
     let faults = [
         expired_authority(trust, now),
-        client.and_then(|client| unfit_client(client, now)),
+        client.and_then(|client| unusable_client_certificate(client, now)),
         token.and_then(|token| token_outside_dates(token, now)),
     ];
     faults.into_iter().flatten().collect()
@@ -40,7 +40,7 @@ fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
     Some(ProbeResult::ServerUntrusted.at(Step::ServerCertificate, detail).with_cure(cure))
 }
 
-fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
+fn unusable_client_certificate(client: &Certificate, now: i64) -> Option<Finding> {
     let nameless = client.common_name.as_deref().is_none_or(str::is_empty);
     let flaws = [
         client.outside_dates(now),
@@ -54,7 +54,7 @@ fn unfit_client(client: &Certificate, now: i64) -> Option<Finding> {
     if flaws.is_empty() {
         return None;
     }
-    // A renewal keeps the subject and the usage, so it cures neither.
+    // A renewal keeps the subject and the key usage, so it fixes neither of those.
     let cure = if nameless || !client.for_clients {
         "issue a client certificate with the user as its common name and the clientAuth usage, \
          then restart the client"
@@ -78,7 +78,7 @@ fn token_outside_dates(token: &Authorization, now: i64) -> Option<Finding> {
     Some(ProbeResult::CredentialsRejected.at(Step::Identity, detail).with_cure(cure))
 }
 
-/// How to get a new client certificate for this subject.
+/// Describes how to get a new client certificate for this subject.
 pub(super) fn renew(client: &Certificate) -> String {
     match client.common_name.as_deref().and_then(Renewal::of_client) {
         Some(renewal @ Renewal::Kubeadm(_)) => {
@@ -92,7 +92,7 @@ pub(super) fn renew(client: &Certificate) -> String {
     }
 }
 
-/// How to get a token or a password that works.
+/// Describes how to get a token or a password that works.
 pub(super) fn replace(token: &Authorization) -> &'static str {
     match token.claims() {
         Some(claims) if claims.bound_to_pod => {

@@ -1,4 +1,4 @@
-//! The flags that say which credentials to try. The sidecar, `check` and `endpoints` share them.
+//! The flags that select the credentials to test. The sidecar, `check` and `endpoints` share them.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -21,15 +21,15 @@ pub(crate) struct ClientFlags {
     #[arg(long, env = "AUTHPROBE_KUBECONFIG", value_name = "PATH", help_heading = HEADING)]
     #[arg(value_parser = PathBufValueParser::new().try_map(unquoted))]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// The context to use in place of current-context
+    /// The context to use instead of current-context
     #[arg(long, env = "AUTHPROBE_CONTEXT", value_name = "NAME", help_heading = HEADING)]
     #[arg(value_parser = StringValueParser::new().try_map(unquoted))]
     context: Option<String>,
-    /// The apiserver's address in place of the kubeconfig's, as the scheduler's --master
+    /// Override the apiserver's address in the kubeconfig, like the scheduler's --master
     #[arg(long, env = "AUTHPROBE_SERVER", value_name = "URL", help_heading = HEADING)]
     #[arg(value_parser = StringValueParser::new().try_map(unquoted), hide_env_values = true)]
     server: Option<String>,
-    /// The time for one whole probe, or for one request of `endpoints`
+    /// The time-out for one whole probe, or for one request of `endpoints`
     #[arg(long, env = "AUTHPROBE_TIMEOUT", value_name = "DURATION", help_heading = HEADING)]
     #[arg(default_value = "5s", value_parser = at_least::<1>)]
     pub(crate) timeout: Duration,
@@ -39,7 +39,7 @@ pub(crate) struct ClientFlags {
 pub(crate) struct ProbeFlags {
     #[command(flatten)]
     pub(crate) client: ClientFlags,
-    /// A right that the client needs: 'VERB RESOURCE[.GROUP][/SUBRESOURCE] [namespace=NS] [name=N]'; repeatable
+    /// An RBAC permission that the client needs: 'VERB RESOURCE[.GROUP][/SUBRESOURCE] [namespace=NS] [name=N]'; repeatable
     #[arg(long, env = "AUTHPROBE_REQUIRE", value_name = "RIGHT", help_heading = HEADING)]
     #[arg(value_delimiter = ',')]
     require: Vec<Right>,

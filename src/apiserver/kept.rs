@@ -1,6 +1,6 @@
-//! The oldest connection that still works, as a stand-in for the target's own. Like that one, it
-//! checked the server's certificate only when it was opened, and it stays with one apiserver even if
-//! a load balancer now sends new connections to another.
+//! Keeps our oldest working connection open, to mimic the target's long-lived connection. Like the
+//! target's, it verified the server's certificate only when it was opened. It also stays with one
+//! apiserver, even if a load balancer now sends new connections to another.
 
 use std::time::Duration;
 
@@ -16,23 +16,23 @@ use crate::{
     tls::KeyPair,
 };
 
-/// client-go pings a connection that has been quiet for this long. That also keeps it from the
-/// idle time-outs of the apiserver (90 s) and of load balancers.
-const QUIET: Duration = Duration::from_secs(30);
+/// client-go pings a connection that has been idle for this long. The ping also keeps the apiserver
+/// (after 90 s) and load balancers from closing the connection as idle.
+const PING_AFTER: Duration = Duration::from_secs(30);
 
 /// How long client-go keeps a silent connection: 30 s until it pings, and 15 s for the answer.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// How often client-go looks whether the key pair in its files has changed, and if so closes its
-/// connections.
+/// How often client-go checks whether the key pair in its files has changed. If it has, client-go
+/// closes its connections.
 const KEY_FILE_CHECK: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct KeptConnection {
     state: State,
-    /// What the connection was made with.
+    /// The key pair that the connection was opened with.
     key_pair: Option<KeyPair>,
-    /// Since when the client has had another key pair than that.
+    /// When we first saw that the client has switched to a different key pair.
     outdated_since: Option<Instant>,
 }
 
@@ -41,7 +41,8 @@ enum State {
     #[default]
     Ended,
     Idle(Idle),
-    /// A ping may go on after its round has ended, as a slow reply does not mean a dead connection.
+    /// A ping may outlast its round, because a slow reply does not mean that the connection is
+    /// dead.
     Pinging(Ping),
 }
 
@@ -50,13 +51,14 @@ struct Idle {
     since: Instant,
 }
 
-/// A task that gives the connection back if it works. It runs between rounds too, and is cancelled
-/// when the set is dropped.
+/// A task that pings the connection, and returns it if it works. The task keeps running between
+/// rounds, and is cancelled when the set is dropped.
 type Ping = JoinSet<Option<Idle>>;
 
 impl KeptConnection {
-    /// Takes note of the client's present key pair. client-go closes its connections at once when a
-    /// plugin gives a new one, and at its next check when the files have one.
+    /// Records the client's current key pair, and closes the connection when client-go would. That
+    /// is at once if a plugin issued a new key pair, and at the next periodic check if the files
+    /// changed.
     pub(super) fn follow(&mut self, key_pair: Option<&KeyPair>, from_plugin: bool) {
         if self.key_pair.as_ref() == key_pair {
             self.outdated_since = None;
@@ -67,13 +69,14 @@ impl KeptConnection {
         }
     }
 
-    /// Whether it was made with the key pair that new connections use.
+    /// Whether the connection was opened with the same key pair that new connections use.
     pub(super) fn is_current(&self) -> bool {
         self.outdated_since.is_none()
     }
 
-    /// Call this after a round that was not refused. The round's connection, `new`, replaces a kept
-    /// one that has ended or has an old key pair. A quiet connection is pinged, without waiting.
+    /// Call this after a round in which the credentials were not refused. The round's connection,
+    /// `new`, replaces the kept connection if that is closed or uses an old key pair. An idle
+    /// connection is pinged in the background.
     pub(super) fn maintain(
         &mut self,
         new: Option<(Connection, Option<KeyPair>)>,
@@ -88,7 +91,9 @@ impl KeptConnection {
             *self = Self { state: State::Idle(idle), key_pair, outdated_since: None };
         }
         self.state = match std::mem::take(&mut self.state) {
-            State::Idle(idle) if idle.since.elapsed() >= QUIET => State::Pinging(ping(idle, token)),
+            State::Idle(idle) if idle.since.elapsed() >= PING_AFTER => {
+                State::Pinging(ping(idle, token))
+            }
             state => state,
         };
     }
@@ -96,23 +101,23 @@ impl KeptConnection {
     /// Pings the connection now. If no reply has come by the deadline, it still counts as working.
     pub(super) async fn works(&mut self, token: Option<&Authorization>, deadline: Instant) -> bool {
         self.catch_up();
-        let mut asked = match std::mem::take(&mut self.state) {
+        let mut task = match std::mem::take(&mut self.state) {
             State::Ended => return false,
             State::Idle(idle) => ping(idle, token),
-            State::Pinging(asked) => asked,
+            State::Pinging(task) => task,
         };
-        self.state = match timeout_at(deadline, asked.join_next()).await {
+        self.state = match timeout_at(deadline, task.join_next()).await {
             Ok(Some(Ok(Some(idle)))) => State::Idle(idle),
             Ok(_) => return false,
-            Err(_) => State::Pinging(asked),
+            Err(_) => State::Pinging(task),
         };
         true
     }
 
     /// Updates the state if a ping has finished or the server has closed the connection.
     fn catch_up(&mut self) {
-        if let State::Pinging(asked) = &mut self.state
-            && let Some(answer) = asked.try_join_next()
+        if let State::Pinging(task) = &mut self.state
+            && let Some(answer) = task.try_join_next()
         {
             self.state = answer.ok().flatten().map_or(State::Ended, State::Idle);
         }
@@ -124,16 +129,17 @@ impl KeptConnection {
     }
 }
 
-/// Asks for `/version`, which needs no etcd. Any answer but 401 means that the connection works.
+/// Requests `/version`, which does not need etcd. Any status but 401 means that the connection
+/// works.
 fn ping(Idle { mut connection, .. }: Idle, token: Option<&Authorization>) -> Ping {
     connection.identify(token.cloned(), &HeaderMap::new());
-    let mut asked = JoinSet::new();
-    asked.spawn(async move {
+    let mut task = JoinSet::new();
+    task.spawn(async move {
         let answer = timeout(SILENCE_TIMEOUT, connection.get("/version", Step::Connection)).await;
         let works = answer.ok()?.ok()?.status != StatusCode::UNAUTHORIZED;
         works.then(|| Idle { connection, since: Instant::now() })
     });
-    asked
+    task
 }
 
 #[cfg(test)]
@@ -175,7 +181,8 @@ mod tests {
 
     #[tokio::test]
     async fn it_is_used_once_it_has_been_quiet_and_not_before() {
-        let (api, mut kept) = (StandIn::start(), KeptConnection::default());
+        let api = StandIn::start();
+        let mut kept = KeptConnection::default();
         offer(&mut kept, &api, &key_pair(&api)).await;
         for uses in 1..=2 {
             kept.maintain(None, None);
@@ -190,8 +197,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_new_key_pair_ends_it_after_five_minutes_or_from_a_plugin_at_once() {
-        let (api, mut kept) = (StandIn::start(), KeptConnection::default());
-        let (old, new) = (key_pair(&api), key_pair(&api));
+        let api = StandIn::start();
+        let mut kept = KeptConnection::default();
+        let old = key_pair(&api);
+        let new = key_pair(&api);
         offer(&mut kept, &api, &old).await;
         for (seconds, pair, lives) in [
             (0, &new, true),
@@ -212,8 +221,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_with_the_new_key_pair_takes_over_at_once() {
-        let (api, mut kept) = (StandIn::start(), KeptConnection::default());
-        let (old, new) = (key_pair(&api), key_pair(&api));
+        let api = StandIn::start();
+        let mut kept = KeptConnection::default();
+        let old = key_pair(&api);
+        let new = key_pair(&api);
         offer(&mut kept, &api, &old).await;
         kept.follow(Some(&new), false);
         offer(&mut kept, &api, &new).await;

@@ -1,4 +1,4 @@
-//! Runs an exec plugin, within a time-out and a cap on its output.
+//! Runs an exec plugin, with a time-out and a limit on the size of its output.
 
 use std::{io, process::Stdio, time::Duration};
 
@@ -47,7 +47,7 @@ async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
         .envs(plugin.env.iter().map(|(name, value)| (name, value.expose())))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
-        // A plugin may print its secrets there.
+        // Discard stderr, because a plugin may print secrets there.
         .stderr(Stdio::null())
         .process_group(0)
         .spawn()
@@ -62,7 +62,7 @@ async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
     }
     match child.wait().await.map_err(failed)? {
         status if status.success() => Ok(output),
-        // How a shell says that it could not find or run a command.
+        // A shell exits with these codes if it cannot find or run a command.
         status if matches!(status.code(), Some(126 | 127)) => {
             Err(cannot_tell("it needs a program that this container lacks"))
         }
@@ -70,7 +70,7 @@ async fn output(plugin: &Plugin) -> Result<Vec<u8>, Finding> {
     }
 }
 
-/// Ends the plugin and all that it started, however the run ends.
+/// Kills the plugin's whole process group when dropped, however the run ends.
 struct Group(Pid);
 
 impl Drop for Group {
@@ -79,7 +79,7 @@ impl Drop for Group {
         if kill_process_group(group, Signal::KILL).is_err() {
             return;
         }
-        // As process 1 we inherit the plugin's children, and must collect them.
+        // As PID 1 we inherit the plugin's orphaned children, and must reap them.
         let collect = async move {
             for _ in 0..500 {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -95,7 +95,7 @@ impl Drop for Group {
 }
 
 pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<ClientAuth, Finding> {
-    // Go's decoder takes YAML here too.
+    // Go's decoder accepts YAML here too.
     let credential: Value = serde_json::from_slice(output)
         .or_else(|_| yaml::parse(output).map(|tree| tree.to_json()))
         .map_err(|_| refused("its output is neither JSON nor YAML"))?;
@@ -111,7 +111,7 @@ pub(crate) fn parse(output: &[u8], api_version: &str) -> Result<ClientAuth, Find
         "" => None,
         token => Some(
             Authorization::bearer(token)
-                .ok_or_else(|| refused("its token cannot stand in a header"))?,
+                .ok_or_else(|| refused("its token is not valid in an HTTP header"))?,
         ),
     };
     let key_pair = match (field("/status/clientCertificateData")?, field("/status/clientKeyData")?)

@@ -1,4 +1,5 @@
-//! One probe: a new connection with these credentials, the questions on it, and the outcome.
+//! One probe: opens a new connection with the credentials, sends its requests, and returns the
+//! outcome.
 
 use std::{
     sync::Arc,
@@ -25,8 +26,8 @@ use crate::{
     tls::Handshake,
 };
 
-/// The reviews are audited and can be throttled, so while all is well they are made only in every
-/// 12th round.
+/// The identity and access reviews appear in the audit log and can be throttled. So while the
+/// probes pass, we send them only in every 12th round.
 const REVIEW_EVERY: u32 = 12;
 
 #[derive(Clone)]
@@ -39,7 +40,7 @@ pub(crate) struct Settings {
 pub(crate) struct Outcome {
     /// What the new connection showed.
     pub(crate) finding: Finding,
-    /// New connections are broken, but the kept connection still works.
+    /// Whether new connections fail while the kept connection still works.
     pub(crate) at_risk: bool,
     pub(crate) evidence: Evidence,
 }
@@ -53,7 +54,7 @@ impl From<Finding> for Outcome {
 /// Probes one set of credentials, round after round.
 pub(crate) struct Prober {
     settings: Settings,
-    /// Only held keeps a connection.
+    /// Only the prober of the target's loaded credentials (`held`) keeps a connection open.
     kept: Option<KeptConnection>,
     last: Option<Credentials>,
     issued: Option<ClientAuth>,
@@ -67,13 +68,13 @@ impl Prober {
         Self { settings, kept, last: None, issued: None, rounds_until_review: 0, user: None }
     }
 
-    /// Forgets all that belongs to one running client.
+    /// Forgets all state that belongs to one running client.
     pub(crate) fn reset(&mut self) {
         *self = Self::new(self.settings.clone(), self.kept.is_some());
     }
 
-    /// Makes this prober's next round include the reviews if the other's does. Held and disk are
-    /// compared, so both must be asked the same questions.
+    /// Makes this prober's next round include the reviews if the other prober's does. The results
+    /// for `held` and `disk` are compared, so both must come from the same requests.
     pub(crate) fn ask_as_much_as(&mut self, other: &Self) {
         self.rounds_until_review = self.rounds_until_review.min(other.rounds_until_review);
     }
@@ -119,15 +120,17 @@ impl Prober {
         let (finding, connection) = attempt.unwrap_or_else(|_| (self.timed_out(&evidence), None));
         evidence.add_handshake(&handshake, &route.trust);
         if finding.result.class() == Class::Broken && evidence.file_faults.is_empty() {
-            // The credentials may have expired while the probe was on its way.
+            // The credentials may have expired during the probe, so check their dates again.
             let Evidence { time, file_faults, .. } =
                 Evidence::before_connecting(route, Some(&auth));
-            (evidence.time, evidence.file_faults) = (time, file_faults);
+            evidence.time = time;
+            evidence.file_faults = file_faults;
         }
 
         let from_plugin = credentials.fixed.plugin.is_some();
         let token = auth.authorization.as_ref();
-        let (mut at_risk, mut disagree) = (false, false);
+        let mut at_risk = false;
+        let mut disagree = false;
         if let Some(kept) = &mut self.kept {
             kept.follow(auth.key_pair.as_ref(), from_plugin);
             if finding.result.class() == Class::Broken && finding.result != ProbeResult::Anonymous {
@@ -137,7 +140,7 @@ impl Prober {
                     && kept.is_current()
                     && evidence.file_faults.is_empty();
             } else {
-                kept.maintain(connection.map(|it| (it, auth.key_pair.clone())), token);
+                kept.maintain(connection.map(|opened| (opened, auth.key_pair.clone())), token);
             }
         }
         if evidence.token_refused || finding.result == ProbeResult::CredentialsRejected {
@@ -158,7 +161,8 @@ impl Prober {
         Outcome { finding, at_risk, evidence }
     }
 
-    /// Connects and asks. The connection comes back too, if the apiserver took the credentials on it.
+    /// Connects and sends the probe's requests. Also returns the connection, if the apiserver
+    /// accepted the credentials on it.
     async fn attempt(
         &self,
         credentials: &Credentials,
@@ -167,7 +171,8 @@ impl Prober {
         review: bool,
         evidence: &mut Evidence,
     ) -> (Finding, Option<Connection>) {
-        let (route, impersonation) = (&credentials.fixed.route, &credentials.fixed.impersonation);
+        let route = &credentials.fixed.route;
+        let impersonation = &credentials.fixed.impersonation;
         let mut connection = match Connection::open(route, auth.key_pair.clone(), handshake).await {
             Ok(connection) => connection,
             Err(finding) => return (finding, None),
@@ -188,8 +193,9 @@ impl Prober {
         }
         evidence.token_refused = true;
         let anonymously = async {
-            // Reuse the connection, to reach the same apiserver. One with a client certificate can
-            // never be anonymous, so that case needs a new one.
+            // Ask `/readyz` without credentials, on the same connection so as to reach the same
+            // apiserver. A connection with a client certificate can never be anonymous, so that
+            // case needs a new connection.
             connection.forget_identity(impersonation);
             if auth.key_pair.is_some() {
                 let handshake = Handshake::new(route.trust.clone(), None);
@@ -197,7 +203,8 @@ impl Prober {
             }
             questions::confirm_ready(&mut connection).await
         };
-        let outage = anonymously.await.err().filter(|it| it.result.class() == Class::Unavailable);
+        let outage =
+            anonymously.await.err().filter(|failure| failure.result.class() == Class::Unavailable);
         (outage.unwrap_or(finding), None)
     }
 
@@ -207,7 +214,7 @@ impl Prober {
         self.auth(credentials, Instant::now() + self.settings.timeout).await.map(drop)
     }
 
-    /// A connection on which the caller sends its own requests.
+    /// Opens an authenticated connection on which the caller can send its own requests.
     pub(super) async fn connect(
         &mut self,
         credentials: &Credentials,

@@ -1,4 +1,4 @@
-//! What a round asks the apiserver, and what its answers mean.
+//! The requests that a probe sends to the apiserver, and what the responses mean.
 
 use std::time::SystemTime;
 
@@ -25,17 +25,19 @@ pub(super) struct Questions<'a> {
 }
 
 impl Questions<'_> {
-    /// With `review`, it also asks for the identity and the rights when `/readyz` passes.
+    /// Requests `/readyz`. If that passes and `review` is set, it also checks the identity and the
+    /// required permissions.
     pub(super) async fn ask(mut self, rights: &[Right], review: bool) -> Result<(), Finding> {
         let ready = self.connection.get("/readyz", Step::Connection).await?;
         self.evidence.readyz = Some(ready.status.as_u16());
         self.evidence.skew = ready.date.map(|theirs| text::unix(SystemTime::now()) - theirs);
         let starting = match ready.status {
-            // Any web server may answer 200. If the body is not the apiserver's `ok`, ask further.
+            // Any web server may answer 200. Unless the body is the apiserver's `ok`, go on to the
+            // reviews.
             StatusCode::OK if !review && ready.body.trim_ascii() == b"ok" => return Ok(()),
             StatusCode::OK => false,
             StatusCode::FORBIDDEN => true,
-            // How Go's TLS server answers plain HTTP.
+            // A Go TLS server answers a plain HTTP request with 400.
             StatusCode::BAD_REQUEST if self.evidence.tls.serving.is_none() => {
                 let cure = "start the server's URL with https://";
                 return Err(ProbeResult::Unreachable
@@ -66,7 +68,8 @@ impl Questions<'_> {
                 self.evidence.user = self.field(&reply, "/status/userInfo/username");
                 return Ok(());
             }
-            // An apiserver from before 1.28 answers 403, as RBAC is asked first.
+            // An apiserver before 1.28 has no SelfSubjectReview. It answers 403 and not 404,
+            // because it checks RBAC first.
             200..300 | 403 | 404 | 405 => {}
             _ => return Err(reply.failure("the SelfSubjectReview", Step::Identity)),
         }
@@ -85,8 +88,9 @@ impl Questions<'_> {
         }
     }
 
-    /// A client without credentials works where its role is bound to the anonymous user. The
-    /// scheduler's and the controller-manager's roles let them review any user's rights.
+    /// Whether the anonymous user has the required permissions. A client without credentials works
+    /// if its role is bound to that user. We can ask this because the roles of the scheduler and
+    /// the controller-manager allow them to review any user's permissions.
     async fn anonymous_has(&mut self, rights: &[Right]) -> Result<bool, Finding> {
         for right in rights {
             let review = Some(right.review_of_anonymous());
@@ -101,7 +105,8 @@ impl Questions<'_> {
             }
         }
         if !rights.is_empty() {
-            (self.evidence.identified, self.evidence.user) = (true, Some(ANONYMOUS.into()));
+            self.evidence.identified = true;
+            self.evidence.user = Some(ANONYMOUS.into());
         }
         Ok(self.evidence.identified)
     }
@@ -153,8 +158,9 @@ impl Questions<'_> {
     }
 }
 
-/// Fails if the apiserver is not ready. A 401 to a token then proves nothing, as any error in an
-/// authenticator becomes a 401. `connection` must send no credentials.
+/// Fails if the apiserver is not ready. A 401 for a token then proves nothing, because the
+/// apiserver turns any error in an authenticator into a 401. `connection` must not send
+/// credentials.
 pub(super) async fn confirm_ready(connection: &mut Connection) -> Result<(), Finding> {
     const CALL: &str = "the token got 401, which proves nothing while /readyz without it";
     let ready = connection.get("/readyz", Step::Readiness).await?;
@@ -177,7 +183,7 @@ fn still_starting(then: &str) -> Finding {
     let finding = ProbeResult::NotReady.at(Step::Readiness, detail);
     if then.contains("cannot impersonate") {
         return finding.with_cure(
-            "if it lasts, grant the right to impersonate, or take \"as\" out of the kubeconfig",
+            "if this persists, grant the permission to impersonate, or take \"as\" out of the kubeconfig",
         );
     }
     finding

@@ -1,4 +1,4 @@
-//! A right that the identity must have: the value of `--require`.
+//! An RBAC permission that the client must have: the value of `--require`.
 
 use std::{fmt, str::FromStr};
 
@@ -12,7 +12,8 @@ pub(crate) struct Right {
     attributes: Value,
 }
 
-/// The question whether the asker has the right with these attributes.
+/// Builds a SelfSubjectAccessReview, which asks whether the caller has the permission with these
+/// attributes.
 pub(super) fn review(attributes: &Value) -> Value {
     json!({
         "apiVersion": "authorization.k8s.io/v1",
@@ -26,7 +27,8 @@ impl Right {
         review(&self.attributes)
     }
 
-    /// The same question about the anonymous user, who may not ask it about itself.
+    /// Builds a SubjectAccessReview about the anonymous user, who is not allowed to send a
+    /// SelfSubjectAccessReview.
     pub(super) fn review_of_anonymous(&self) -> Value {
         json!({
             "apiVersion": "authorization.k8s.io/v1",
@@ -46,10 +48,12 @@ impl FromStr for Right {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "expected 'VERB RESOURCE[.GROUP][/SUBRESOURCE] [namespace=NS] [name=N]'";
         if text.contains(['"', '\'', '`', '“', '”', '‘', '’', '[', ']']) {
-            return Err("a right has no quotes or brackets in it; only a shell takes quotes off");
+            return Err(
+                "a permission must not contain quotes or brackets; only a shell removes quotes",
+            );
         }
         let mut words: Vec<_> = text.split_whitespace().map(String::from).collect();
-        // RBAC would deny `GET Pods`, as verbs and resources are in lower case.
+        // Verbs and resources are in lower case, so RBAC would deny `GET Pods`.
         words.iter_mut().take(2).for_each(|word| word.make_ascii_lowercase());
         let [verb, target, options @ ..] = words.as_slice() else {
             return Err(FORM);
@@ -60,7 +64,8 @@ impl FromStr for Right {
         if resource.is_empty() || target.ends_with(['/', '.']) || stray {
             return Err(FORM);
         }
-        let (mut namespace, mut name) = ("", "");
+        let mut namespace = "";
+        let mut name = "";
         for option in options {
             match option.split_once('=') {
                 Some((_, "")) => return Err(FORM),

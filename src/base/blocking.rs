@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
-/// A blocked system call cannot be cancelled, so its thread stays busy. Once this many are stuck,
-/// further calls fail at once.
+/// A blocked system call cannot be cancelled, so its thread stays busy. Once this many threads are
+/// stuck, further calls fail at once.
 const MAX_THREADS: usize = 4;
 
 /// Why a call gave no result.
@@ -17,7 +17,8 @@ pub(crate) enum CallError {
     Panicked,
 }
 
-/// Use one for each kind of call, so that one kind that hangs does not hold up the others.
+/// A limited set of threads for blocking calls. Give each kind of call its own set, so that a hung
+/// file read, for example, does not hold up the other kinds.
 pub(crate) struct Blocking(Arc<Semaphore>);
 
 impl Default for Blocking {
@@ -69,7 +70,7 @@ mod tests {
             assert!(matches!(failed.await, Err(CallError::Hung)));
             gates.push(gate);
         }
-        // A gate opens only if its call was started.
+        // Sending on a gate succeeds only if its call was started and still holds the receiver.
         assert_eq!(gates.iter().filter(|gate| gate.send(()).is_ok()).count(), MAX_THREADS);
         let all_free = blocking.0.acquire_many(MAX_THREADS as u32);
         assert!(timeout(LONG, all_free).await.is_ok());

@@ -1,4 +1,4 @@
-//! Reads of regular files, up to a limit.
+//! Reads regular files up to a size limit, and explains why a file cannot be read.
 
 use std::{
     fs::{self, File},
@@ -46,7 +46,8 @@ impl From<io::Error> for Unreadable {
     }
 }
 
-/// Why a call on a file failed, in words that fit into a sentence and without the error's number.
+/// Describes why a file operation failed, in words that fit into a sentence. The OS error number is
+/// left out.
 pub(crate) fn cause(error: &io::Error) -> String {
     match Errno::from_io_error(error) {
         Some(Errno::NOTDIR) => "a part of its path is a file, not a directory".into(),
@@ -74,7 +75,7 @@ impl Unreadable {
 
 pub(crate) type Content = Result<Arc<Vec<u8>>, Unreadable>;
 
-fn regular(path: &Path, metadata: &fs::Metadata) -> Result<(), Unreadable> {
+fn require_regular_file(path: &Path, metadata: &fs::Metadata) -> Result<(), Unreadable> {
     match metadata.file_type() {
         kind if kind.is_file() => Ok(()),
         kind if kind.is_dir() => match fs::read_dir(path).map(|mut entries| entries.next()) {
@@ -87,33 +88,36 @@ fn regular(path: &Path, metadata: &fs::Metadata) -> Result<(), Unreadable> {
     }
 }
 
-const FLAGS: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+const OPEN_FLAGS: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 fn open(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(FLAGS.bits().cast_signed()).open(path)
+    File::options().read(true).custom_flags(OPEN_FLAGS.bits().cast_signed()).open(path)
 }
 
 pub(crate) fn read(path: &Path, limit: u64) -> Content {
     read_with(open, path, limit)
 }
 
-/// Which symbolic links a read for somebody else follows.
+/// Which symbolic links [`read_foreign`] follows.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Links {
-    /// Not those such as `/proc/self/cwd`, which lead to places that only this process may reach.
+    /// Follow ordinary links, but not magic links such as `/proc/self/cwd`. Those can lead to
+    /// places that only this process may reach.
     Ordinary,
     None,
 }
 
-/// For a path that somebody else chose. Files in `/proc` are refused, as they describe the reader.
+/// Reads a path that another user or process chose. Files in `/proc` are refused, because they
+/// would describe this process and not the other one.
 pub(crate) fn read_foreign(path: &Path, limit: u64, links: Links) -> Content {
     let resolve = match links {
         Links::Ordinary => ResolveFlags::NO_MAGICLINKS,
         Links::None => ResolveFlags::NO_SYMLINKS,
     };
     let open_foreign = |path: &Path| {
-        let file = match openat2(CWD, path, FLAGS, Mode::empty(), resolve) {
-            // Linux before 5.6 lacks the call. Resolving each link by its text comes closest.
+        let file = match openat2(CWD, path, OPEN_FLAGS, Mode::empty(), resolve) {
+            // Linux before 5.6 has no `openat2`. The closest substitute is to resolve each link by
+            // its text, which `canonicalize` does.
             Err(Errno::NOSYS) if links == Links::Ordinary => open(&fs::canonicalize(path)?)?,
             opened => opened?.into(),
         };
@@ -126,11 +130,12 @@ pub(crate) fn read_foreign(path: &Path, limit: u64, links: Links) -> Content {
 }
 
 fn read_with(open: impl Fn(&Path) -> io::Result<File>, path: &Path, limit: u64) -> Content {
-    // Asked before, as opening a device can have effects, and after, as the path may have changed.
-    regular(path, &fs::metadata(path)?)?;
+    // Check the file type before opening, because opening a device can have side effects. Check it
+    // again afterwards, because the path may have been replaced in between.
+    require_regular_file(path, &fs::metadata(path)?)?;
     let file = open(path)?;
     let metadata = file.metadata()?;
-    regular(path, &metadata)?;
+    require_regular_file(path, &metadata)?;
     if metadata.len() > limit {
         return Err(Unreadable::TooLarge(limit));
     }
@@ -141,11 +146,12 @@ fn read_with(open: impl Fn(&Path) -> io::Result<File>, path: &Path, limit: u64) 
     Ok(Arc::new(bytes))
 }
 
-/// All that is written to a pipe within `patience`; `None` if the path is no pipe.
-pub(crate) fn drain_pipe(path: &Path, limit: u64, patience: Duration) -> Option<Content> {
+/// Reads everything that is written to a pipe within `timeout`. Returns `None` if the path is not a
+/// pipe.
+pub(crate) fn drain_pipe(path: &Path, limit: u64, timeout: Duration) -> Option<Content> {
     fs::metadata(path).ok().filter(|found| found.file_type().is_fifo())?;
     let drain = || {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let mut pipe = open(path)?.take(limit + 1);
         let mut bytes = Vec::new();
         while Instant::now() < deadline {
@@ -153,7 +159,7 @@ pub(crate) fn drain_pipe(path: &Path, limit: u64, patience: Duration) -> Option<
                 Ok(_) if pipe.limit() == 0 => return Err(Unreadable::TooLarge(limit)),
                 Ok(_) if !bytes.is_empty() => return Ok(Arc::new(bytes)),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
-                // A named pipe reads as ended until its writer has opened it.
+                // A named pipe reports end of file until its writer has opened it.
                 _ => std::thread::sleep(Duration::from_millis(1)),
             }
         }

@@ -1,4 +1,4 @@
-//! The closed list of results, and the evidence that goes with one.
+//! The results that a probe can have, and [`Finding`], which adds the evidence and the cure.
 
 use std::{fmt, sync::Arc};
 
@@ -32,11 +32,13 @@ pub(crate) enum ProbeResult {
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum Class {
     Ok,
-    /// Proof that these credentials do not work.
+    /// The result proves that these credentials do not work.
     Broken,
+    /// The credentials are accepted, but lack a required RBAC permission.
     Denied,
-    /// The apiserver's trouble, which says nothing about the credentials.
+    /// The apiserver has a problem, so the result says nothing about the credentials.
     Unavailable,
+    /// The credentials could not be loaded or could not be judged.
     Unknown,
 }
 
@@ -67,7 +69,7 @@ impl ProbeResult {
         matches!(self, Self::KubeconfigInvalid | Self::Unreadable)
     }
 
-    /// The cure of a finding that has none of its own.
+    /// The default cure, for a finding that does not set a more specific one.
     fn cure(self) -> &'static str {
         match self {
             Self::Ok => "",
@@ -84,10 +86,14 @@ impl ProbeResult {
                 "give the context a user with a client certificate or a token, then restart the client"
             }
             Self::Forbidden => {
-                "give the client an identity that has the right, grant it with RBAC, or correct --require"
+                "give the client an identity that has the permission, grant it with RBAC, or correct --require"
             }
-            Self::Unreachable => "check that the apiserver runs, and the address and the way to it",
-            Self::NotReady => "wait for the apiserver; if it lasts, look at its log and at etcd",
+            Self::Unreachable => {
+                "check that the apiserver runs, that its address is correct, and that the network reaches it"
+            }
+            Self::NotReady => {
+                "wait for the apiserver; if this persists, look at its log and at etcd"
+            }
             Self::ServerCertificateExpired => {
                 "check this node's clock; on the apiserver's node: kubeadm certs renew apiserver"
             }
@@ -114,7 +120,7 @@ impl Class {
     }
 }
 
-/// The way from a file to a working client, in the order that `check` shows.
+/// The steps from a kubeconfig file to a working client, in the order in which `check` shows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
     File,
@@ -128,7 +134,7 @@ pub(crate) enum Step {
     Readiness,
 }
 
-/// A result with its evidence. Both texts are one printable line, and hold no secret.
+/// A result with its evidence. `detail` and `cure` are each one printable line with no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Finding {
     pub(crate) result: ProbeResult,
@@ -145,7 +151,7 @@ impl Finding {
         self
     }
 
-    /// Names the file or the field in which this was found.
+    /// Prefixes the detail with the file or the field in which the problem was found.
     pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
         self.detail = text::one_line(&format!("{place}: {}", self.detail)).into();
         self

@@ -1,8 +1,9 @@
-//! Reads flags and their variables, as manifests and charts write them.
+//! Parses flags and their environment variables, in the forms that manifests and Helm charts write.
 //!
-//! No shell stands between a manifest and the program, so a value may come with white space around
-//! it, or be empty where a template had nothing to put in. clap has no setting for either. So it
-//! reads the words twice: first as plain text, and then, with the values trimmed, by their types.
+//! No shell stands between a manifest and the program. So a value may have white space around it,
+//! or be empty where a template had nothing to insert. clap has no setting for either case, so we
+//! run it twice. The first pass reads every value as plain text. The second pass gets the trimmed
+//! values and parses them into their types.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -18,16 +19,23 @@ use clap::{
     value_parser,
 };
 
-/// `words` come without the program's name. `variable` looks into the environment.
+/// Parses `words`, which must not include the program's name. `variable` looks up an environment
+/// variable.
 pub(crate) fn parse<T: Parser>(
     words: &[OsString],
     variable: impl Fn(&OsStr) -> Option<OsString>,
 ) -> Result<T, Error> {
     let mut declared = T::command().no_binary_name(true).args_override_self(true);
     let mut words: Vec<_> = words.iter().map(|word| with_equals_sign(word)).collect();
-    // A template's false condition leaves an empty item. But `uninstall "$UNSET"` is a mistake.
+    // A false condition in a template leaves an empty argument, which we drop. Commands with
+    // positional arguments keep it, because `uninstall "$UNSET"` is a mistake that must be
+    // reported.
     let is_given = |command: &&Command| words.contains(&command.get_name().into());
-    if declared.get_subcommands().filter(is_given).all(|it| it.get_positionals().count() == 0) {
+    if declared
+        .get_subcommands()
+        .filter(is_given)
+        .all(|command| command.get_positionals().count() == 0)
+    {
         let mut is_value = false;
         words.retain(|word| {
             mem::replace(&mut is_value, takes_value(&declared, word)) || !word.is_empty()
@@ -39,14 +47,15 @@ pub(crate) fn parse<T: Parser>(
         flag.value_parser(value_parser!(OsString)).conflicts_with(Resettable::Reset)
     });
     let given = match as_text.try_get_matches_from(words) {
-        // Only the declared command can list the variables and the possible values.
+        // Print the help from the command as it was declared, because only that one still lists the
+        // environment variables and the possible values.
         Err(help) if help.kind() == ErrorKind::DisplayHelp => {
             return Err(declared.try_get_matches_from(words).err().unwrap_or(help));
         }
         given => given.map_err(hide_logins)?,
     };
 
-    // Only a built command lists the global flags under each subcommand.
+    // clap copies the global flags into each subcommand only when the command is built.
     declared.build();
     let subcommand = given
         .subcommand()
@@ -81,7 +90,8 @@ pub(crate) fn parse<T: Parser>(
     T::from_arg_matches(&matches)
 }
 
-/// The item `- --interval 5s` of a YAML list is one word, and means `--interval=5s`.
+/// Turns `--interval 5s` into `--interval=5s`. In a YAML list, the item `- --interval 5s` reaches
+/// the program as a single argument.
 fn with_equals_sign(word: &OsStr) -> OsString {
     match word.to_str().map(str::trim).filter(|text| text.starts_with("--")) {
         Some(text) if text.matches(['=', ' ']).next() == Some(" ") => {
@@ -92,9 +102,10 @@ fn with_equals_sign(word: &OsStr) -> OsString {
 }
 
 fn takes_value(command: &Command, word: &OsStr) -> bool {
-    let is_it = |flag: &&Arg| flag.get_long().is_some_and(|long| *word == *format!("--{long}"));
+    let matches_word =
+        |flag: &&Arg| flag.get_long().is_some_and(|long| *word == *format!("--{long}"));
     let mut flags = command.get_subcommands().chain([command]).flat_map(Command::get_arguments);
-    flags.find(is_it).is_some_and(|it| it.get_action().takes_values())
+    flags.find(matches_word).is_some_and(|flag| flag.get_action().takes_values())
 }
 
 fn with_each_flag(command: Command, change: fn(Arg) -> Arg) -> Command {
@@ -102,7 +113,7 @@ fn with_each_flag(command: Command, change: fn(Arg) -> Arg) -> Command {
     command.mut_args(change).mut_subcommands(|subcommand| subcommand.mut_args(change))
 }
 
-/// A keyword may be in any letter case, and a switch takes `=true` or `=false`.
+/// Lets a flag accept its keywords in any letter case, and a switch accept `=true` or `=false`.
 fn tolerant(flag: Arg) -> Arg {
     let flag = flag.env(None).ignore_case(true);
     match flag.get_action() {
@@ -124,7 +135,8 @@ fn on_command_line<'a>(
     })
 }
 
-/// `--FLAG=ITEM` for each item of the value. An empty item, or a switch that is off, gives no word.
+/// Returns `--FLAG=ITEM` for each item of the value. Empty items, and switches that are turned off,
+/// are left out.
 fn trimmed_words(command: &Command, flag: &Arg, value: &OsStr) -> Vec<OsString> {
     let prefix = format!("--{}=", flag.get_long().unwrap_or_default());
     let word = |item: &OsStr| OsString::from_iter([prefix.as_ref(), item]);
@@ -142,6 +154,7 @@ fn trimmed_words(command: &Command, flag: &Arg, value: &OsStr) -> Vec<OsString> 
     items.filter(|item| !item.is_empty() && !is_off(item)).map(|item| word(item.as_ref())).collect()
 }
 
+/// Removes from an error any value with an `@`, which may be a URL that contains a password.
 fn hide_logins(mut error: Error) -> Error {
     use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue};
     for quoted in [InvalidValue, InvalidArg, InvalidSubcommand] {
@@ -153,17 +166,18 @@ fn hide_logins(mut error: Error) -> Error {
     error
 }
 
-/// A value parser for free text, in which quotes would otherwise go unnoticed.
+/// A value parser for free text. It refuses a value in quotes, because the quotes would otherwise
+/// silently become part of the value.
 pub(crate) fn unquoted<T: AsRef<OsStr>>(value: T) -> Result<T, &'static str> {
     match value.as_ref().as_encoded_bytes() {
-        [b'"' | b'\'', .., b'"' | b'\''] => Err("only a shell takes quotes off, so leave them out"),
+        [b'"' | b'\'', .., b'"' | b'\''] => Err("only a shell removes quotes, so leave them out"),
         _ => Ok(value),
     }
 }
 
-/// A value parser for a duration.
+/// A value parser for a duration of at least `MILLISECONDS`.
 pub(crate) fn at_least<const MILLISECONDS: u64>(text: &str) -> Result<Duration, String> {
-    // A hundred years keep every sum of times far from an overflow.
+    // The upper limit of 100 years keeps sums of times far from overflowing.
     duration_within(text, MILLISECONDS, 36_500)
 }
 
@@ -172,7 +186,7 @@ pub(crate) fn duration_within(
     min_milliseconds: u64,
     max_days: u64,
 ) -> Result<Duration, String> {
-    // To `humantime`, M is a month; whoever writes it here means minutes.
+    // `humantime` reads `M` as months, but someone who writes it here most likely means minutes.
     if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
         return Err("M would be months; write m for minutes, or d for days".into());
     }

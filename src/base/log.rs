@@ -1,4 +1,5 @@
-//! Logging that never blocks: a thread writes the lines, and a full queue drops them.
+//! Logging that never blocks. A separate thread writes the lines, and new lines are dropped while
+//! its queue is full.
 
 use std::{
     io::{self, Write},
@@ -16,7 +17,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 #[group(skip)]
 #[command(next_help_heading = "Log")]
 pub(crate) struct Flags {
-    /// The form of the log, which goes to stderr
+    /// The format of the log, which is written to stderr
     #[arg(long, global = true, env = "AUTHPROBE_LOG_FORMAT", value_name = "FORMAT")]
     #[arg(default_value = "text")]
     log_format: Format,
@@ -49,14 +50,14 @@ enum Message {
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
-/// Dropping it writes out the queued lines, also after a panic.
+/// A guard that flushes the queued lines when it is dropped, even during a panic.
 pub(crate) struct Log(SyncSender<Message>);
 
 struct Queue(SyncSender<Message>);
 
 pub(crate) fn start(flags: &Flags) -> Log {
     let (sender, messages) = mpsc::sync_channel(256);
-    // Without the thread, every line is dropped; that is no reason to stop.
+    // If the thread cannot start, every log line is dropped. The program can still do its job.
     let _ = std::thread::Builder::new().spawn(move || write(&messages));
     let log = Log(sender.clone());
     let level = match flags.log_level {
@@ -71,7 +72,8 @@ pub(crate) fn start(flags: &Flags) -> Log {
         Format::Text => layer.boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
-    // Only our own events: a library's may hold a header or a URL with a password.
+    // Log only this crate's events. A library's events may contain a header, or a URL with a
+    // password.
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(layer).with(own),
@@ -93,7 +95,7 @@ fn write(messages: &Receiver<Message>) {
 }
 
 impl Drop for Log {
-    /// Waits for the queued lines, but not for a reader that has stopped.
+    /// Waits for the queued lines to be written, but gives up if nothing is reading stderr.
     fn drop(&mut self) {
         let (done, wait) = mpsc::sync_channel(1);
         if self.0.try_send(Message::Flush(done)).is_ok() {

@@ -1,4 +1,4 @@
-//! What every other part needs, and that knows nothing of Kubernetes' components.
+//! Utilities that all other modules use. Nothing here knows about Kubernetes components.
 
 pub(crate) mod blocking;
 pub(crate) mod file;

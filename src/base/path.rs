@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-/// Resolves `.` and `..` by the letter, not through symbolic links.
+/// Resolves `.` and `..` lexically, without following symbolic links.
 pub(crate) fn clean(path: &Path) -> PathBuf {
     let mut cleaned = PathBuf::new();
     for part in path.components() {

@@ -1,4 +1,4 @@
-//! Text that must reach no log, route or error message.
+//! Text that must never appear in a log, an HTTP response or an error message.
 
 use secrecy::{ExposeSecret, SecretString};
 

@@ -1,4 +1,4 @@
-//! Tries many clients at once, so that the time-outs of the dead ones overlap.
+//! Probes many clients concurrently, so that the time-outs of unreachable servers overlap.
 
 use std::{collections::BTreeMap, panic::resume_unwind};
 
@@ -6,26 +6,30 @@ use tokio::task::{JoinSet, LocalSet};
 
 use super::terminal::Progress;
 
-/// A job may hold several descriptors, and a process usually may have 1,024.
-const AT_ONCE: usize = 128;
+/// A job may hold several file descriptors, and a process is usually limited to 1,024.
+const MAX_CONCURRENT_JOBS: usize = 128;
 
-/// The results come in the order of the jobs. `noun` says on a terminal what is being counted.
+/// Runs the jobs concurrently, and returns their results in the order of the jobs. `noun` names the
+/// jobs in the progress line, as in "3 of 20 contexts tried".
 pub(crate) async fn side_by_side<T: 'static>(
     noun: &str,
     jobs: Vec<impl Future<Output = T> + 'static>,
 ) -> Vec<T> {
-    let (total, progress) = (jobs.len(), Progress);
+    let total = jobs.len();
+    let progress = Progress;
     let mut waiting = jobs.into_iter().enumerate();
-    let (mut running, mut results) = (JoinSet::new(), BTreeMap::new());
+    let mut running = JoinSet::new();
+    let mut results = BTreeMap::new();
     let all = async {
         loop {
-            for (index, job) in waiting.by_ref().take(AT_ONCE - running.len()) {
+            for (index, job) in waiting.by_ref().take(MAX_CONCURRENT_JOBS - running.len()) {
                 running.spawn_local(async move { (index, job.await) });
             }
             progress.show(&format!("{} of {total} {noun} tried", results.len()));
             match running.join_next().await {
                 Some(Ok((index, result))) => results.insert(index, result),
-                // No job is cancelled, so it has panicked. A report without it would look complete.
+                // Jobs are never cancelled, so this one panicked. Pass the panic on, because a
+                // report that silently lacked this job would look complete.
                 Some(Err(failed)) => resume_unwind(failed.into_panic()),
                 None => break,
             };

@@ -1,11 +1,11 @@
-//! Turns foreign text and times into something safe to print on one line.
+//! Formats untrusted text, and times, so that they are safe to print on one line.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The most characters that a file or a server can put into one message.
 const MAX_FOREIGN_CHARS: usize = 300;
 
-/// Escapes whatever could break a line, drive a terminal or reorder text.
+/// Escapes every character that could break a line, control a terminal or reorder text.
 pub(crate) fn one_line(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
@@ -18,7 +18,7 @@ pub(crate) fn one_line(text: &str) -> String {
     line
 }
 
-/// Text that a file or a server chose: one line, and short.
+/// Makes text from a file or a server safe to print, by escaping it and limiting its length.
 pub(crate) fn sanitize(text: &str) -> String {
     match text.char_indices().nth(MAX_FOREIGN_CHARS) {
         Some((end, _)) => one_line(text.get(..end).unwrap_or_default()) + "...",
@@ -26,7 +26,7 @@ pub(crate) fn sanitize(text: &str) -> String {
     }
 }
 
-/// The first few items, and how many more there are.
+/// Joins the first `most` items with commas, and says how many more there are.
 pub(crate) fn list(items: impl IntoIterator<Item = String>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(most).collect();
@@ -37,13 +37,13 @@ pub(crate) fn list(items: impl IntoIterator<Item = String>, most: usize) -> Stri
     }
 }
 
-/// Seconds since 1970, the form in which certificates and metrics hold time.
+/// Converts a time to seconds since 1970, the form that certificates and metrics use.
 pub(crate) fn unix(time: SystemTime) -> i64 {
     let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     i64::try_from(since.as_secs()).unwrap_or(i64::MAX)
 }
 
-/// RFC 3339, clamped to the years that `humantime` can print.
+/// Formats a time as RFC 3339, clamped to the years that `humantime` can print.
 pub(crate) fn timestamp(seconds: i64) -> String {
     let seconds = seconds.clamp(0, 253_402_300_799).unsigned_abs();
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
@@ -56,7 +56,7 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<i64> {
     Some(parsed.unix_timestamp())
 }
 
-/// A length of time in its largest useful unit.
+/// Formats a duration in its largest useful unit, such as "3 days".
 pub(crate) fn span(seconds: i64) -> String {
     match seconds.unsigned_abs() {
         1 => "1 second".into(),

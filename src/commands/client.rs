@@ -1,4 +1,4 @@
-//! What the commands that try a client's kubeconfig once have in common.
+//! Helpers for the commands that load a kubeconfig and use it once, such as `check`.
 
 use crate::{
     apiserver::ClientFlags,
@@ -10,7 +10,7 @@ pub(crate) fn files(flags: &ClientFlags) -> Result<ClientFiles, NoKubeconfig> {
     Ok(ClientFiles::of(flags.source()?.accept_pipe(flags.timeout), flags.timeout))
 }
 
-/// `check`'s exit code.
+/// The exit code of `check` for this result.
 pub(crate) fn exit_code(result: ProbeResult) -> u8 {
     match result.class() {
         Class::Ok => 0,

@@ -1,4 +1,4 @@
-//! `endpoints`: dead pods that a Service still sends traffic to.
+//! `endpoints`: finds dead pods that a Service still sends traffic to.
 
 use std::{io::Write, time::SystemTime};
 
@@ -26,10 +26,10 @@ pub(crate) struct Flags {
     service: ServiceName,
     #[command(flatten)]
     client: ClientFlags,
-    /// The form of the report
+    /// The format of the report
     #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
-    /// Delete the pods that still get traffic, but whose phase is Failed or Succeeded
+    /// Delete pods that still receive traffic although their phase is Failed or Succeeded
     #[arg(long, env = "AUTHPROBE_DELETE_DEAD")]
     delete_dead: bool,
 }
@@ -64,7 +64,8 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    /// Its name and its exit code. 1 means dead pods here, so `check`'s 1 becomes 6 or 7.
+    /// Returns the result's name and the exit code. Exit code 1 means dead pods here, so the
+    /// failures for which `check` exits 1 get 6 (denied) or 7 (all others).
     fn result(&self) -> (&'static str, u8) {
         match &self.failure {
             None if self.survey.dead_left() == 0 => ("ok", 0),
@@ -89,7 +90,8 @@ impl Report<'_> {
 
     fn summary(&self) -> Option<String> {
         let Survey { source, ready, terminating, unjudged, dead } = &self.survey;
-        let (source, dead) = ((*source)?, dead.len());
+        let source = (*source)?;
+        let dead = dead.len();
         let mut line = format!("{}: {ready} ready", self.service);
         if *terminating > 0 {
             line += &format!(" and {terminating} terminating");

@@ -1,4 +1,4 @@
-//! Why a command could not begin.
+//! The errors that keep a command from starting.
 
 use std::io;
 

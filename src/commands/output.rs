@@ -1,4 +1,4 @@
-//! What a command prints for a person.
+//! Prints the commands' reports.
 
 mod table;
 
@@ -10,7 +10,8 @@ use std::{
 use crate::base::terminal::is_capable;
 pub(super) use table::{Cell, Colour, paragraph, table, time_left, wide_table};
 
-/// A reader that has gone, as `head` does, changes no exit code.
+/// Prints to stdout. Write errors are ignored, so that a closed pipe, as with `head`, does not
+/// change the exit code.
 pub(super) fn print(report: &str) {
     let _ = io::stdout().write_all(report.as_bytes());
 }

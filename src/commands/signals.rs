@@ -1,5 +1,5 @@
-//! Ends a command on SIGINT or SIGTERM. Process 1 has no default action for a signal, and a plugin
-//! that is running must be ended too, so both are handled.
+//! Stops a command on SIGINT or SIGTERM. Both signals need a handler, because PID 1 has no default
+//! action for a signal, and because a running exec plugin must be stopped too.
 
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -7,9 +7,9 @@ use tracing::info;
 
 use super::Fatal;
 
-/// These end a process by default, and mean nothing here. In a pod that shares its process
-/// namespace, a reloader or a log rotator may well send one to every process.
-const STRAY: [Signal; 8] = [
+/// Signals that terminate a process by default, and that the sidecar ignores. In a pod with a
+/// shared process namespace, a config reloader or a log rotator may send one to every process.
+const IGNORED_SIGNALS: [Signal; 8] = [
     Signal::HUP,
     Signal::USR1,
     Signal::USR2,
@@ -20,18 +20,20 @@ const STRAY: [Signal; 8] = [
     Signal::POWER,
 ];
 
-/// For the sidecar, a signal is the normal way to end. Any other end can restart its target.
+/// Runs the sidecar until SIGINT or SIGTERM, and then exits 0. Other signals must not stop it,
+/// because kubelet may restart the target while the sidecar is down.
 pub(crate) async fn until_stopped(
     sidecar: impl Future<Output = Result<u8, Fatal>>,
 ) -> Result<u8, Fatal> {
-    for stray in STRAY {
-        // The handler stays for the life of the process, and a plugin does not inherit it.
-        drop(signal(SignalKind::from_raw(stray.as_raw()))?);
+    for ignored in IGNORED_SIGNALS {
+        // The handler stays installed until the process exits. Exec plugins do not inherit it.
+        drop(signal(SignalKind::from_raw(ignored.as_raw()))?);
     }
     until_signal(sidecar, |_| 0).await
 }
 
-/// A command that was cut short must not look as if it had passed.
+/// Runs a command. If a signal interrupts it, the exit code is 128 plus the signal's number, so
+/// that the command does not look as if it had passed.
 pub(crate) async fn until_interrupted(
     command: impl Future<Output = Result<u8, Fatal>>,
 ) -> Result<u8, Fatal> {
@@ -44,7 +46,7 @@ async fn until_signal(
 ) -> Result<u8, Fatal> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    // As a task of its own, the wait is not polled each time that the command wakes.
+    // Wait in a separate task, so that the signals are not polled each time the command wakes.
     let signalled = tokio::spawn(async move {
         tokio::select! {
             _ = interrupt.recv() => 2,

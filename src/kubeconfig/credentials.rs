@@ -1,4 +1,4 @@
-//! What a client holds once it has loaded its configuration.
+//! The credentials that a client has in memory once it has loaded its kubeconfig.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -18,12 +18,13 @@ use crate::{
 pub(crate) struct Credentials {
     pub(crate) fixed: Arc<StartupCredentials>,
     pub(super) reread: Reread,
-    /// Says where these came from, and is no part of their value.
+    /// Describes where the credentials came from. Comparisons ignore it.
     pub(crate) origin: Arc<str>,
 }
 
-/// What a client reads only at its start. The values are parsed, so a new comment or another order
-/// in the file makes no difference, and two are equal when a restart would change nothing.
+/// The parts of a kubeconfig that a client reads only when it starts. The values are parsed, so
+/// comments and order in the file make no difference. If two of these are equal, a restart would
+/// change nothing.
 #[derive(Debug, PartialEq)]
 pub(crate) struct StartupCredentials {
     pub(crate) route: Route,
@@ -39,7 +40,7 @@ pub(crate) struct StartupCredentials {
 pub(crate) struct Plugin {
     pub(crate) command: PathBuf,
     pub(crate) args: Vec<Secret>,
-    /// `KUBERNETES_EXEC_INFO` is the last.
+    /// The plugin's environment variables, of which `KUBERNETES_EXEC_INFO` is the last.
     pub(crate) env: Vec<(String, Secret)>,
     pub(crate) api_version: String,
 }
@@ -47,11 +48,11 @@ pub(crate) struct Plugin {
 #[derive(Clone)]
 pub(super) struct NamedFile {
     pub(super) path: PathBuf,
-    /// What an error calls it.
+    /// How error messages refer to this file.
     pub(super) label: String,
 }
 
-/// What a running client reads again by itself.
+/// The credentials that a running client rereads from their files without a restart.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Reread {
     pub(super) key_pair: Option<Result<KeyPair, Finding>>,
@@ -63,35 +64,39 @@ impl Credentials {
         Ok(self.reread.key_pair.clone().transpose()?.or_else(|| self.fixed.key_pair.clone()))
     }
 
-    /// As a client holds these that takes its key pair from elsewhere, as kubelet does.
+    /// Returns these credentials with another key pair. This is for a client such as kubelet, which
+    /// keeps its key pair outside its kubeconfig.
     pub(crate) fn with_key_pair(&self, pair: KeyPair) -> Self {
         Self { reread: Reread { key_pair: Some(Ok(pair)), ..self.reread.clone() }, ..self.clone() }
     }
 
     pub(crate) fn authorization(&self) -> Option<Authorization> {
         let from_file = self.reread.token.clone().and_then(Result::ok);
-        // Go's HTTP client sets a login from the URL first, and client-go then leaves it.
+        // A user name and password in the server's URL take precedence. Go's HTTP client sets that
+        // header first, and client-go does not overwrite it.
         let from_url = self.fixed.route.server.authorization();
         from_url.or(from_file).or_else(|| self.fixed.authorization.clone())
     }
 
-    /// Whether the client gets new tokens by itself, so that the end of this one does not matter.
+    /// Whether the client gets new tokens by itself, so that the expiry of this one does not
+    /// matter.
     pub(crate) fn renews_token(&self) -> bool {
         self.fixed.plugin.is_some() || self.fixed.token_file.is_some()
     }
 
-    /// Whether a running client reads its token or its key pair again by itself.
+    /// Whether a running client rereads its token or its key pair from a file.
     pub(crate) fn rereads(&self) -> bool {
         self.fixed.token_file.is_some() || self.fixed.key_files.is_some()
     }
 
-    /// Why the inline token stands in for `tokenFile`. The target may be able to read that file.
+    /// Says why `tokenFile` cannot be used, if we fell back to the inline token. The target may
+    /// still be able to read that file.
     pub(crate) fn token_file_problem(&self) -> Option<&Finding> {
         self.reread.token.as_ref()?.as_ref().err()
     }
 
-    /// Applies reread files as a running client does. If one is unusable, the client keeps its last
-    /// good token, but not its last good key pair.
+    /// Applies the reread files as a running client does. If the token file is unusable, the client
+    /// keeps its last good token. If the key pair is unusable, it does not keep the old one.
     pub(super) fn updated(&self, mut reread: Reread) -> Self {
         if let (Some(Err(_)), Some(Ok(_))) = (&reread.token, &self.reread.token) {
             reread.token.clone_from(&self.reread.token);

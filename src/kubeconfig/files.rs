@@ -1,4 +1,4 @@
-//! The files behind one load of a kubeconfig.
+//! Records the files that one load of a kubeconfig reads.
 
 use std::{
     collections::BTreeMap,
@@ -13,13 +13,13 @@ use crate::{
     tls::Bundle,
 };
 
-/// What a file is to the client.
+/// How the client uses a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileRole {
     Kubeconfig,
-    /// Read at its start only.
+    /// The client reads it only when it starts.
     Once,
-    /// Read again while it runs.
+    /// The client rereads it while it runs.
     Reread,
 }
 
@@ -29,29 +29,29 @@ impl FileRole {
     }
 }
 
-/// The files and variables of another process, such as a client in a container.
+/// The files and environment variables of another process, such as a client in a container.
 pub(crate) struct Surroundings {
     pub(crate) variables: BTreeMap<String, String>,
     pub(crate) read: Box<Read>,
 }
 
-/// Gives a file's content, if it has at most this many bytes.
+/// Reads a file, given its path and a size limit in bytes.
 type Read = dyn Fn(&Path, u64) -> Content + Send + Sync;
 
-/// The files behind one load. While they all read the same, the load need not be repeated.
+/// The files that one load has read. While none of them changes, the load need not be repeated.
 #[derive(Clone)]
 pub(super) struct Files {
-    /// `None` stands for this process's own.
+    /// `None` means this process's own files and environment.
     surroundings: Option<Arc<Surroundings>>,
     contents: Vec<(PathBuf, FileRole, Content)>,
     stamps: Vec<(PathBuf, Option<Stamp>)>,
-    /// Loaded at most once, however many contexts need them.
+    /// The system's root CAs. They are loaded at most once, however many contexts need them.
     pub(super) system_roots: Option<Bundle>,
-    /// The file in `$SSL_CERT_FILE`, if the system's roots were needed.
+    /// The file that `$SSL_CERT_FILE` names, if the system's roots were needed.
     pub(super) named_roots: Option<PathBuf>,
 }
 
-/// A file's inode, size and time of change.
+/// A file's inode, size and ctime (seconds and nanoseconds).
 type Stamp = (u64, u64, i64, i64);
 
 fn stamp(path: &Path) -> Option<Stamp> {
@@ -61,7 +61,8 @@ fn stamp(path: &Path) -> Option<Stamp> {
 
 impl Files {
     pub(super) fn new(surroundings: Option<Arc<Surroundings>>) -> Self {
-        let (contents, stamps) = (Vec::new(), Vec::new());
+        let contents = Vec::new();
+        let stamps = Vec::new();
         Self { surroundings, contents, stamps, system_roots: None, named_roots: None }
     }
 
@@ -69,7 +70,7 @@ impl Files {
         self.surroundings.is_none()
     }
 
-    /// As in Go, an empty variable is unset.
+    /// Looks up an environment variable. As in Go, an empty one counts as unset.
     pub(super) fn variable(&self, name: &str) -> Option<String> {
         let value = match &self.surroundings {
             Some(surroundings) => surroundings.variables.get(name).cloned(),
@@ -78,7 +79,7 @@ impl Files {
         value.filter(|value| !value.is_empty())
     }
 
-    /// Reads a file without remembering it.
+    /// Reads a file without recording it.
     pub(super) fn peek(&self, path: &Path, limit: u64) -> Content {
         match &self.surroundings {
             Some(surroundings) => (surroundings.read)(path, limit),
@@ -91,8 +92,8 @@ impl Files {
         !matches!(found, Err(Unreadable::Missing | Unreadable::Denied | Unreadable::Other(_)))
     }
 
-    /// A file that is named twice, as the kubelet's certificate and key are, is read once, so
-    /// that a rotation cannot fall between the two.
+    /// Reads a file and records it. A file that is named twice is read only once. kubelet keeps its
+    /// certificate and its key in one file, and a rotation must not fall between two reads of it.
     pub(super) fn read(&mut self, path: &Path, role: FileRole) -> Content {
         let known = self.contents.iter().find(|(known, ..)| known == path);
         let content =
@@ -101,8 +102,8 @@ impl Files {
         content
     }
 
-    /// Notices a change by the file's times, for files that are too many to read every second.
-    /// Call it before the file is read.
+    /// Records a file's metadata in place of its content, for files that are too numerous to reread
+    /// every second. Call this before reading the file.
     pub(super) fn watch(&mut self, path: &Path) {
         self.stamps.push((path.into(), stamp(path)));
     }
@@ -114,8 +115,8 @@ impl Files {
         self.contents.iter().all(same) && self.stamps.iter().all(|(path, old)| stamp(path) == *old)
     }
 
-    /// The roots that come with an image are left out. Their times tell when the image was
-    /// unpacked, and would make a working client look out of date.
+    /// The files that were read. The root CAs that come with an image are left out, because their
+    /// timestamps say when the image was unpacked and would make a working client look stale.
     pub(super) fn paths(&self) -> impl Iterator<Item = (&Path, FileRole)> {
         let read = self.contents.iter().map(|(path, role, _)| (path.as_path(), *role));
         read.chain(self.named_roots.as_deref().map(|path| (path, FileRole::Once)))

@@ -1,4 +1,4 @@
-//! Reads the same kubeconfig again and again.
+//! Loads the same kubeconfig repeatedly.
 
 use std::{path::Path, sync::Arc};
 
@@ -11,8 +11,8 @@ use crate::base::{
     finding::{Finding, ProbeResult, Step},
 };
 
-/// Loads a [`Source`] again and again, parsing only when a file's bytes have changed.
-/// Its calls block.
+/// Loads a [`Source`] repeatedly, and parses it again only when a file's content has changed. Its
+/// methods block.
 #[derive(Clone)]
 pub(crate) struct Loader {
     source: Arc<Source>,
@@ -28,7 +28,7 @@ impl Loader {
         &self.source
     }
 
-    /// What a client would load if it started now.
+    /// Returns the credentials that a client would load if it started now.
     pub(crate) fn load(&mut self) -> Result<Credentials, Finding> {
         if let Some((files, loaded)) = &self.disk
             && files.unchanged()
@@ -41,7 +41,8 @@ impl Loader {
         loaded
     }
 
-    /// What a client that holds `held` has once it has reread its files. Call [`Self::load`] first.
+    /// Returns the credentials of a client that has loaded `held`, after it has reread its token
+    /// file and key files. Call [`Self::load`] first.
     pub(crate) fn reread(&self, held: &Credentials) -> Credentials {
         if let Some((_, Ok(disk))) = &self.disk
             && disk.same_fixed(held)
@@ -51,7 +52,7 @@ impl Loader {
         held.updated(held.fixed.reread(&mut self.source.files()))
     }
 
-    /// The files behind the last load, each with whether a running client rereads it.
+    /// The files that the last load read, each with whether a running client rereads it.
     pub(crate) fn files(&self) -> impl Iterator<Item = (&Path, bool)> {
         let paths = self.disk.iter().flat_map(|(files, _)| files.paths());
         paths.map(|(path, role)| (path, role == FileRole::Reread))
@@ -62,7 +63,7 @@ impl Loader {
         Some(&loaded.fixed.token_file.as_ref()?.path)
     }
 
-    /// The result of a load that never came back.
+    /// The finding for a load that hung or panicked.
     pub(crate) fn failed(&self, why: &CallError) -> Finding {
         let detail = format!("{}: reading it or a file that it names failed: {why}", self.source);
         ProbeResult::Unreadable.at(Step::File, detail)

@@ -1,4 +1,5 @@
-//! Files to credentials: bytes, then the raw file, then what a client would hold.
+//! Turns files into credentials in two steps: `raw` parses a kubeconfig as it is written, and
+//! `resolve` works out what a client would load from it.
 
 mod client_files;
 mod credentials;

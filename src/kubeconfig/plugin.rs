@@ -1,4 +1,4 @@
-//! A user's `exec` entry to the command that client-go would run.
+//! Turns a user's `exec` entry into the command that client-go would run.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -37,15 +37,15 @@ pub(super) fn validate(exec: &Exec, user: &Selected<'_, User>) -> Result<(), Fin
     Err(user.invalid(Step::Identity, field, why))
 }
 
-/// `unneeded`: the user has other credentials, so Go never runs the plugin.
+/// Returns `None` if the user has other credentials, because Go then never runs the plugin.
 pub(super) fn resolve(
     exec: &Exec,
     user: &Selected<'_, User>,
     cluster: &Cluster,
     authority: &[u8],
-    unneeded: bool,
+    has_other_credentials: bool,
 ) -> Result<Option<Plugin>, Finding> {
-    if unneeded {
+    if has_other_credentials {
         return Ok(None);
     }
     if exec.interactive_mode == "Always" {

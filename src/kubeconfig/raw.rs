@@ -1,7 +1,7 @@
-//! A kubeconfig as it is written. As in Go, an empty string means unset, and a wrong type is an
-//! error even in an entry that nothing selects.
+//! A kubeconfig as it is written. As in Go, an empty string means that a field is unset, and a
+//! wrong type is an error even in an entry that is not selected.
 //!
-//! Nothing here derives `Debug`, as these hold secrets in the clear.
+//! No type here derives `Debug`, because they hold secrets in plain text.
 
 use std::{
     collections::BTreeMap,
@@ -38,7 +38,7 @@ pub(super) struct Context {
     pub(super) user: String,
 }
 
-/// A pair of fields, `X` and `X-data`.
+/// A pair of fields such as `client-key` and `client-key-data`.
 #[derive(Clone, Default)]
 pub(super) struct PathOrData {
     pub(super) path: String,
@@ -104,7 +104,8 @@ impl Config {
         })
     }
 
-    /// As kubectl merges `$KUBECONFIG`: the first definition of a name wins, whole.
+    /// Merges a later file of `$KUBECONFIG` as kubectl does. The first definition of a name wins,
+    /// and is not combined with later ones.
     pub(super) fn fill_from(&mut self, mut later: Self) {
         later.contexts.append(&mut self.contexts);
         later.clusters.append(&mut self.clusters);
@@ -122,7 +123,8 @@ impl PathOrData {
     }
 }
 
-/// A path that `file` names. Go cleans only a relative one.
+/// Resolves a path in a kubeconfig relative to the directory of that `file`. Like Go, it leaves an
+/// absolute path exactly as it is.
 pub(super) fn beside(file: &Path, named: &str) -> PathBuf {
     if named.starts_with('/') {
         return named.into();
@@ -165,7 +167,7 @@ fn extensions<'a>(parent: &Field<'a>) -> Result<BTreeMap<String, &'a yaml::Node>
     named(parent, "extension", |field| Ok(field.node))
 }
 
-fn material(parent: &Field<'_>, key: &str) -> Result<PathOrData, Finding> {
+fn path_or_data(parent: &Field<'_>, key: &str) -> Result<PathOrData, Finding> {
     let path = parent.text(key)?;
     let field = parent.get(&format!("{key}-data"))?;
     let refusal = field.invalid("not base64 (it must be padded, and hold no spaces)");
@@ -183,7 +185,7 @@ fn cluster(field: &Field<'_>) -> Result<Cluster, Finding> {
         server: field.text("server")?,
         server_name: field.text("tls-server-name")?,
         insecure: field.flag("insecure-skip-tls-verify")?,
-        authority: material(field, "certificate-authority")?,
+        authority: path_or_data(field, "certificate-authority")?,
         proxy: field.text("proxy-url")?,
         disable_compression: field.flag("disable-compression")?,
         plugin_config: plugin_config.map(|node| node.to_json().to_string()),
@@ -195,8 +197,8 @@ fn user(field: &Field<'_>) -> Result<User, Finding> {
     provider.text("name")?;
     provider.get("config")?.entries(Field::into_text)?;
     Ok(User {
-        certificate: material(field, "client-certificate")?,
-        key: material(field, "client-key")?,
+        certificate: path_or_data(field, "client-certificate")?,
+        key: path_or_data(field, "client-key")?,
         token: field.text("token")?,
         token_file: field.text("tokenFile")?,
         username: field.text("username")?,

@@ -1,4 +1,4 @@
-//! One cluster and one user to [`Credentials`], refusing what client-go refuses.
+//! Resolves one cluster and one user into [`Credentials`], and refuses what client-go refuses.
 
 use std::sync::Arc;
 
@@ -49,10 +49,11 @@ pub(super) fn resolve(
     if secure {
         add_token(&mut fixed, user, files)?;
         if let Some(exec) = &user.value.exec {
-            let unneeded = user.value.certificate.is_set()
+            let has_other_credentials = user.value.certificate.is_set()
                 || fixed.authorization.is_some()
                 || fixed.token_file.is_some();
-            fixed.plugin = plugin::resolve(exec, user, cluster.value, &authority, unneeded)?;
+            fixed.plugin =
+                plugin::resolve(exec, user, cluster.value, &authority, has_other_credentials)?;
         }
     }
 
@@ -94,7 +95,8 @@ fn route(
             return Err(invalid("insecure-skip-tls-verify", "cannot be set together with a CA"));
         }
         (_, false, true) => Trust::Anyone,
-        // Up to 1.35 Go takes an empty file as "use the system's roots", and later as no roots.
+        // Up to Kubernetes 1.35, an empty CA file means "use the system's roots". Later versions
+        // trust no CA at all.
         _ if authority.is_empty() => Trust::Bundle(system_roots::load(files)),
         _ => {
             Trust::Bundle(Bundle::parse(authority).map_err(|why| {
@@ -106,7 +108,7 @@ fn route(
     let name =
         named.then(|| ServerName::try_from(raw.server_name.trim_matches(['[', ']']).to_owned()));
     let name = name.transpose().map_err(|_| {
-        let why = "tls-server-name: rustls takes it for no DNS name or address";
+        let why = "tls-server-name: rustls does not accept it as a DNS name or an IP address";
         ProbeResult::Unsupported.at(Step::Server, why).within(&cluster.place)
     })?;
     Ok(Route { server, proxy, name, trust })

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::base::finding::{Finding, ProbeResult, Step};
 
-/// An entry, with what an error needs to point at one of its fields.
+/// A cluster or user entry, with the location that error messages give for its fields.
 pub(super) struct Selected<'a, T> {
     pub(super) value: &'a T,
     pub(super) file: &'a Path,
@@ -32,7 +32,8 @@ impl<T> Selected<'_, T> {
         NamedFile { path, label: format!("{}: {field} {shown}", self.place) }
     }
 
-    /// The content of `field` or `field-data`, and what an error calls it.
+    /// Returns the content of `field` or `field-data`, and the label that error messages use for
+    /// it.
     pub(super) fn load(
         &self,
         (step, field): (Step, &str),

@@ -1,14 +1,14 @@
-//! How an error names a path. People paste a secret where its path belongs, and such a value is
-//! not repeated.
+//! Formats paths for error messages. People sometimes paste a secret into a field that expects a
+//! path, so a value that looks like a secret is never printed.
 
 use std::path::Path;
 
 use crate::base::text;
 
-/// Stands for a file's content that was given where its path belongs.
+/// Printed in place of a value that looks like a file's content and not like its path.
 pub(super) const NOT_A_PATH: &str = "(not shown: it looks like the content, not like a path)";
 
-/// Hides a whole kubeconfig, as YAML, JSON or base64.
+/// Formats a path, unless it looks like a whole kubeconfig in YAML, JSON or base64.
 pub(crate) fn path(path: &Path) -> String {
     let name = path.to_string_lossy();
     let is_json = name.starts_with('{') || name.contains("{\"");
@@ -18,14 +18,15 @@ pub(crate) fn path(path: &Path) -> String {
     text::sanitize(&name)
 }
 
-/// Whether the value of a field such as `client-key` or `tokenFile` may be the secret itself.
-/// People make paths of words, and programs make secrets of random characters.
+/// Whether the value of a field such as `client-key` or `tokenFile` may be the secret itself. The
+/// heuristic is that paths consist of words, while secrets consist of random characters.
 pub(super) fn may_be_secret(value: &str) -> bool {
     if value.len() > 255 || value.contains('\n') || value.starts_with("LS0t") {
         return true;
     }
     let has_extension = value.rsplit_once('.').is_some_and(|(_, end)| end.len() <= 5);
-    // The folders of what is plainly a path may have random names, as a pod's folder has.
+    // If the value is clearly a path, judge only its file name. Directories may have random names,
+    // as a pod's directory does.
     let plainly_a_path = ["/", "./", "../"].iter().any(|start| value.starts_with(start));
     let judged = match value.rsplit_once('/') {
         Some((_, name)) if plainly_a_path && name.len() >= 5 => name,
@@ -44,7 +45,7 @@ fn is_word(piece: &str) -> bool {
     piece.len() <= 3 || short_and_plain || familiar
 }
 
-/// The name of a context, which a kubeconfig may leave out.
+/// Formats the name of a context, which may be empty.
 pub(crate) fn name(name: &str) -> String {
     if name.is_empty() { "(no name)".into() } else { text::sanitize(name) }
 }

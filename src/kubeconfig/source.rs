@@ -1,4 +1,4 @@
-//! Where the configuration comes from, and which of its entries are meant.
+//! Finds the kubeconfig, and selects the context, cluster and user in it.
 
 use std::{
     collections::BTreeMap,
@@ -37,13 +37,14 @@ pub(crate) type Contexts = Vec<(String, Result<Credentials, Finding>)>;
 
 enum Location {
     File(PathBuf),
-    /// A pipe can be read only once, so its content is kept. That is `None` if the path is no pipe.
+    /// A path that may be a pipe. A pipe can be read only once, so `piped` caches its content. It
+    /// holds `None` if the path is not a pipe.
     FileOrPipe {
         path: PathBuf,
-        patience: Duration,
+        timeout: Duration,
         piped: OnceLock<Option<Content>>,
     },
-    /// `$KUBECONFIG`
+    /// The files that `$KUBECONFIG` lists.
     List(Vec<PathBuf>),
     InCluster(String),
 }
@@ -78,7 +79,7 @@ impl Source {
         Ok(Self { place, context, server, surroundings: None })
     }
 
-    /// The kubeconfig of another client, at an absolute path within its surroundings.
+    /// The kubeconfig of another process. `path` is absolute, as that process sees it.
     pub(crate) fn within(
         surroundings: Surroundings,
         path: PathBuf,
@@ -93,7 +94,7 @@ impl Source {
         }
     }
 
-    /// An empty record, for one load.
+    /// Returns an empty record of files, for one load to fill.
     pub(super) fn files(&self) -> Files {
         Files::new(self.surroundings.clone())
     }
@@ -107,16 +108,16 @@ impl Source {
         }
     }
 
-    /// Whether `--server` or `--context` makes it differ from what the file alone gives.
+    /// Whether `--server` or `--context` overrides what the file says.
     pub(crate) fn is_overridden(&self) -> bool {
         self.server.is_some() || self.context.is_some()
     }
 
     /// Lets a one-shot command take `--kubeconfig <(…)`.
-    pub(crate) fn accept_pipe(mut self, patience: Duration) -> Self {
+    pub(crate) fn accept_pipe(mut self, timeout: Duration) -> Self {
         if let Some(path) = self.file() {
             self.place =
-                Location::FileOrPipe { path: path.into(), patience, piped: OnceLock::new() };
+                Location::FileOrPipe { path: path.into(), timeout, piped: OnceLock::new() };
         }
         self
     }
@@ -129,7 +130,7 @@ impl Source {
         self.select(&config, self.context.as_ref().unwrap_or(&config.current_context), files)
     }
 
-    /// The kubeconfig is parsed once, however many contexts it has. This call blocks.
+    /// Loads every context, parsing the kubeconfig only once. This call blocks.
     pub(crate) fn load_contexts(&self) -> Result<Contexts, Finding> {
         let files = &mut self.files();
         let config = self.config(files)?;
@@ -145,8 +146,8 @@ impl Source {
     fn config(&self, files: &mut Files) -> Result<Config, Finding> {
         match &self.place {
             Location::File(path) => parse(path, files.read(path, FileRole::Kubeconfig)),
-            Location::FileOrPipe { path, patience, piped } => {
-                let drain = || file::drain_pipe(path, FileRole::Kubeconfig.limit(), *patience);
+            Location::FileOrPipe { path, timeout, piped } => {
+                let drain = || file::drain_pipe(path, FileRole::Kubeconfig.limit(), *timeout);
                 let piped = piped.get_or_init(drain).clone();
                 parse(path, piped.unwrap_or_else(|| files.read(path, FileRole::Kubeconfig)))
             }
@@ -170,7 +171,7 @@ impl Source {
     #[cfg(any(test, fuzzing))]
     pub(crate) fn load_bytes(bytes: &[u8], path: &Path) -> Result<Credentials, Finding> {
         let piped = Some(Ok(bytes.to_vec().into())).into();
-        let place = Location::FileOrPipe { path: path.into(), patience: Duration::ZERO, piped };
+        let place = Location::FileOrPipe { path: path.into(), timeout: Duration::ZERO, piped };
         Self { place, context: None, server: None, surroundings: None }.load(&mut Files::new(None))
     }
 
@@ -194,18 +195,20 @@ impl Source {
                 )));
             }
         };
-        let (no_cluster, no_user) = (Cluster::default(), User::default());
+        let no_cluster = Cluster::default();
+        let no_user = User::default();
         let mut cluster = pick(&config.clusters, "cluster", &context.cluster, &no_cluster);
         let user = pick(&config.users, "user", &context.user, &no_user);
         let overridden;
         if let Some(server) = &self.server {
-            // Go drops tls-server-name along with the server that it was meant for.
+            // When the server is overridden, Go also drops `tls-server-name`, which was meant for
+            // the original server.
             let server_name = String::new();
             overridden = Cluster { server: server.clone(), server_name, ..cluster.value.clone() };
             cluster.value = &overridden;
             cluster.place += " with --server";
         } else if !config.clusters.contains_key(&context.cluster) {
-            // Go calls this an empty configuration.
+            // Go treats this as an empty configuration, and falls back to the service account.
             if let Some(server) = in_cluster_server(files) {
                 return self.in_cluster(&server, files);
             }
@@ -228,7 +231,8 @@ impl Source {
     }
 
     fn in_cluster(&self, server: &str, files: &mut Files) -> Result<Credentials, Finding> {
-        let (file, place) = (Path::new("/"), String::from("the service account"));
+        let file = Path::new("/");
+        let place = String::from("the service account");
         if let Some(context) = &self.context {
             let why = format!("there is no context \"{}\"", text::sanitize(context));
             return Err(ProbeResult::KubeconfigInvalid.at(Step::Context, why).within(place));
@@ -254,7 +258,7 @@ fn parse(path: &Path, content: Content) -> Result<Config, Finding> {
     Config::parse(&bytes, path).map_err(|finding| finding.within(name))
 }
 
-/// Go treats an entry that is not there as one with no fields.
+/// Selects an entry by name. Like Go, it treats a missing entry as one with no fields set.
 fn pick<'a, T>(
     entries: &'a BTreeMap<String, Entry<T>>,
     noun: &str,
@@ -273,7 +277,7 @@ fn pick<'a, T>(
 fn in_cluster_server(files: &Files) -> Option<String> {
     let host = files.variable("KUBERNETES_SERVICE_HOST")?;
     let port = files.variable("KUBERNETES_SERVICE_PORT")?;
-    // A token that may not be read still shows that this is a pod.
+    // A token file that we lack permission to read still shows that we run in a pod.
     if let Err(Unreadable::Missing | Unreadable::Directory | Unreadable::EmptyDirectory) =
         files.peek(Path::new(TOKEN), 0)
     {

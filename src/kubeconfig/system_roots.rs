@@ -1,4 +1,4 @@
-//! The roots that a client trusts when its kubeconfig names no CA.
+//! The root CAs that a client trusts when its kubeconfig names no CA.
 
 use std::{env, fs, path::PathBuf};
 
@@ -7,7 +7,8 @@ use rustls_native_certs::load_certs_from_paths;
 use super::files::{FileRole, Files};
 use crate::tls::Bundle;
 
-/// Where Go looks on Linux. It reads the first of these files, and every file in the folders.
+/// Where Go looks for root CAs on Linux. It reads the first of these files that exists, and every
+/// file in `FOLDERS`.
 const FILES: [&str; 6] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -31,14 +32,15 @@ pub(super) fn load(files: &mut Files) -> Bundle {
     files.system_roots.insert(roots).clone()
 }
 
-/// The places are chosen here, because the library skips the folders when `SSL_CERT_FILE` is set.
-/// It would then distrust a server that Go trusts.
+/// Loads this process's root CAs. We choose the paths ourselves, because rustls-native-certs skips
+/// the directories when `SSL_CERT_FILE` is set, and would then distrust a server that Go trusts.
 fn own(candidates: &[PathBuf], files: &mut Files) -> Bundle {
     let file = candidates.iter().inspect(|path| files.watch(path)).find(|path| path.is_file());
     let mut roots = load_certs_from_paths(file.map(PathBuf::as_path), None).certs;
     for folder in env::split_paths(&files.variable("SSL_CERT_DIR").unwrap_or(FOLDERS.into())) {
         files.watch(&folder);
-        // A system's folder holds hundreds of links. Whatever updates those changes the folder too.
+        // Do not watch the hundreds of symbolic links in such a directory. Replacing a link changes
+        // the directory's own ctime too.
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())) {
             files.watch(&entry.path());
@@ -48,7 +50,8 @@ fn own(candidates: &[PathBuf], files: &mut Files) -> Bundle {
     Bundle::of(roots.iter().map(|root| root.to_vec()))
 }
 
-/// The library can read only as this process, so another client's roots come from its bundle alone.
+/// Loads another process's root CAs from its bundle file only. rustls-native-certs cannot read
+/// directories as another process sees them.
 fn foreign(candidates: &[PathBuf], files: &Files) -> Bundle {
     let pem = candidates.iter().find_map(|path| files.peek(path, FileRole::Once.limit()).ok());
     pem.and_then(|pem| Bundle::parse(&pem).ok()).unwrap_or_default()

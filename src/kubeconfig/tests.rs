@@ -1,4 +1,4 @@
-//! Seeded properties of the loader.
+//! Property tests of the loader, with fixed seeds.
 
 use std::path::Path;
 
@@ -36,17 +36,22 @@ fn runs(cases: u32) -> Runs {
     Runs { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Runs::default() }
 }
 
-/// Flow style, with the keys of every mapping in an order that `rng` chooses.
+/// Writes a value in YAML's flow style, with the keys of every mapping in random order.
 fn shuffled(value: &Value, rng: &mut fastrand::Rng) -> String {
     match value {
         Value::Object(map) => {
-            let mut entries: Vec<_> =
-                map.iter().map(|(key, it)| format!("{key:?}: {}", shuffled(it, rng))).collect();
+            let mut entries: Vec<_> = map
+                .iter()
+                .map(|(key, field)| format!("{key:?}: {}", shuffled(field, rng)))
+                .collect();
             rng.shuffle(&mut entries);
             format!("{{{}}}", entries.join(",\n\t"))
         }
         Value::Array(items) => {
-            format!("[{}]", items.iter().map(|it| shuffled(it, rng)).collect::<Vec<_>>().join(", "))
+            format!(
+                "[{}]",
+                items.iter().map(|item| shuffled(item, rng)).collect::<Vec<_>>().join(", ")
+            )
         }
         scalar => scalar.to_string(),
     }
@@ -77,7 +82,7 @@ fn no_input_makes_the_loader_panic_or_quote_a_secret() {
         "", "\n", ": ", "- ", "&a ", "*a", "*", "!", "!!int ", "<<: ", "[", "{", "}", "\"", "'",
         "|\n", "\t", "%", "---\n", "? ", "\\", "é", "\0",
     ];
-    // The keys are where the structure is; the long base64 values would take most edits otherwise.
+    // Edit near the YAML syntax. Otherwise most edits would land in the long base64 values.
     let spots: Vec<_> = (0..text.len()).filter(|&at| b":\n-".contains(&text[at])).collect();
     let edit = (select(spots), 0..4usize, 0..6usize, select(pieces.to_vec()));
     proptest!(runs(1500), |(edits in prop::collection::vec(edit, 1..4), cut in any::<Option<Index>>())| {
@@ -117,7 +122,8 @@ fn respelling_changes_neither_the_result_nor_what_differs() {
 #[test]
 fn the_order_and_repeats_in_a_bundle_are_no_difference() {
     let (config, ca) = sample();
-    let (a, b) = (ca.cert, Pair::new_ca("other").cert);
+    let a = ca.cert;
+    let b = Pair::new_ca("other").cert;
     let with = |bundle: String| load(config.clone().ca(&bundle).yaml()).unwrap();
     assert_eq!(with(format!("{a}{b}")), with(format!("# note\n{b}\n{a}{b}")));
     assert!(!with(format!("{a}{b}")).same_fixed(&with(a)));

@@ -1,4 +1,4 @@
-//! A token or a password in the form in which it is sent.
+//! A token or a password, in the form of the HTTP header that carries it.
 
 use base64::{
     Engine,
@@ -12,26 +12,28 @@ use crate::base::{Secret, text};
 /// The value of an `Authorization` header.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Authorization {
-    /// Marked sensitive, which keeps it out of `Debug`.
+    /// The header is marked as sensitive, which keeps it out of `Debug` output.
     header: HeaderValue,
-    /// Each form in which a server might echo it.
+    /// Each form in which a server might echo the secret, for [`Self::scrub`] to remove.
     spellings: Vec<Secret>,
 }
 
-/// What a JWT says of itself. Its signature is not verified, so this may explain but never decide.
+/// The claims of a JWT. We do not verify its signature, so the claims may be used to explain a
+/// result, but never to decide one.
 pub(crate) struct Claims {
-    /// In seconds since 1970.
+    /// The `exp` claim, in seconds since 1970.
     pub(crate) expiry: Option<i64>,
     /// The later of `nbf` and `iat`.
     start: Option<i64>,
-    /// It is a service account's token that kubelet got for one pod.
+    /// Whether this is a service account token that kubelet requested for one pod.
     pub(crate) bound_to_pod: bool,
 }
 
 impl Claims {
-    /// What is wrong with the token's dates at `now`, if anything.
+    /// Says why the token is not valid at `now`, or returns `None` if it is within its dates.
     pub(crate) fn outside_dates(&self, now: i64) -> Option<String> {
-        // The apiserver allows a minute, so a new token from a clock that is a little ahead works.
+        // The apiserver allows a minute of clock skew, so it accepts a new token from an issuer
+        // whose clock is slightly ahead.
         const LEEWAY: i64 = 60;
         match (self.start, self.expiry) {
             (_, Some(end)) if now >= end => Some(format!("expired at {}", text::timestamp(end))),
@@ -44,7 +46,7 @@ impl Claims {
 }
 
 impl Authorization {
-    /// `None` if the token cannot stand in a header; Go then fails every request.
+    /// Returns `None` if the token is not a valid header value. Go then fails every request.
     pub(crate) fn bearer(token: &str) -> Option<Self> {
         Self::new(&format!("Bearer {token}"), &[token.trim()])
     }
@@ -66,7 +68,7 @@ impl Authorization {
         self.header.clone()
     }
 
-    /// `None` unless it is a JWT.
+    /// Returns `None` unless this is a bearer token in JWT format.
     pub(crate) fn claims(&self) -> Option<Claims> {
         let token = self.header.to_str().ok()?.strip_prefix("Bearer ")?;
         let [_header, payload, _signature] = token.splitn(4, '.').collect::<Vec<_>>()[..] else {
@@ -82,6 +84,7 @@ impl Authorization {
         })
     }
 
+    /// Replaces each occurrence of the secret in `text` with `[secret]`.
     pub(crate) fn scrub(&self, text: String) -> String {
         let hide = |text: String, secret: &Secret| text.replace(secret.expose(), "[secret]");
         self.spellings.iter().fold(text, hide)

@@ -1,5 +1,5 @@
-//! One HTTP/1.1 connection. No task runs behind it, so dropping it closes it. Where the server
-//! closes it after an answer, as some front ends always do, the next request opens it again.
+//! One HTTP/1.1 connection. No background task drives it, so dropping it closes the socket. Some
+//! load balancers close the connection after every response. The next request then reopens it.
 
 use std::{
     pin::Pin,
@@ -36,36 +36,37 @@ type Driver = Box<http1::Connection<Stream, Full<Bytes>>>;
 
 pub(crate) struct Connection {
     sender: Sender,
-    /// `None` once the server has ended the connection.
+    /// `None` once the server has closed the connection.
     driver: Option<Driver>,
     /// `None` if the connection must not be opened again.
     connector: Option<Connector>,
-    /// The last request got its reply. Only then may a closed connection be opened again; a close
-    /// at any other time is reported as a failure.
+    /// Whether the last request got its response. A closed connection is reopened only in that
+    /// case. A close at any other time is reported as a failure.
     answered: bool,
-    /// Goes before every path.
+    /// The prefix of every request's path.
     base: String,
     headers: HeaderMap,
     authorization: Option<Authorization>,
     proxy_login: Option<Authorization>,
-    /// The most bytes of a body. With 0, none is read, and the connection serves one request.
+    /// The size limit of a response body, in bytes. With a limit of 0, no body is read, and the
+    /// connection serves only one request.
     pub(crate) body_limit: usize,
 }
 
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
     pub(crate) body: Bytes,
-    /// The server's clock.
+    /// The time on the server's clock, from the `Date` header.
     pub(crate) date: Option<i64>,
     /// How long the server asks a client to wait before it tries again.
     pub(crate) retry_after: Option<Duration>,
-    /// What the server said about a failure, fit to be printed.
+    /// The server's explanation of a failure, made safe to print.
     pub(crate) message: String,
-    /// The server said that it closes the connection after this.
+    /// Whether the server announced that it closes the connection after this response.
     is_last: bool,
 }
 
-/// All that it takes to open a connection.
+/// Everything that is needed to open the connection, or to reopen it.
 struct Connector {
     route: Arc<Route>,
     key_pair: Option<KeyPair>,
@@ -113,7 +114,8 @@ impl Connection {
             proxy_login: None,
             body_limit: 256 << 10,
         };
-        // Plain HTTP is not tunnelled: the proxy is given the whole URL.
+        // Plain HTTP is not tunnelled through an HTTP proxy. The proxy is sent the whole URL
+        // instead.
         if let Some(proxy) = &route.proxy
             && (route.server.scheme, proxy.scheme == Scheme::Socks5) == (Scheme::Http, false)
         {
@@ -123,21 +125,27 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Stops it from being opened again, so that the caller notices its end. `None` if it has ended.
+    /// Turns off reopening, so that the caller notices when the server closes the connection.
+    /// Returns `None` if it is already closed.
     pub(crate) fn without_reopening(mut self) -> Option<Self> {
         self.connector = None;
         (!self.has_ended()).then_some(self)
     }
 
-    pub(crate) fn identify(&mut self, authorization: Option<Authorization>, more: &HeaderMap) {
+    /// Sets the credentials and the extra headers that later requests carry.
+    pub(crate) fn identify(
+        &mut self,
+        authorization: Option<Authorization>,
+        extra_headers: &HeaderMap,
+    ) {
         self.authorization = authorization;
-        self.headers.extend(more.clone());
+        self.headers.extend(extra_headers.clone());
     }
 
     /// Undoes [`Self::identify`]. A client certificate stays, as it belongs to the connection.
-    pub(crate) fn forget_identity(&mut self, more: &HeaderMap) {
+    pub(crate) fn forget_identity(&mut self, extra_headers: &HeaderMap) {
         self.authorization = None;
-        for name in more.keys() {
+        for name in extra_headers.keys() {
             self.headers.remove(name);
         }
     }
@@ -146,7 +154,7 @@ impl Connection {
         self.driver.is_some() && !self.sender.is_closed()
     }
 
-    /// Whether the server has closed it. This sends nothing, and does not wait.
+    /// Whether the server has closed the connection. This sends nothing, and does not wait.
     pub(crate) fn has_ended(&mut self) -> bool {
         let mut context = Context::from_waker(Waker::noop());
         self.driver.take_if(|driver| Pin::new(driver).poll(&mut context).is_ready());
@@ -175,20 +183,24 @@ impl Connection {
             && let Some(connector) = &self.connector
         {
             let (sender, driver) = Box::pin(connector.open()).await?;
-            (self.sender, self.driver) = (sender, Some(driver));
+            self.sender = sender;
+            self.driver = Some(driver);
         }
         let mut request = Request::builder().method(&method).uri(format!("{}{path}", self.base));
         if let Some(headers) = request.headers_mut() {
             headers.clone_from(&self.headers);
-            headers.extend(self.authorization.iter().map(|a| (header::AUTHORIZATION, a.header())));
-            headers
-                .extend(self.proxy_login.iter().map(|a| (header::PROXY_AUTHORIZATION, a.header())));
+            headers.extend(
+                self.authorization.iter().map(|login| (header::AUTHORIZATION, login.header())),
+            );
+            headers.extend(
+                self.proxy_login.iter().map(|login| (header::PROXY_AUTHORIZATION, login.header())),
+            );
             if json.is_some() {
                 headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
             }
         }
         let body = Full::from(json.map(|json| json.to_string()).unwrap_or_default());
-        // A health URL's query may hold a token, so no message or log line gets it.
+        // A health URL's query string may contain a token, so keep it out of messages and the log.
         let path = path.split('?').next().unwrap_or_default();
         let exchanged = async { self.exchange(request.body(body)?).await }.await;
         let mut reply = exchanged.map_err(|error| {
@@ -213,9 +225,9 @@ impl Connection {
             let (head, body) = sender.send_request(request).await?.into_parts();
             let field = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
             let date = field(header::DATE);
-            // client-go reads only the form in seconds.
+            // Like client-go, we read `Retry-After` only as a number of seconds, not as a date.
             let retry_after = field(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
-            // A 401 is complete evidence, whatever becomes of its body.
+            // A 401 status is proof enough. Skip its body, so that a failed read cannot hide it.
             let skip = head.status == StatusCode::UNAUTHORIZED || *body_limit == 0;
             Ok::<_, BoxError>(Reply {
                 status: head.status,
@@ -227,7 +239,8 @@ impl Connection {
                 retry_after: retry_after.map(Duration::from_secs),
                 message: String::new(),
                 is_last: head.version == Version::HTTP_10
-                    || field(header::CONNECTION).is_some_and(|it| it.eq_ignore_ascii_case("close")),
+                    || field(header::CONNECTION)
+                        .is_some_and(|value| value.eq_ignore_ascii_case("close")),
             })
         };
         let mut exchange = std::pin::pin!(exchange);
@@ -240,12 +253,14 @@ impl Connection {
             None => Ok(()),
         };
         *driver = None;
-        // A TLS alert that comes before the request is sent reaches only the driver.
+        // If a TLS alert arrives before the request is sent, only the driver sees it, so prefer the
+        // driver's error.
         exchange.await.map_err(|error| ended.err().map_or(error, Into::into))
     }
 }
 
-/// A Status object's message, the failed checks of a health route, a web page's title, or the text itself.
+/// Extracts the message from a response body: the message of a Status object, the failed checks of
+/// a health endpoint, the title of a web page, or else the whole text.
 pub(crate) fn message(body: &[u8]) -> String {
     #[derive(serde::Deserialize)]
     struct Status {
@@ -276,7 +291,7 @@ impl Reply {
         result.at(step, self.told(call))
     }
 
-    /// The status and the server's message, as one clause.
+    /// Describes the status and the server's message, as in "GET /readyz answered 500: ...".
     pub(crate) fn told(&self, call: &str) -> String {
         let colon = if self.message.is_empty() { "" } else { ": " };
         format!("{call} answered {}{colon}{}", self.status.as_u16(), self.message)

@@ -1,4 +1,4 @@
-//! A stream to the server, directly or through a proxy.
+//! Opens a stream to the server, directly or through a proxy.
 
 use std::{
     error::Error,
@@ -44,7 +44,7 @@ pub(super) async fn dial(
             Box::pin(first_hop(route.clone(), key_pair.clone(), to))
         })
     };
-    secured(hop, route, handshake)?.call(uri(&route.server)?).await
+    with_tls(hop, route, handshake)?.call(uri(&route.server)?).await
 }
 
 async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Result<Hop, BoxError> {
@@ -55,8 +55,9 @@ async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Res
         return Ok(MaybeHttpsStream::Http(tcp.call(to).await?));
     };
     let through = async {
-        // Go shows an HTTPS proxy the same roots, name and certificate as the server.
-        let mut to_proxy = secured(tcp, &route, &Handshake::new(route.trust.clone(), key_pair))?;
+        // Go uses the same CAs, server name and client certificate for an HTTPS proxy as for the
+        // server.
+        let mut to_proxy = with_tls(tcp, &route, &Handshake::new(route.trust.clone(), key_pair))?;
         match (proxy.scheme, route.server.scheme) {
             (Scheme::Socks5, _) => {
                 let mut socks = SocksV5::new(uri(proxy)?, to_proxy);
@@ -78,7 +79,7 @@ async fn first_hop(route: Arc<Route>, key_pair: Option<KeyPair>, to: Uri) -> Res
             }
         }
     };
-    // Flattened to text, so that trouble with the proxy's TLS never passes for the server's.
+    // Flatten the error to text, so that a TLS problem of the proxy is never blamed on the server.
     let flatten =
         |error: BoxError| format!("proxy {proxy}: {}", classify(&*error, Step::Connection).detail);
     through.await.map_err(|error| flatten(error).into())
@@ -102,7 +103,7 @@ fn socks_failure(text: &str) -> &'static str {
     }
 }
 
-fn secured<T>(
+fn with_tls<T>(
     inner: T,
     route: &Route,
     handshake: &Arc<Handshake>,
@@ -122,8 +123,9 @@ fn uri(url: &Url) -> Result<Uri, BoxError> {
     Ok(format!("{scheme}://{}:{}", url.host, url.port).parse()?)
 }
 
-/// A static glibc gives only the first line of `/etc/hosts` that has a name, and an image may have
-/// no such file. So `localhost` is not looked up: it is both loopback addresses.
+/// Resolves a host name. `localhost` is not looked up, and always means both loopback addresses.
+/// That is because a static glibc returns only the first matching line of `/etc/hosts`, and an
+/// image may not have that file at all.
 fn resolve(name: Name) -> BoxFuture<std::vec::IntoIter<SocketAddr>> {
     Box::pin(async move {
         let found: Vec<SocketAddr> = match name.as_str() {
@@ -138,7 +140,7 @@ fn resolve(name: Name) -> BoxFuture<std::vec::IntoIter<SocketAddr>> {
     })
 }
 
-/// A function in the shape that hyper's connectors ask for.
+/// Wraps a function as the `Service` that hyper's connectors require.
 #[derive(Clone)]
 struct ServiceFn<F>(F);
 

@@ -19,7 +19,7 @@ use tokio::{
 
 use crate::base::file;
 
-/// A datagram can be lost, so one without a reply is sent again. This many fit into the time-out.
+/// A UDP datagram can be lost, so an unanswered query is sent this many times within the time-out.
 const SENDS_PER_TIMEOUT: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,20 +28,20 @@ pub(crate) struct Query {
     name: String,
 }
 
-/// What one message means for the question that was sent.
+/// What a received DNS message means for the query that we sent.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Reply {
     Answered,
-    /// NOERROR, but no record of the type that was asked for.
+    /// The server answered NOERROR, but with no record of the requested type.
     Empty,
     Truncated,
     Failed(String),
-    /// Not a reply to this question. Over UDP, the real one may still come.
+    /// The message is not a reply to this query. Over UDP, the real reply may still arrive.
     Stray(&'static str),
 }
 
 impl Query {
-    /// Asks for A records, and for AAAA where a name has none, as in an IPv6 cluster.
+    /// Asks for A records, and then for AAAA records if there are none, as in an IPv6 cluster.
     pub(crate) async fn run(&self, timeout: Duration) -> Result<(), String> {
         let mut stray = None;
         let resend_after = (timeout / SENDS_PER_TIMEOUT).max(Duration::from_millis(1));
@@ -82,7 +82,8 @@ impl Query {
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
         };
         udp.connect(self.server).await?;
-        // The first tick comes at once. Every copy has the same id, so a late reply counts too.
+        // The first tick fires at once. Every copy of the query has the same ID, so a late reply to
+        // an earlier copy counts too.
         let mut sends = tokio::time::interval(resend_after);
         let mut buffer = vec![0; 4096];
         loop {
@@ -115,7 +116,7 @@ impl Query {
         if header_buffer::id(message) != Ok(id) {
             return Reply::Stray("a reply with a wrong id");
         }
-        // A truncated message may end in mid-record.
+        // Check this before parsing, because a truncated message may end in the middle of a record.
         if flagged(PacketFlag::TRUNCATION) {
             return Reply::Truncated;
         }

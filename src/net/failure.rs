@@ -1,4 +1,4 @@
-//! Sorts a failed connection or request by the type of its error, and puts that error into words.
+//! Classifies a failed connection or request by the type of its error, and describes that error.
 
 use std::{error::Error, io};
 
@@ -14,7 +14,8 @@ use crate::base::{
 const CLOSED: &str = "the other side closed the connection without a whole answer";
 const RESET: &str = "the other side reset the connection";
 
-/// `io::Error::source` skips the error that it wraps, and that is where rustls's are.
+/// Iterates over an error and its causes. `io::Error::source` skips the error that it wraps, which
+/// is where rustls puts its errors, so an `io::Error` is unwrapped by hand.
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         Some(io) => io.get_ref().map(|inner| inner as _),
@@ -22,7 +23,8 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     })
 }
 
-/// The innermost cause that is known here decides, as the outer ones only say where it happened.
+/// The innermost cause that we recognise decides the result. The outer errors only say where the
+/// failure happened.
 pub(super) fn classify(error: &(dyn Error + 'static), step: Step) -> Finding {
     let known = causes(error).filter_map(|cause| recognise(cause, step)).last();
     known.unwrap_or_else(|| {
@@ -33,9 +35,9 @@ pub(super) fn classify(error: &(dyn Error + 'static), step: Step) -> Finding {
 
 fn recognise(cause: &(dyn Error + 'static), step: Step) -> Option<Finding> {
     if let Some(error) = cause.downcast_ref::<rustls::Error>() {
-        Some(of_tls(error, step))
+        Some(classify_tls_error(error, step))
     } else if let Some(error) = cause.downcast_ref::<io::Error>() {
-        of_system(error, step)
+        classify_io_error(error, step)
     } else if let Some(error) = cause.downcast_ref::<hyper::Error>() {
         let detail = if error.is_parse() { "its answer is not HTTP/1.1" } else { CLOSED };
         Some(ProbeResult::Unreachable.at(step, detail))
@@ -44,15 +46,15 @@ fn recognise(cause: &(dyn Error + 'static), step: Step) -> Option<Finding> {
     } else if cause.is::<rustls::pki_types::InvalidDnsNameError>() {
         Some(ProbeResult::Unsupported.at(step, "the host is neither a DNS name nor an address"))
     } else if cause.is::<hyper::http::Error>() {
-        Some(ProbeResult::Unsupported.at(step, "the server's URL cannot stand in a request"))
+        Some(ProbeResult::Unsupported.at(step, "the server's URL cannot be used in a request"))
     } else {
         None
     }
 }
 
-fn of_tls(error: &rustls::Error, step: Step) -> Finding {
+fn classify_tls_error(error: &rustls::Error, step: Step) -> Finding {
     match error {
-        rustls::Error::AlertReceived(alert) => match about_our_certificate(*alert) {
+        rustls::Error::AlertReceived(alert) => match client_certificate_alert(*alert) {
             Some(what) => ProbeResult::CredentialsRejected.at(
                 Step::ClientCertificate,
                 format!("the server ended the handshake with the alert \"{what}\""),
@@ -75,11 +77,11 @@ fn of_tls(error: &rustls::Error, step: Step) -> Finding {
         rustls::Error::PeerIncompatible(_) => ProbeResult::Unsupported
             .at(step, "it shares no TLS version or cipher with this program, which needs TLS 1.2"),
         _ => ProbeResult::Unsupported
-            .at(step, "what it sent breaks the rules of TLS, or came damaged"),
+            .at(step, "what it sent breaks the rules of TLS, or was damaged in transit"),
     }
 }
 
-fn about_our_certificate(alert: Alert) -> Option<&'static str> {
+fn client_certificate_alert(alert: Alert) -> Option<&'static str> {
     match alert {
         Alert::BadCertificate => Some("bad certificate"),
         Alert::CertificateExpired => Some("certificate expired"),
@@ -92,9 +94,9 @@ fn about_our_certificate(alert: Alert) -> Option<&'static str> {
     }
 }
 
-fn of_system(error: &io::Error, step: Step) -> Option<Finding> {
+fn classify_io_error(error: &io::Error, step: Step) -> Option<Finding> {
     match Errno::from_io_error(error) {
-        // This process's own shortage says nothing about the other side.
+        // This process has run out of descriptors or memory, which says nothing about the server.
         Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => Some(
             ProbeResult::Unsupported
                 .at(step, file::cause(error))

@@ -21,7 +21,7 @@ impl ListenAddress {
         }
     }
 
-    /// `None` if it listens on every address, as `:PORT`, `0.0.0.0` and `[::]` do.
+    /// Returns `None` for the forms that listen on every address: `:PORT`, `0.0.0.0` and `[::]`.
     pub(crate) fn ip(self) -> Option<IpAddr> {
         match self {
             Self::One(address) if !address.ip().is_unspecified() => Some(address.ip()),

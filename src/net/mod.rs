@@ -1,4 +1,4 @@
-//! URLs, proxies, one HTTP connection, and the DNS query. Nothing here knows of kubeconfigs.
+//! URLs, proxies, one HTTP connection, and the DNS query. Nothing here knows about kubeconfigs.
 
 mod authorization;
 pub(crate) mod connection;

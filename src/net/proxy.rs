@@ -1,4 +1,4 @@
-//! The proxy that the environment chooses, by the rules of Go's `httpproxy`.
+//! Chooses a proxy from the environment variables, by the rules of Go's `httpproxy` package.
 
 use std::net::IpAddr;
 
@@ -24,6 +24,7 @@ pub(crate) fn from_environment(
     Url::parse(&proxy).ok()
 }
 
+/// Whether one entry of `NO_PROXY` matches the server.
 fn exempts(rule: &str, server: &Url) -> bool {
     if rule == "*" {
         return true;

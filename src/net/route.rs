@@ -1,4 +1,4 @@
-//! The way to one server.
+//! The route to one server.
 
 use rustls::pki_types::ServerName;
 
@@ -10,7 +10,7 @@ use crate::tls::Trust;
 pub(crate) struct Route {
     pub(crate) server: Url,
     pub(crate) proxy: Option<Url>,
-    /// `tls-server-name`
+    /// The kubeconfig's `tls-server-name`.
     pub(crate) name: Option<ServerName<'static>>,
     pub(crate) trust: Trust,
 }

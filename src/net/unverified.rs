@@ -1,4 +1,5 @@
-//! A GET as kubelet's probes make it: with no proxy, no credentials and no check of the server.
+//! GET requests like those of kubelet's probes: no proxy, no credentials, and no verification of
+//! the server's certificate.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,13 +12,13 @@ use crate::{
 };
 
 pub(crate) struct UnverifiedGet {
-    /// `None` if the time ran out.
+    /// `None` if the request timed out.
     pub(crate) reply: Option<Result<Reply, Finding>>,
-    /// The certificate on that port.
+    /// The certificate that the server presented.
     pub(crate) certificate: Option<Arc<Certificate>>,
 }
 
-/// A body over `body_limit` is an error. With a limit of 0, no body is read.
+/// Sends one GET request. A body over `body_limit` is an error. With a limit of 0, no body is read.
 pub(crate) async fn get_unverified(
     server: &Url,
     path: &str,
@@ -35,7 +36,8 @@ pub(crate) async fn get_unverified(
     UnverifiedGet { reply, certificate: handshake.record().serving.clone() }
 }
 
-/// The certificate that a server shows for this name, even if it then wants one of the client's.
+/// Fetches the certificate that a server presents for this name. This works even if the server then
+/// demands a client certificate.
 pub(crate) async fn serving_certificate(
     server: &Url,
     name: Option<&'static str>,

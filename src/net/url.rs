@@ -18,17 +18,17 @@ pub(crate) enum Scheme {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Url {
     pub(crate) scheme: Scheme,
-    /// In lower case; an IPv6 address has its brackets.
+    /// The host in lower case. An IPv6 address keeps its brackets.
     pub(crate) host: String,
     pub(crate) port: u16,
-    /// Goes before every path. It has no trailing slash.
+    /// The prefix of every request's path, without a trailing slash.
     pub(crate) prefix: String,
     pub(crate) login: Option<(Secret, Secret)>,
 }
 
 impl Url {
-    /// No scheme means plain HTTP, as in Go. The error does not quote the text, which may hold
-    /// a password.
+    /// Parses a URL. As in Go, a URL without a scheme means plain HTTP. The error does not quote
+    /// the text, which may contain a password.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
         let (scheme, default_port) = match scheme.to_ascii_lowercase().as_str() {
@@ -73,7 +73,7 @@ impl Url {
         self.bare_host().parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
     }
 
-    /// For the `Host` header.
+    /// The value of the `Host` header.
     pub(crate) fn authority(&self) -> String {
         match (self.scheme, self.port) {
             (Scheme::Http, 80) | (Scheme::Https, 443) => self.host.clone(),
@@ -87,7 +87,7 @@ impl Url {
     }
 }
 
-/// Without the login.
+/// Prints the URL without its user name and password.
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = match self.scheme {
@@ -95,7 +95,7 @@ impl fmt::Display for Url {
             Scheme::Https => "https",
             Scheme::Socks5 => "socks5",
         };
-        // A password with an unescaped slash is parsed as a port and a path, so those are hidden.
+        // A password with an unescaped slash is parsed as a port and a path, so hide both of them.
         if self.prefix.contains('@') {
             return write!(f, "{scheme}://(not shown: it may hold a password)");
         }

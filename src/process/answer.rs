@@ -1,8 +1,8 @@
 //! Makes a running component test its own credentials.
 //!
 //! The scheduler and the controller-manager authorize each request on their secure port by sending
-//! the apiserver a review, with the credentials that they loaded. If that review fails, their reply
-//! quotes the error.
+//! the apiserver a SubjectAccessReview. They send it with the credentials that they have loaded. If
+//! the review fails, their response quotes the error.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -33,16 +33,17 @@ pub(super) const BODY_LIMIT: usize = 256 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SecurePort(Url);
 
-/// What came back from a secure port.
+/// The response from a component's secure port.
 #[derive(Default)]
 pub(crate) struct TargetReply {
     reply: Option<(StatusCode, String)>,
-    /// The certificate on that port. It is not verified.
+    /// The serving certificate on that port, which we do not verify.
     pub(crate) certificate: Option<Arc<Certificate>>,
 }
 
 impl SecurePort {
-    /// `None` if this process's answer would say nothing about this kubeconfig.
+    /// Returns the component's secure port, or `None` if its response there would say nothing about
+    /// this kubeconfig.
     pub(crate) fn for_asking(command_line: &CommandLine, kubeconfig: &Path) -> Option<Self> {
         Self::at(command_line.secure_address()?)
             .filter(|_| command_line.authorizes_with(kubeconfig))
@@ -53,7 +54,8 @@ impl SecurePort {
     }
 
     pub(crate) async fn ask(&self, timeout: Duration) -> TargetReply {
-        // A component caches its decision for each path, so every question needs a new one.
+        // A component caches its authorization decision for each path, so use a new path every
+        // time.
         let path = format!("/kube-authprobe/{:016x}", RandomState::new().hash_one(()));
         let got = get_unverified(&self.0, &path, BODY_LIMIT, timeout).await;
         let reply = got.reply.and_then(Result::ok);
@@ -65,14 +67,15 @@ impl SecurePort {
 }
 
 impl TargetReply {
-    /// The component's answer about its credentials, or `None` if the reply says nothing certain.
+    /// Interprets the response as the component's verdict on its own credentials. Returns `None` if
+    /// the response proves nothing.
     ///
-    /// `disk` is the file as it is now, with what its probe found. A failure to connect or a missing
-    /// right counts only if it names another server or user than disk's. Otherwise it is the
-    /// apiserver's trouble, which a restart would not cure.
+    /// `disk` is the kubeconfig on disk, with the evidence from its probe. A connection failure or
+    /// a missing permission counts only if it names a different server or user than that kubeconfig
+    /// does. Otherwise the problem lies with the apiserver, and a restart would not cure it.
     pub(crate) fn answer(&self, disk: Option<(&Credentials, &Evidence)>) -> Option<Finding> {
         let disk_user = disk.and_then(|(credentials, evidence)| {
-            // A certificate's name is not that of the user whom it impersonates.
+            // With impersonation, the certificate's common name is not the effective user.
             let is_known = evidence.user.is_some() || credentials.fixed.impersonation.is_empty();
             evidence.user_name().filter(|_| is_known)
         });
@@ -82,14 +85,14 @@ impl TargetReply {
     }
 }
 
-/// Hold this against the table of answers in `docs/decisions.md`.
+/// Implements the table of the target's replies in `docs/decisions.md`.
 pub(crate) fn interpret(
     status: StatusCode,
     body: &str,
     disk_server: Option<&Url>,
     disk_user: Option<&str>,
 ) -> Option<Finding> {
-    // The body is not quoted, as the URL in it may hold a login.
+    // Never quote the body, because the URL in it may contain a password.
     let (kind, step, what) = match status {
         StatusCode::FORBIDDEN => (ProbeResult::Ok, Step::Identity, "its credentials work".into()),
         _ if status != StatusCode::INTERNAL_SERVER_ERROR => return None,
@@ -129,7 +132,8 @@ pub(crate) fn interpret(
     Some(kind.at(step, format!("the target says that {what}")))
 }
 
-/// The server in an error such as `Post "https://host:6443/apis/authorization.k8s.io/…": dial tcp`.
+/// Extracts the server from an error such as
+/// `Post "https://host:6443/apis/authorization.k8s.io/…": dial tcp`.
 fn quoted_server(body: &str) -> Option<Url> {
     let (before, _) = body.split_once("/apis/authorization.k8s.io/")?;
     Url::parse(&unescape(before.rsplit(['"', ' ']).next()?)).ok()
@@ -141,7 +145,7 @@ fn same_server(one: &Url, other: &Url) -> bool {
     same_host && (one.scheme, one.port, &one.prefix) == (other.scheme, other.port, &other.prefix)
 }
 
-/// A component escapes these three characters in an error.
+/// Undoes the HTML escaping that a component applies to its error messages.
 fn unescape(text: &str) -> String {
     text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 }
@@ -153,7 +157,7 @@ impl FromStr for SecurePort {
         let url = Url::parse(text).ok().filter(|url| {
             text.contains("://") && url.scheme != Scheme::Socks5 && url.login.is_none()
         });
-        // The path is dropped, so the URL of the component's health route will do too.
+        // Drop the path, so that the URL of the component's health endpoint is accepted too.
         url.map(|url| Self(Url { prefix: String::new(), ..url }))
             .ok_or("expected auto, never, or an http:// or https:// URL without a login")
     }

@@ -1,27 +1,28 @@
-//! Tells which pod and container a process on this node runs in, without the container runtime.
+//! Finds the pod and container that a process runs in, without asking the container runtime.
 
 use std::fs;
 
 use super::{Process, command_line::CommandLine, mounts, table};
 
-/// kubelet names a folder here after each pod: `NAMESPACE_NAME_UID`.
+/// kubelet creates a directory here for each pod, named `NAMESPACE_NAME_UID`.
 pub(crate) const POD_LOGS: &str = "/var/log/pods";
 
 /// A container that kubelet started.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Container {
-    /// For a static pod, this is a hash of its manifest, so each change makes another pod.
+    /// For a static pod, this is a hash of its manifest, so every edit creates a new pod.
     pub(crate) pod_uid: String,
     pub(crate) name: String,
 }
 
 impl Container {
-    /// `None` if the process has ended, or kubelet did not start it.
+    /// Returns `None` if the process has exited, or if kubelet did not start it.
     pub(crate) fn of(pid: u32) -> Option<Self> {
         Self::from_mounts(&mounts::table(pid).ok()?)
     }
 
-    /// kubelet mounts a file for the termination message into every container, and keeps it at
+    /// Reads the pod's UID and the container's name from a mount table. kubelet mounts a
+    /// termination message file into every container, from the host path
     /// `pods/UID/containers/NAME/RANDOM`.
     fn from_mounts(table: &[u8]) -> Option<Self> {
         let named = mounts::roots(table).filter_map(|root| {
@@ -34,16 +35,18 @@ impl Container {
                 _ => None,
             }
         });
-        // A pod can add a subPath of that shape to pass for a static pod, but its own mount stays.
+        // An ordinary pod could pose as a static pod by mounting a `subPath` of that shape. It
+        // cannot remove its real mount, so a match that is not a static pod wins.
         named.min_by_key(Self::is_in_static_pod)
     }
 
-    /// The UIDs that the apiserver gives out have dashes, and a static pod's has none.
+    /// UIDs that the apiserver assigns contain dashes, and a static pod's UID does not.
     pub(crate) fn is_in_static_pod(&self) -> bool {
         !self.pod_uid.contains('-')
     }
 
-    /// The name of its pod's folder in [`POD_LOGS`]; `None` if kubelet keeps its logs elsewhere.
+    /// The name of the pod's directory in [`POD_LOGS`], or `None` if kubelet keeps its logs
+    /// elsewhere.
     pub(crate) fn log_folder(&self) -> Option<String> {
         log_folders().find(|name| name.rsplit('_').next() == Some(&self.pod_uid))
     }
@@ -59,17 +62,20 @@ pub(crate) struct Member {
 
 /// Each process of this program that runs in a pod.
 pub(crate) fn members(program: &str) -> impl Iterator<Item = Member> {
-    // In a user namespace of their own, any user can make the mounts that mark a container.
-    let users = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/user")).ok();
-    let is_plain = move |process: &Process| users(process.pid) == users(std::process::id());
-    table::all_named(program).into_iter().flatten().filter(is_plain).filter_map(|process| {
+    // Skip processes in another user namespace. There, any user can fake the mounts that identify a
+    // container.
+    let user_namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/user")).ok();
+    let in_our_namespace =
+        move |process: &Process| user_namespace(process.pid) == user_namespace(std::process::id());
+    table::all_named(program).into_iter().flatten().filter(in_our_namespace).filter_map(|process| {
         let container = Container::of(process.pid)?;
         Some(Member { process, command_line: process.command_line().ok()?, container })
     })
 }
 
-/// The oldest of these processes that is not known to be in another pod than this process. With
-/// `hostPID` those are in view too, and no restart that this pod gets would ever replace them.
+/// Returns the oldest of these processes, leaving out those known to be in another pod. With
+/// `hostPID`, other pods' processes are visible too, and restarting this pod would never replace
+/// them.
 pub(crate) fn oldest_in_own_pod(processes: &[Process]) -> Option<Process> {
     let pod_of = |pid| Container::of(pid).map(|container| container.pod_uid);
     let is_foreign = |process: &Process| {
@@ -78,7 +84,7 @@ pub(crate) fn oldest_in_own_pod(processes: &[Process]) -> Option<Process> {
     processes.iter().copied().filter(|process| !is_foreign(process)).min()
 }
 
-/// The names of the folders in [`POD_LOGS`].
+/// The names of the directories in [`POD_LOGS`].
 pub(crate) fn log_folders() -> impl Iterator<Item = String> {
     let folders = fs::read_dir(POD_LOGS).into_iter().flatten().flatten();
     folders.filter_map(|folder| folder.file_name().into_string().ok())

@@ -1,4 +1,4 @@
-//! Asks the target's own health route, as kubelet would.
+//! Probes the target's own health endpoint, as kubelet would.
 
 use std::{str::FromStr, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
     tls::Certificate,
 };
 
-/// What kubeadm gives the liveness probe that ours replaces.
+/// The time-out that kubeadm gives the liveness probe which ours replaces.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,7 +24,7 @@ pub(crate) struct Endpoint {
     path: String,
 }
 
-/// One reply. Each text says what happened, with the URL.
+/// The result of one health check. Each string describes what happened, including the URL.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {
     Passing,
@@ -32,9 +32,9 @@ pub(crate) enum Health {
     Status(u16, String),
     /// No answer came in time.
     Silent(String),
-    /// The connection was refused or broken off, or spoke another protocol.
+    /// The connection was refused or cut off, or the server spoke another protocol.
     Closed(String),
-    /// The trouble was on this side, and says nothing about the target.
+    /// The problem was on the sidecar's side, and says nothing about the target.
     Unknown(String),
 }
 
@@ -50,7 +50,7 @@ impl Health {
 }
 
 impl Endpoint {
-    /// Also gives the certificate on that port, which is not verified.
+    /// Checks the target's health. Also returns its serving certificate, which we do not verify.
     pub(crate) async fn ask(&self) -> (Health, Option<Arc<Certificate>>) {
         let start = Instant::now();
         let got = get_unverified(&self.server, &self.path, 0, TIMEOUT).await;
@@ -83,14 +83,15 @@ impl Endpoint {
         }
     }
 
-    /// A component answers its health routes by itself. For any other path it asks the apiserver,
-    /// and a 500 in this form means only that it could not.
+    /// Whether the endpoint failed only because the target could not reach the apiserver. A
+    /// component serves its health endpoints without authorization. For any other path it asks the
+    /// apiserver, and answers with this form of 500 if that fails.
     async fn needs_a_review(&self) -> bool {
         let reply = get_unverified(&self.server, &self.path, BODY_LIMIT, TIMEOUT).await.reply;
         matches!(reply, Some(Ok(reply)) if reply.body.starts_with(b"Internal Server Error: \""))
     }
 
-    /// A name server that fails is no evidence against the target.
+    /// Whether the host name resolves. A DNS failure must not count against the target.
     async fn name_resolves(&self) -> bool {
         let host = self.server.bare_host();
         host == "localhost"

@@ -1,4 +1,5 @@
-//! A client as a process: finding it, its command line and mounts, and its own port.
+//! Inspects a client's process: finds it, reads its command line and mounts, queries its port, and
+//! signals it.
 
 pub(crate) mod answer;
 pub(crate) mod command_line;

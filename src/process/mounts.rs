@@ -14,28 +14,34 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The mount table is costly to read, so it is cached for this long. A change to a watched file shows
-/// in its ctime and ends the caching; only the rename of a folder above it is noticed late.
+/// The mount table is expensive to read, so it is cached for this long. A change to a watched file
+/// shows in its ctime and invalidates the cache. Only the rename of a parent directory is noticed
+/// late.
 const TABLE_CACHE_TIME: Duration = Duration::from_secs(5);
 
 const MAX_TABLE: u64 = 16 << 20;
 
 #[derive(Clone, Default)]
 pub(crate) struct Mounts {
-    /// The files last asked about, each with the time of its last change.
+    /// The files of the last call, each with its ctime.
     files: Vec<(PathBuf, Option<(i64, i64)>)>,
-    /// For each that is a mount of its own: its mount point, and the root that it first had.
+    /// For each file that is a mount point itself: its canonical path, and the root that the mount
+    /// had when we first saw it.
     first: BTreeMap<PathBuf, (PathBuf, Vec<u8>)>,
     detached: Option<PathBuf>,
     read_at: Option<Instant>,
 }
 
 impl Mounts {
-    /// One of `files` that was replaced, moved or removed on the host.
+    /// Returns one of `files` whose mount is detached, because the file was replaced, moved or
+    /// removed on the host.
     pub(crate) fn detached<'a>(&mut self, files: impl Iterator<Item = &'a Path>) -> Option<&Path> {
-        let changed = |file| fs::metadata(file).ok().map(|it| (it.ctime(), it.ctime_nsec()));
+        let changed = |file| {
+            fs::metadata(file).ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
+        };
         let files: Vec<_> = files.map(|file| (file.to_owned(), changed(file))).collect();
-        // A container's mounts are made before it starts, so most clients never need a second look.
+        // A container's mounts are set up before it starts. So unless a file is a mount point
+        // itself, there is no need to reread the table periodically.
         let watched = files.iter().any(|(file, _)| self.first.contains_key(file));
         let is_due = watched && self.read_at.is_none_or(|time| time.elapsed() >= TABLE_CACHE_TIME);
         if (is_due || files != self.files)
@@ -43,12 +49,13 @@ impl Mounts {
         {
             let paths = files.iter().map(|(file, _)| file);
             self.detached = paths.filter(|file| self.is_detached(file, &table)).last().cloned();
-            (self.files, self.read_at) = (files, Some(Instant::now()));
+            self.files = files;
+            self.read_at = Some(Instant::now());
         }
         self.detached.as_deref()
     }
 
-    /// Makes the next call of [`Self::detached`] read the table, however lately it was read.
+    /// Makes the next call of [`Self::detached`] reread the table, even if it was read recently.
     pub(crate) fn expire(&mut self) {
         self.read_at = None;
     }
@@ -69,7 +76,8 @@ impl Mounts {
 /// One line of `/proc/PID/mountinfo`.
 struct Mount<'a> {
     device: &'a [u8],
-    /// What is mounted, as a path on that device. It follows the file through a rename.
+    /// The mounted file or directory, as a path on that device. It changes when the file is
+    /// renamed.
     root: &'a [u8],
     point: PathBuf,
 }
@@ -77,8 +85,8 @@ struct Mount<'a> {
 /// The kernel adds this to the root of a mount whose file was removed or replaced.
 const DELETED: &[u8] = b"//deleted";
 
-/// The mount table of a pid, or of `"self"`. A table over the limit is an error, as the missing
-/// part could cover any of the rest.
+/// Reads the mount table of a pid, or of `"self"`. A table over the size limit is an error, because
+/// a mount in the unread part could hide any of the earlier ones.
 pub(crate) fn table(process: impl Display) -> io::Result<Vec<u8>> {
     let mut table = Vec::new();
     File::open(format!("/proc/{process}/mountinfo"))?
@@ -87,7 +95,7 @@ pub(crate) fn table(process: impl Display) -> io::Result<Vec<u8>> {
     (table.len() as u64 <= MAX_TABLE).then_some(table).ok_or(io::ErrorKind::FileTooLarge.into())
 }
 
-/// What each mount shows, as a path on its device.
+/// The source of each mount, as a path on its device.
 pub(super) fn roots(table: &[u8]) -> impl Iterator<Item = &[u8]> {
     parse(table).map(|mount| mount.root)
 }
@@ -109,20 +117,21 @@ pub(crate) fn root_of<'a>(point: &Path, table: &'a [u8]) -> Option<&'a [u8]> {
     parse(table).rfind(|mount| mount.point == point).map(|mount| mount.root)
 }
 
-/// Where on the host a restart would find `file`, if another process's mount of it is detached.
-/// `table` is that process's, and `file` has no links in it.
+/// If another process's mount of `file` is detached, returns the host path that a restart would
+/// mount in its place. `table` is that process's mount table. `file` must not contain symbolic
+/// links.
 ///
-/// The kernel does not keep the name that a file had before a rename. So a rename is recognised only
-/// where the file is mounted under its own name and was given a suffix, such as `.bak`.
+/// The kernel does not remember a file's name from before a rename. So we recognise a rename only
+/// if the file is mounted at the same path as on the host, and was given a suffix such as `.bak`.
 pub(crate) fn replacement(file: &Path, table: &[u8], host_table: &[u8]) -> Option<PathBuf> {
     let (mount, on_device) = locate(file, table)?;
     let showing = parse(host_table).filter(|host| {
         let is_whole = host.device == mount.device && !host.root.ends_with(DELETED);
         is_whole && on_device.starts_with(unescape(host.root))
     });
-    // Of equal roots the last is chosen, so reversing gives the first that was mounted.
+    // `max_by_key` picks the last of several equal roots, so reverse to get the earliest mount.
     let host = showing.rev().max_by_key(|host| host.root.len())?;
-    let on_host = moved(&on_device, &unescape(host.root), &host.point)?;
+    let on_host = replace_prefix(&on_device, &unescape(host.root), &host.point)?;
     if mount.root.ends_with(DELETED) {
         return Some(on_host);
     }
@@ -130,13 +139,14 @@ pub(crate) fn replacement(file: &Path, table: &[u8], host_table: &[u8]) -> Optio
     (!suffix.is_empty() && !suffix.contains(&b'/')).then(|| file.into())
 }
 
-/// Whether another process sees at `theirs` the file that this one sees at `own`.
+/// Whether the path `theirs` in another process is the same file as the path `own` in this one.
 pub(crate) fn is_same_file(pid: u32, theirs: &Path, own: &Path) -> bool {
     let source = |process: &str, file| {
         let table = table(process).ok()?;
         locate(file, &table).map(|(mount, on_device)| (mount.device.to_vec(), on_device))
     };
-    source(&pid.to_string(), theirs).is_some_and(|it| Some(it) == source("self", own))
+    source(&pid.to_string(), theirs)
+        .is_some_and(|their_source| Some(their_source) == source("self", own))
 }
 
 /// The mount that holds `file`, and the file's path on that mount's device.
@@ -144,16 +154,17 @@ fn locate<'a>(file: &Path, table: &'a [u8]) -> Option<(Mount<'a>, PathBuf)> {
     let holding = parse(table).filter(|mount| file.starts_with(&mount.point));
     let mount = holding.max_by_key(|mount| mount.point.as_os_str().len())?;
     let root = unescape(mount.root.strip_suffix(DELETED).unwrap_or(mount.root));
-    let on_device = moved(file, &mount.point, &root)?;
+    let on_device = replace_prefix(file, &mount.point, &root)?;
     Some((mount, on_device))
 }
 
-/// `path` with its start `from` exchanged for `to`.
-fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+/// Replaces the prefix `from` of `path` with `to`.
+fn replace_prefix(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
 }
 
-/// The kernel writes a space, a tab, a line break and a backslash in octal.
+/// Decodes a path in a mount table. The kernel writes spaces, tabs, line breaks and backslashes as
+/// octal escapes.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     loop {
@@ -169,8 +180,9 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     }
 }
 
-/// Whether kubelet rewrites this file with each new token, so that its times mean nothing.
-/// A ConfigMap or a Secret has the same layout, but is rewritten only when it changes.
+/// Whether the file is in a projected volume with a token. kubelet rewrites such a volume with each
+/// new token, so the file's timestamps mean nothing. A ConfigMap or Secret volume has the same
+/// layout, but is rewritten only when its content changes.
 pub(crate) fn is_projected(file: &Path, token: Option<&Path>) -> bool {
     let volume = |file: &Path| {
         let real = fs::canonicalize(file).ok()?;

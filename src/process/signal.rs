@@ -1,4 +1,4 @@
-//! Signals one process, and tells when that would be wrong or impossible.
+//! Sends signals to one process, and detects when that would be unsafe or impossible.
 
 use std::{
     fs, io,
@@ -13,10 +13,10 @@ use rustix::{
 
 use super::table::{self, Process};
 
-/// The kernel gives the machine's own process namespace this fixed number.
+/// The fixed inode number that the kernel gives the host's PID namespace.
 const HOST_NAMESPACE: u64 = 0xEFFF_FFFC;
 
-/// A pidfd. It stays bound to its process, even when the pid is used again.
+/// A pidfd. It keeps referring to the same process, even if the pid is reused.
 #[derive(Debug)]
 pub(crate) struct Handle(OwnedFd);
 
@@ -69,13 +69,15 @@ impl From<io::Error> for Obstacle {
 impl Handle {
     pub(crate) fn open(process: Process) -> io::Result<Self> {
         let handle = Self(pidfd_open(pid(process)?, PidfdFlags::empty())?);
-        // The pid may have passed to another process before the pidfd was opened.
+        // Another process may have reused the pid before we opened the pidfd.
         if process.is_alive()? { Ok(handle) } else { Err(Errno::SRCH.into()) }
     }
 
-    /// Opens a handle only if this process, found under `name`, may be signalled. It reads `/proc`.
+    /// Opens a handle if it is safe and permitted to signal `process`, which was found by `name`.
+    /// This reads `/proc`.
     pub(crate) fn for_signalling(process: Process, name: &str) -> Result<Self, Obstacle> {
-        // A node that is itself a container has another number, but only a node runs kubelet.
+        // If the node is itself a container, its PID namespace has another inode number. A visible
+        // kubelet then shows that we are in the node's namespace.
         if fs::metadata("/proc/self/ns/pid")?.ino() == HOST_NAMESPACE
             || !table::all_named("kubelet")?.is_empty()
         {
@@ -95,7 +97,7 @@ impl Handle {
         pidfd_send_signal(&self.0, signal).map_err(|error| io::Error::from(error).into())
     }
 
-    /// This never waits, and reads no file.
+    /// Whether the process has exited. This never waits, and reads no file.
     pub(crate) fn has_ended(&self) -> bool {
         poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }

@@ -1,5 +1,5 @@
-//! Finds the socket that listens on a TCP port. A pod's containers share their network even when
-//! they do not share their processes, so a new socket shows that the target has restarted.
+//! Finds the socket that listens on a TCP port. A pod's containers share a network namespace even
+//! when they do not share a process namespace, so a new socket shows that the target has restarted.
 //!
 //! It asks the kernel through sock_diag(7), which visits only the listening sockets. A read of
 //! `/proc/net/tcp` would walk the table of all connections.
@@ -30,13 +30,14 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    /// The listener on this port. Given an `address`, it must be one that serves that address.
+    /// Finds the listener on this port. If `address` is given, the listener must serve that
+    /// address.
     pub(crate) fn find(address: Option<IpAddr>, port: u16) -> io::Result<Option<Self>> {
         let serves = |listener: &Self| {
             let bound = listener.address.ip().to_canonical();
             bound.is_unspecified() || address.is_none_or(|address| address == bound)
         };
-        // A kernel without IPv6 may refuse the second question.
+        // A kernel without IPv6 may refuse the query for IPv6 sockets.
         let both = [listeners(AF_INET, port)?, listeners(AF_INET6, port).unwrap_or_default()];
         Ok(both.concat().into_iter().find(serves))
     }
@@ -52,8 +53,8 @@ impl Listener {
     }
 }
 
-/// Where to connect to a server that is bound to this address. Go serves IPv4 on `::` too, also on a
-/// host where IPv6 is off.
+/// Returns the address at which to reach a server that is bound to `bound`. A Go server on `::`
+/// accepts IPv4 too, even on a host where IPv6 is disabled.
 pub(crate) fn reachable(bound: SocketAddr) -> SocketAddr {
     if bound.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, bound.port()).into() } else { bound }
 }
@@ -62,7 +63,8 @@ fn listeners(family: u8, port: u16) -> io::Result<Vec<Listener>> {
     let kind = Type::DGRAM.nonblocking();
     let mut kernel = Socket::new(AF_NETLINK.into(), kind, Some(NETLINK_SOCK_DIAG.into()))?;
     kernel.write_all(&request(family, port))?;
-    let (mut found, mut buffer) = (Vec::new(), [0; 8192]);
+    let mut found = Vec::new();
+    let mut buffer = [0; 8192];
     loop {
         let length = kernel.read(&mut buffer)?;
         let mut messages = buffer.get(..length).unwrap_or_default();
@@ -77,7 +79,7 @@ fn listeners(family: u8, port: u16) -> io::Result<Vec<Listener>> {
     }
 }
 
-/// `nlmsghdr`, and then `inet_diag_req_v2` with only the local port set in its socket's id.
+/// Builds the request: an `nlmsghdr`, followed by an `inet_diag_req_v2` that filters by local port.
 fn request(family: u8, port: u16) -> Vec<u8> {
     [
         &72_u32.to_ne_bytes()[..],

@@ -1,4 +1,4 @@
-//! Finds the target in `/proc`.
+//! Finds processes in `/proc`, and compares their start times with the times of files.
 
 use std::{
     collections::BTreeSet,
@@ -21,16 +21,17 @@ const MAX_LINKS: u8 = 8;
 /// A start time is rounded down to a clock tick.
 const TICK: Duration = Duration::from_millis(10);
 
-/// A pid can be used again; a pid with its start time cannot. The older one sorts first.
+/// Identifies a process by its pid and its start time, because a pid alone can be reused. Older
+/// processes sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Process {
-    /// Clock ticks since boot.
+    /// The start time, in clock ticks since boot.
     pub(crate) started: u64,
     pub(crate) pid: u32,
 }
 
 impl Process {
-    /// An error means that it cannot be told, as when no descriptor is left.
+    /// An error means that we cannot tell, for example because no file descriptor is left.
     pub(crate) fn is_alive(self) -> io::Result<bool> {
         Ok(Self::running(self.pid)? == Some(self))
     }
@@ -48,28 +49,31 @@ impl Process {
         Ok(CommandLine::from_proc(&fs::read(format!("/proc/{}/cmdline", self.pid))?))
     }
 
-    /// Whether root started it. Any user can start a set-user-ID program, and choose its name.
+    /// Whether root started the process. A set-user-ID or set-group-ID program does not count,
+    /// because any user can start one under any name.
     pub(crate) fn is_roots(self) -> bool {
         let about = |name| fs::metadata(format!("/proc/{}/{name}", self.pid));
-        about(".").is_ok_and(|it| it.uid() == 0)
-            && about("exe").is_ok_and(|it| it.mode() & 0o6000 == 0)
+        about(".").is_ok_and(|directory| directory.uid() == 0)
+            && about("exe").is_ok_and(|program| program.mode() & 0o6000 == 0)
     }
 
-    /// The path by which this process's file is reached from outside its container.
+    /// The path through which a file of this process can be reached from outside its container.
     pub(crate) fn path_to(self, file: &Path) -> PathBuf {
         Path::new(&format!("/proc/{}/root", self.pid)).join(file.strip_prefix("/").unwrap_or(file))
     }
 
-    /// Whether this time is over a second after this process started. A change within that second
-    /// is taken for a part of its start.
+    /// Whether the process started more than a second before `time`. A change within that second
+    /// counts as part of the process's start-up.
     pub(crate) fn started_before(self, time: SystemTime) -> bool {
         self.start_time().is_some_and(|start| time > start + Duration::from_secs(1))
     }
 
-    /// Whether the file, or a link on the way to it, has been written since this process started.
+    /// Whether the file, or a symbolic link that leads to it, was written after this process
+    /// started.
     pub(crate) fn predates(self, file: &Path) -> bool {
-        // A write sets both times, and only the first can be set to the future.
-        let written = |it: &Metadata| it.modified().ok().min(ctime(it));
+        // A write sets both mtime and ctime. Take the earlier one, because mtime can be set to the
+        // future.
+        let written = |metadata: &Metadata| metadata.modified().ok().min(ctime(metadata));
         latest(file, written, MAX_LINKS).is_some_and(|written| self.started_before(written))
     }
 
@@ -88,26 +92,29 @@ impl Process {
     }
 }
 
-/// The latest `time` of a file and of the links on the way to it. Folders are left out: their times
-/// change with every file beside this one.
+/// The latest `time` among a file and the symbolic links that lead to it. Directories are left out,
+/// because their times change whenever a file is added or removed.
 fn latest(file: &Path, time: fn(&Metadata) -> Option<SystemTime>, links: u8) -> Option<SystemTime> {
-    let own = |path: &Path| time(&fs::symlink_metadata(path).ok().filter(|it| !it.is_dir())?);
+    let own =
+        |path: &Path| time(&fs::symlink_metadata(path).ok().filter(|metadata| !metadata.is_dir())?);
     let behind =
         || latest(&file.parent()?.join(fs::read_link(file).ok()?), time, links.checked_sub(1)?);
     file.ancestors().filter_map(own).chain(behind()).max()
 }
 
 fn ctime(file: &Metadata) -> Option<SystemTime> {
-    let (seconds, nanos) = (file.ctime().try_into(), file.ctime_nsec().try_into());
+    let seconds = file.ctime().try_into();
+    let nanos = file.ctime_nsec().try_into();
     UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))
 }
 
-/// Every process in view but this one.
+/// Lists every visible process except this one.
 pub(crate) fn all() -> io::Result<Vec<Process>> {
     others()?.into_iter().filter_map(|pid| Process::running(pid).transpose()).collect()
 }
 
-/// The processes whose `argv[0]` has this base name. `comm` would not do: it is cut at 15 bytes.
+/// Lists the processes whose `argv[0]` has this base name. We cannot use `comm`, because the kernel
+/// truncates it to 15 bytes.
 pub(crate) fn all_named(name: &str) -> io::Result<Vec<Process>> {
     let mut found = Vec::new();
     let mut buffer = [0; 4096];
@@ -120,7 +127,8 @@ pub(crate) fn all_named(name: &str) -> io::Result<Vec<Process>> {
     Ok(found)
 }
 
-/// For a warning. Only base names are given: arguments may hold secrets.
+/// Lists the names of the visible processes, for a warning. Arguments are left out, because they
+/// may hold secrets.
 pub(crate) fn visible() -> String {
     let name = |pid| {
         let first_word = |line: &[u8]| {
@@ -143,7 +151,7 @@ fn others() -> io::Result<Vec<u32>> {
     Ok(pids)
 }
 
-/// `None` if the process is gone, or hidden from us.
+/// Reads and parses `/proc/PID/FILE`. Returns `None` if the process is gone, or hidden from us.
 fn read<T>(
     pid: u32,
     file: &str,
@@ -164,7 +172,8 @@ pub(crate) fn base_name(command_line: &[u8]) -> &[u8] {
     program.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
-/// `None` for a zombie. The second field is a name, which may hold spaces and brackets.
+/// Extracts the start time from `/proc/PID/stat`, or returns `None` for a zombie. The second field
+/// is the process's name, which may itself contain spaces and parentheses.
 pub(crate) fn start_ticks(stat: &[u8]) -> Option<u64> {
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();

@@ -7,7 +7,7 @@ use crate::base::text;
 
 #[derive(Default)]
 pub(super) struct Cluster {
-    /// By namespace and name.
+    /// The pods, by namespace and name.
     pub(super) pods: BTreeMap<(String, String), Object>,
     pub(super) nodes: BTreeMap<String, Object>,
 }
@@ -16,9 +16,9 @@ pub(crate) struct Dead {
     pub(crate) address: Address,
     pub(crate) reason: Reason,
     pub(crate) detail: String,
-    /// `None` where nothing records it, as for an object that is gone.
+    /// When the pod died. `None` if nothing records that, as for an object that no longer exists.
     pub(crate) since: Option<i64>,
-    /// `None` without `--delete-dead`.
+    /// What `--delete-dead` did with the pod, or `None` without that flag.
     pub(crate) fate: Option<Fate>,
 }
 
@@ -35,7 +35,7 @@ pub(crate) enum Reason {
 #[derive(Clone, PartialEq)]
 pub(crate) enum Fate {
     Deleted,
-    /// It is still there, for this reason.
+    /// The pod still exists, for this reason.
     Left(String),
 }
 
@@ -45,8 +45,9 @@ impl Dead {
     }
 }
 
-/// Keeps the addresses that get traffic. kube-proxy uses a terminating address only if its IP family
-/// has no ready one. Under a `Local` traffic policy, it decides that for each node separately.
+/// Keeps the addresses that receive traffic. kube-proxy uses a terminating address only if there is
+/// no ready address in its IP family. Under a `Local` traffic policy, it decides that for each node
+/// separately.
 pub(super) fn in_use(service: &ServiceSpec, listed: BTreeSet<Address>) -> Vec<Address> {
     let proxied = service.cluster_ip != "None";
     let local =
@@ -60,8 +61,8 @@ pub(super) fn in_use(service: &ServiceSpec, listed: BTreeSet<Address>) -> Vec<Ad
 }
 
 impl Cluster {
-    /// The pod behind an address. A later pod of the same name is told apart by its UID, or by its
-    /// IP if the Service gives no UID.
+    /// Finds the pod behind an address. A newer pod with the same name is told apart by its UID, or
+    /// by its IP if the endpoint has no UID.
     pub(super) fn pod(&self, address: &Address) -> Option<&Object> {
         let wanted = address.pod.as_ref()?;
         let found = self.pods.get(&(wanted.namespace.clone(), wanted.name.clone()));
@@ -87,7 +88,8 @@ impl Cluster {
             }
             Some(_) => self.judge_node(address.node.as_ref()?)?,
         };
-        // Such a Service asks for its pods to stay listed while they, or their nodes, are not ready.
+        // With `publishNotReadyAddresses`, pods are meant to stay listed while they, or their
+        // nodes, are not ready.
         if reason == Reason::NodeNotReady && service.publish_not_ready_addresses {
             return None;
         }
@@ -98,7 +100,8 @@ impl Cluster {
         let Some(node) = self.nodes.get(name) else {
             return Some((Reason::NodeGone, "its node no longer exists".into(), None));
         };
-        let ready = node.status.conditions.iter().flatten().find(|it| it.r#type == "Ready");
+        let ready =
+            node.status.conditions.iter().flatten().find(|condition| condition.r#type == "Ready");
         let status = ready.map_or("Unknown", |ready| &ready.status);
         let since =
             ready.and_then(|ready| text::parse_timestamp(ready.last_transition_time.as_ref()?));
@@ -107,17 +110,20 @@ impl Cluster {
     }
 }
 
-/// A kubelet that was shut down may not have written its containers' end, and a condition that is
-/// still true dates from the pod's start. The last write of its status is then the best that is known.
+/// Estimates when a pod finished, from its containers' termination times and its conditions that
+/// are not true. (A condition that is still true dates from the pod's start.) A kubelet that was
+/// shut down may have recorded neither. The last update of the pod's status is then the best
+/// estimate.
 fn finished_at(pod: &Object) -> Option<i64> {
     let ends = pod.status.container_statuses.iter().flatten();
     let ends =
         ends.filter_map(|container| container.state.terminated.as_ref()?.finished_at.as_ref());
-    let changes = pod.status.conditions.iter().flatten().filter(|it| it.status != "True");
-    let changes = changes.filter_map(|it| it.last_transition_time.as_ref());
+    let changes =
+        pod.status.conditions.iter().flatten().filter(|condition| condition.status != "True");
+    let changes = changes.filter_map(|condition| condition.last_transition_time.as_ref());
     let writes =
-        pod.metadata.managed_fields.iter().flatten().filter(|it| it.subresource == "status");
-    let writes = writes.filter_map(|it| it.time.as_ref());
+        pod.metadata.managed_fields.iter().flatten().filter(|write| write.subresource == "status");
+    let writes = writes.filter_map(|write| write.time.as_ref());
     let seconds = |time: &String| text::parse_timestamp(time);
     ends.chain(changes).filter_map(seconds).max().or_else(|| writes.filter_map(seconds).max())
 }

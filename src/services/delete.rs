@@ -1,4 +1,5 @@
-//! `--delete-dead`: deletes the pods that have finished, and says why it leaves any other.
+//! `--delete-dead`: deletes the pods that have finished, and says why it leaves each other dead
+//! pod.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +16,8 @@ use crate::{
     base::{finding::Finding, text},
 };
 
-/// Gives each of `dead` its fate. A delete that fails does not stop the others; the first such
-/// failure is returned at the end.
+/// Deletes the finished pods, and records the fate of each entry in `dead`. A failed deletion does
+/// not stop the others. The first such failure is returned at the end.
 pub(super) async fn finished_pods(
     client: &mut Client,
     namespace: &str,
@@ -33,13 +34,13 @@ pub(super) async fn finished_pods(
         pending.extend(obstacle.is_none().then_some(dead));
     }
     let changed = deleter.delete(cluster, pending).await?;
-    // A 1.17 apiserver changes the version itself, half-way through a delete. So a pod that has
-    // changed is read again, and gets a second try if it is still the same finished pod.
+    // A 1.17 apiserver changes the pod's `resourceVersion` itself, halfway through a deletion. So
+    // we reread a pod that has changed, and try once more if it is still the same finished pod.
     let addresses: Vec<_> = changed.iter().map(|dead| dead.address.clone()).collect();
     let fresh = service::pods_and_nodes(deleter.client, service, &addresses).await?;
     let still_finished = |dead: &&mut Dead| {
         let both = cluster.pod(&dead.address).zip(fresh.pod(&dead.address));
-        both.is_some_and(|(was, is)| was.metadata.uid == is.metadata.uid && is.is_finished())
+        both.is_some_and(|(old, new)| old.metadata.uid == new.metadata.uid && new.is_finished())
     };
     deleter.delete(&fresh, changed.into_iter().filter(still_finished).collect()).await?;
     deleter.first_failure.map_or(Ok(()), Err)
@@ -54,7 +55,7 @@ fn obstacle(dead: &Dead, cluster: &Cluster, namespace: &str) -> Option<&'static 
     if dead.reason != Reason::PodFinished {
         Some("the pod has not finished, and may still run")
     } else if named.namespace != namespace {
-        // Whoever may write a Service's addresses could name any pod there.
+        // Anyone who may write a Service's endpoints could otherwise get any pod deleted.
         Some("the pod is in another namespace")
     } else if named.uid.is_empty() && pod.has_ip(&address.ip) != Some(true) {
         Some("neither a UID nor an IP shows that this pod is the listed one")
@@ -70,13 +71,14 @@ struct Deleter<'a> {
 }
 
 impl Deleter<'_> {
-    /// Returns the entries whose pod had changed since `cluster` was read.
+    /// Deletes the pending pods. Returns the entries whose pod had changed since `cluster` was
+    /// read.
     async fn delete<'d>(
         &mut self,
         cluster: &Cluster,
         pending: Vec<&'d mut Dead>,
     ) -> Result<Vec<&'d mut Dead>, Finding> {
-        // A pod with two IP families is listed twice, and is deleted once.
+        // A dual-stack pod is listed twice, but must be deleted only once.
         let mut by_name = BTreeMap::<&str, (&Object, Vec<&mut Dead>)>::new();
         for dead in pending {
             if let Some(pod) = cluster.pod(&dead.address) {
@@ -101,12 +103,12 @@ impl Deleter<'_> {
     }
 }
 
-/// The apiserver's answer to a delete.
+/// The apiserver's response to a DELETE request.
 enum Deletion {
     Gone,
     /// The pod is marked for deletion, and stays until these finalizers are removed.
     Held(Vec<String>),
-    /// The pod's UID or version is no longer the one that was read.
+    /// The pod's UID or `resourceVersion` has changed since we read it.
     Changed,
     /// An admission webhook or policy refused, with this message.
     NotAdmitted(String),
@@ -114,8 +116,9 @@ enum Deletion {
     Failed(Finding),
 }
 
-/// The UID in the preconditions protects a namesake, and the version protects a mirror pod that
-/// runs again. Together they also make it safe to send the request twice.
+/// Deletes a pod with two preconditions. The UID protects a newer pod with the same name, and the
+/// `resourceVersion` protects a mirror pod that is running again. Together they also make it safe
+/// to send the request twice.
 async fn delete_pod(
     client: &mut Client,
     namespace: &str,
@@ -136,11 +139,12 @@ async fn delete_pod(
         }
         StatusCode::NOT_FOUND => Deletion::Gone,
         StatusCode::CONFLICT => Deletion::Changed,
-        // More deletes would only add to the apiserver's load.
+        // Stop here, because more requests would only add to the apiserver's load.
         StatusCode::TOO_MANY_REQUESTS => {
             return Err(client.refusal(&reply, "delete pods").await);
         }
-        // Admission can refuse with any status, also with the 403 that RBAC uses.
+        // Admission control can refuse with any status, including the 403 that RBAC uses. An access
+        // review tells the two apart.
         status if status.is_client_error() && client.is_allowed(&right).await => {
             Deletion::NotAdmitted(reply.message)
         }

@@ -1,4 +1,4 @@
-//! The dead pods that a Service still sends traffic to.
+//! Finds the dead pods that a Service still sends traffic to.
 
 mod dead;
 mod delete;

@@ -1,4 +1,5 @@
-//! The few fields of Kubernetes objects that `endpoints` reads. Go writes an empty list as null.
+//! The few fields of Kubernetes objects that `endpoints` reads. Lists are optional, because Go
+//! writes an empty list as null.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -14,7 +15,7 @@ pub(super) struct Metadata {
     pub(super) managed_fields: Option<Vec<Write>>,
 }
 
-/// One client's last change to an object.
+/// An entry of `managedFields`: one client's last change to an object.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Write {
@@ -112,11 +113,11 @@ pub(super) struct Endpoints {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Subset {
-    /// The ready ones; the others are in another field.
+    /// The ready addresses. The others are in `notReadyAddresses`, which we do not read.
     addresses: Option<Vec<Entry>>,
 }
 
-/// A slice's entry has `addresses`, and one in Endpoints has `ip`.
+/// One endpoint. In an EndpointSlice it has `addresses`, and in an Endpoints object it has `ip`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Entry {
@@ -158,7 +159,8 @@ impl Object {
         ["Failed", "Succeeded"].contains(&self.status.phase.as_str())
     }
 
-    /// Returns `None` if the pod shows no address, as can happen once it has finished.
+    /// Whether the pod has this IP. Returns `None` if it reports no IP, as can happen once it has
+    /// finished.
     pub(super) fn has_ip(&self, ip: &str) -> Option<bool> {
         let own = self.status.pod_ips.as_ref().filter(|own| !own.is_empty())?;
         let wanted = ip.parse::<IpAddr>().ok();
@@ -181,7 +183,7 @@ impl Endpoints {
 
 impl Entry {
     fn addresses(self) -> impl Iterator<Item = Address> {
-        // A condition that is not set has the default that kube-proxy gives it.
+        // An unset condition gets the same default as in kube-proxy.
         let EntryConditions { ready, serving, terminating } = self.conditions;
         let ready = ready.unwrap_or(true);
         let usable = ready || (serving.unwrap_or(true) && terminating.unwrap_or(false));

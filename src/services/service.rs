@@ -17,7 +17,7 @@ pub(crate) struct ServiceName {
     pub(super) name: String,
 }
 
-/// The addresses that the Service lists, and the kind of object that they came from.
+/// Returns the kind of object that lists the Service's addresses, and those addresses.
 pub(super) async fn addresses(
     client: &mut Client,
     ServiceName { namespace, name }: &ServiceName,
@@ -43,7 +43,8 @@ pub(super) async fn addresses(
     Ok(("Endpoints", endpoints.unwrap_or_default().addresses().map(in_namespace).collect()))
 }
 
-/// Call this after reading the addresses, so that a pod that is not found is gone, and not just new.
+/// Reads the pods behind the addresses, and the nodes. Call this after reading the addresses. A pod
+/// that is not found has then been deleted, and is not merely too new.
 pub(super) async fn pods_and_nodes(
     client: &mut Client,
     service: &ServiceSpec,
@@ -55,7 +56,8 @@ pub(super) async fn pods_and_nodes(
     let labels = service.selector.iter().flatten().map(|(key, value)| format!("{key}={value}"));
     let mut selectors = vec![labels.collect::<Vec<_>>().join(","), String::new()];
     selectors.dedup();
-    // A pod that the selector does not find may only have lost its label, so look once more.
+    // A pod that the selector does not match may only have lost its label, so list the pods a
+    // second time without the selector.
     for labels in &selectors {
         let selector = Selector { labels, ..Selector::default() };
         let unfound = addresses.iter().filter(|address| cluster.pod(address).is_none());

@@ -1,4 +1,4 @@
-//! One run over a Service: read its addresses, judge them, and delete what may be deleted.
+//! Examines one Service: reads its addresses, finds the dead ones, and deletes their pods if asked.
 
 use super::{
     dead::{self, Dead},
@@ -13,9 +13,10 @@ pub(crate) struct Survey {
     /// The kind of object that lists the addresses. `None` until they have been read.
     pub(crate) source: Option<&'static str>,
     pub(crate) ready: usize,
-    /// Terminating addresses that get traffic because no ready one can take it.
+    /// Terminating addresses that receive traffic because there is no ready address to take it.
     pub(crate) terminating: usize,
-    /// Those of both kinds that name no pod, so that nothing shows whether they are dead.
+    /// Ready or terminating addresses that name no pod, so that we cannot tell whether they are
+    /// dead.
     pub(crate) unjudged: usize,
     pub(crate) dead: Vec<Dead>,
 }
@@ -33,14 +34,15 @@ pub(crate) enum Failure {
 }
 
 impl Survey {
-    /// What was found before a failure stays in `self`.
+    /// Runs the survey. After a failure, `self` still holds what was found up to that point.
     pub(crate) async fn run(
         &mut self,
         mut client: Client,
         name: &ServiceName,
         delete_dead: bool,
     ) -> Result<(), Failure> {
-        (client.body_limit, client.retries) = (64 << 20, 3);
+        client.body_limit = 64 << 20;
+        client.retries = 3;
         let path = format!("/api/v1/namespaces/{}/services/{}", name.namespace, name.name);
         let Some(Service { spec }) = client.get(&path, "get services").await? else {
             return Err(Failure::NoService(name.clone(), client.server()));
@@ -52,7 +54,8 @@ impl Survey {
         self.ready = addresses.iter().filter(|address| address.ready).count();
         self.terminating = addresses.len() - self.ready;
         self.unjudged = addresses.iter().filter(|address| address.pod.is_none()).count();
-        self.dead = addresses.into_iter().filter_map(|it| cluster.judge(&spec, it)).collect();
+        self.dead =
+            addresses.into_iter().filter_map(|address| cluster.judge(&spec, address)).collect();
         if delete_dead {
             delete::finished_pods(&mut client, &name.namespace, &spec, &cluster, &mut self.dead)
                 .await?;

@@ -21,7 +21,7 @@ pub(crate) struct HandshakeRecord {
     pub(crate) serving: Option<Arc<Certificate>>,
     pub(crate) root: Option<Arc<Certificate>>,
     pub(crate) asked_for_certificate: bool,
-    /// Why this side ended the handshake, or could not do its part in it.
+    /// Why we aborted the handshake, or could not complete our part of it.
     pub(crate) refusal: Option<Finding>,
 }
 
@@ -43,7 +43,7 @@ impl Handshake {
             .dangerous()
             .with_custom_certificate_verifier(self.clone())
             .with_client_cert_resolver(self.clone());
-        // A resumed session skips both certificates, and client-go never resumes.
+        // A resumed session would skip both sides' certificates, and client-go never resumes one.
         config.resumption = Resumption::disabled();
         Ok(config)
     }
@@ -52,7 +52,8 @@ impl Handshake {
         self.record.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A signature that rustls refuses may be one that it cannot check, such as RSA 1024.
+    /// Records a refused signature as `unsupported`. It may be valid, but made with a key that
+    /// rustls cannot check, such as RSA 1024.
     fn refuse_signature(&self, error: Error) -> Error {
         let detail = "the server's handshake signature is wrong, or made with a key that only Go can check, such as RSA 1024";
         self.record().refusal = Some(ProbeResult::Unsupported.at(Step::ServerCertificate, detail));
@@ -116,13 +117,13 @@ impl ServerCertVerifier for Handshake {
 }
 
 impl ResolvesClientCert for Handshake {
-    /// Go sends its chain whatever CAs the server lists.
+    /// Like Go, we send the client's certificate chain regardless of which CAs the server lists.
     fn resolve(&self, _cas: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         let mut record = self.record();
         record.asked_for_certificate = true;
         let signer = self.key_pair.as_ref()?.signer.clone();
         if signer.key.choose_scheme(schemes).is_none() {
-            // rustls would go on without the certificate, and look anonymous.
+            // rustls would continue without the certificate, and the client would look anonymous.
             let detail =
                 "the server takes no signature scheme that rustls has for the client's key";
             record.refusal = Some(ProbeResult::Unsupported.at(Step::ClientCertificate, detail));

@@ -1,4 +1,4 @@
-//! The cryptography behind every handshake.
+//! The cryptography provider for all TLS handshakes.
 
 use std::sync::{Arc, LazyLock};
 

@@ -1,8 +1,9 @@
-//! Whether a client would trust a server's certificate.
+//! Decides whether a Go client would trust a server's certificate.
 //!
-//! rustls verifies the name and every signature in the chain. Added here are the checks that Go
-//! makes on a root, Go's acceptance of a pinned certificate, and the line between "Go refuses
-//! this too" (broken) and "only rustls refuses it" (unsupported).
+//! rustls verifies the name and every signature in the chain. This file adds the checks that Go
+//! makes on a root CA, and Go's acceptance of a pinned certificate. It also sorts each refusal: if
+//! Go would refuse the certificate too, the result is broken, and if only rustls refuses it, the
+//! result is `unsupported`.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -19,21 +20,22 @@ use crate::base::{
     text,
 };
 
-/// A set of certificates: order, repeats and the text around them make no difference.
+/// A set of trusted certificates. Two bundles are equal regardless of order, duplicates, or the
+/// text around the PEM blocks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Bundle(Vec<Arc<Certificate>>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Trust {
     Bundle(Bundle),
-    /// No CA was given. The set is empty if this container has no roots.
+    /// The kubeconfig names no CA, so the system's roots apply. The container may have none.
     System(Bundle),
-    /// `insecure-skip-tls-verify`
+    /// The kubeconfig sets `insecure-skip-tls-verify`.
     Anyone,
 }
 
 impl Bundle {
-    /// The certificates in a PEM text, or why there are none.
+    /// Parses the certificates in a PEM text. If there are none, the error says why.
     pub(crate) fn parse(text: &[u8]) -> Result<Self, String> {
         let blocks =
             pem::blocks(text).filter(|block| block.label == b"CERTIFICATE" && !block.has_headers);
@@ -44,7 +46,7 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// Like Go, it skips a certificate that does not parse.
+    /// Builds a bundle from DER certificates. Like Go, it skips any that do not parse.
     pub(crate) fn of(certificates: impl IntoIterator<Item = Vec<u8>>) -> Self {
         let distinct: BTreeSet<_> = certificates.into_iter().collect();
         Self(distinct.iter().filter_map(|der| Certificate::parse(der).map(Arc::new)).collect())
@@ -65,7 +67,7 @@ fn missing_ca(detail: String) -> Finding {
 
 fn unsupported(error: &Error) -> Finding {
     use CertificateError as E;
-    let over = match error {
+    let reason = match error {
         Error::InvalidCertificate(E::InvalidPurpose | E::InvalidPurposeContext { .. }) => {
             "its extended key usage"
         }
@@ -79,12 +81,12 @@ fn unsupported(error: &Error) -> Finding {
         ) => "a key or a signature algorithm in its chain",
         _ => "a version, an extension or a constraint in its chain",
     };
-    let detail = format!("Go may accept the server's certificate, but rustls refuses {over}");
+    let detail = format!("Go may accept the server's certificate, but rustls refuses {reason}");
     refuse(ProbeResult::Unsupported, detail)
 }
 
-/// For a root that has the name of the server's issuer, but did not sign.
-fn namesake(leaf: &Certificate, root: &Certificate) -> Finding {
+/// The finding for a root CA that has the same name as the server's issuer, but another key.
+fn same_name_other_key(leaf: &Certificate, root: &Certificate) -> Finding {
     let detail = format!(
         "the server's certificate is issued by \"{}\"; the CA bundle holds a \"{}\", \
          but with another key than the one that signed",
@@ -94,7 +96,8 @@ fn namesake(leaf: &Certificate, root: &Certificate) -> Finding {
 }
 
 impl Trust {
-    /// The root that vouches for `leaf`, if one is needed. The order of the checks is Go's.
+    /// Verifies `leaf`, with the checks in Go's order, and returns the root CA that it chains to.
+    /// Returns `None` if verification is turned off.
     pub(super) fn verify(
         &self,
         leaf: &Certificate,
@@ -106,14 +109,15 @@ impl Trust {
             return Ok(None);
         };
         let sent = || intermediates.iter().chain([leaf]);
-        let involved =
-            |root: &&Arc<Certificate>| sent().any(|it| it.raw_issuer == root.raw_subject);
+        let involved = |root: &&Arc<Certificate>| {
+            sent().any(|certificate| certificate.raw_issuer == root.raw_subject)
+        };
         self.verify_against(roots, leaf, intermediates, name, now).map(Some).map_err(|refusal| {
             let roots = roots.iter().filter(involved).map(|root| &**root);
-            match sent().chain(roots).find(|it| it.misread) {
-                Some(odd) if refusal.result.class() == Class::Broken => {
+            match sent().chain(roots).find(|certificate| certificate.misread) {
+                Some(misread) if refusal.result.class() == Class::Broken => {
                     let detail =
-                        format!("\"{}\" has an extension that only Go may read", odd.subject);
+                        format!("\"{}\" has an extension that only Go may read", misread.subject);
                     refuse(ProbeResult::Unsupported, detail)
                 }
                 _ => refusal,
@@ -150,7 +154,8 @@ impl Trust {
 
         let chain = Chain::new(leaf, parsed, intermediates, now);
         let mut refusals = Vec::new();
-        // If several roots vouch for it, report the last to expire, as trust lasts that long.
+        // If the certificate chains to several roots, report the one that expires last, because the
+        // server stays trusted until then.
         let mut by_expiry: Vec<_> = roots.iter().collect();
         by_expiry.sort_by_key(|root| std::cmp::Reverse(root.not_after));
         for root in by_expiry {
@@ -160,7 +165,7 @@ impl Trust {
                 None => {}
             }
         }
-        // One root that Go might accept outweighs any number that it refuses.
+        // If Go might accept one root, report that doubt, however many other roots it would refuse.
         let mildest = refusals
             .into_iter()
             .min_by_key(|refusal| refusal.result == ProbeResult::ServerUntrusted);
@@ -169,9 +174,11 @@ impl Trust {
 
     fn no_root_for(&self, leaf: &Certificate, roots: &[Arc<Certificate>]) -> Finding {
         let issuer = &leaf.issuer;
-        // Names are compared as bytes, and openssl encodes one in another way than Go does.
+        // Go compares names as bytes, and OpenSSL and Go encode the same name differently.
         let holds = match (roots.iter().find(|root| root.subject == *issuer), self) {
-            (Some(root), _) if !leaf.may_be_signed_by(root) => return namesake(leaf, root),
+            (Some(root), _) if !leaf.may_be_signed_by(root) => {
+                return same_name_other_key(leaf, root);
+            }
             (Some(_), _) => {
                 "the CA of that name encodes it in another way, so Go sees no match".into()
             }
@@ -196,7 +203,8 @@ fn verify_name<'a>(
             if leaf.go_accepts_name(name) {
                 return unsupported(&error);
             }
-            let (names, asked) = (text::list(leaf.names(), 12), name.to_str());
+            let names = text::list(leaf.names(), 12);
+            let asked = name.to_str();
             if leaf.names().next().is_none() {
                 let detail = "the server's certificate has no subject alternative name, and Go \
                               ignores its common name";
@@ -211,9 +219,10 @@ fn verify_name<'a>(
 struct Chain<'a> {
     leaf: &'a Certificate,
     parsed: ParsedCertificate<'a>,
-    /// Those that Go would build a path through.
+    /// The intermediate CAs that Go would build a path through.
     intermediates: Vec<&'a Certificate>,
-    /// The issuers' names above the leaf, each with the fewest intermediates that lead to it.
+    /// The names of the issuers above the leaf, each with the smallest number of intermediate CAs
+    /// between the leaf and that issuer.
     issuers: Vec<(&'a [u8], u32)>,
     now: i64,
 }
@@ -242,7 +251,7 @@ impl<'a> Chain<'a> {
         Self { leaf, parsed, intermediates, issuers, now }
     }
 
-    /// `None` if no name in the chain leads to this root.
+    /// Verifies the chain against one root. Returns `None` if no issuer in the chain has its name.
     fn verify(&self, root: &Certificate) -> Option<Result<(), Finding>> {
         let &(_, depth) = self.issuers.iter().find(|(name, _)| *name == root.raw_subject)?;
         Some(self.verify_signatures(root).and_then(|()| self.verify_root(root, depth)))
@@ -272,7 +281,9 @@ impl<'a> Chain<'a> {
                 E::BadSignature
                 | E::UnknownIssuer
                 | E::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-            ) if !unusual && !self.digest_may_be_the_cause(&error) => namesake(self.leaf, root),
+            ) if !unusual && !self.digest_may_be_the_cause(&error) => {
+                same_name_other_key(self.leaf, root)
+            }
             Error::InvalidCertificate(E::ExpiredContext { .. } | E::NotValidYetContext { .. }) => {
                 let detail =
                     "an intermediate certificate that the server sent is outside its dates";
@@ -282,8 +293,9 @@ impl<'a> Chain<'a> {
         })
     }
 
-    /// rustls has one error for an RSA signature against an EC key, which proves another signer,
-    /// and for a pairing of curve and digest that it lacks, which proves nothing.
+    /// rustls returns the same error in two cases. An RSA signature checked against an EC key
+    /// proves that another CA signed. A combination of curve and digest that rustls lacks proves
+    /// nothing. This returns true in the second case.
     fn digest_may_be_the_cause(&self, error: &Error) -> bool {
         use CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext as Mismatch;
         let Error::InvalidCertificate(Mismatch { signature_algorithm_id, public_key_algorithm_id }) =
@@ -295,7 +307,8 @@ impl<'a> Chain<'a> {
         signature_algorithm_id.get(2..7) == public_key_algorithm_id.get(2..7)
     }
 
-    /// rustls takes any root on faith; Go holds it to the same rules as an intermediate.
+    /// rustls trusts any root without checking it. Go applies the same rules to a root as to an
+    /// intermediate CA, so we check those here.
     fn verify_root(&self, root: &Certificate, depth: u32) -> Result<(), Finding> {
         let (result, why) = if !root.is_ca {
             (ProbeResult::ServerUntrusted, "is not a CA".into())

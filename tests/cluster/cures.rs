@@ -175,7 +175,7 @@ fn pod_token(lab: &mut Lab) {
     };
     write_token();
     let ended = finish(isolated(binary()).args(["check", "--kubeconfig=token.conf"]));
-    assert_has(ended, &["result: ok", "token:  ends at "]);
+    assert_has(ended, &["result: ok", "token:  expires at "]);
 
     lab.kubectl("delete serviceaccount default");
     lab.kubectl("create serviceaccount default");

@@ -108,7 +108,7 @@ fn a_tokens_expiry_comes_from_its_claims_or_from_its_plugin() {
     ] {
         assert_eq!(report(&scene, &config).get("token_expiry"), Some(&json!(expected)));
     }
-    assert_has(scene.run(&["check"]), &["token:  ends at 2100-01-01T00:00:00Z (", "days left)"]);
+    assert_has(scene.run(&["check"]), &["token:  expires at 2100-01-01T00:00:00Z (", "days left)"]);
 }
 
 #[test]

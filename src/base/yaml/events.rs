@@ -1,9 +1,9 @@
-//! Bytes to the parser's events, with the same refusals as client-go.
+//! Turns bytes into YAML parser events, and refuses the same input that client-go refuses.
 //!
 //! Go's YAML reader and our parser are both ports of libyaml, but of different versions. This file
-//! covers the differences, and keeps from the parser the inputs on which it panics.
+//! makes up for the differences. It also shields the parser from the inputs that make it panic.
 //!
-//! No error from here quotes the file: any line of it may hold a token.
+//! No error from this module quotes the file, because any line of it may contain a token.
 
 use std::{
     borrow::Cow,
@@ -17,18 +17,18 @@ use libyaml_safer::{
 use crate::base::finding::{Finding, ProbeResult, Step};
 
 pub(super) const MAX_DEPTH: usize = 64;
-/// The parser compares each of them with all the others.
+/// The parser compares each `%TAG` directive with all the others, which takes quadratic time.
 const MAX_TAG_DIRECTIVES: usize = 100;
-/// The parser panics if the text ends within a block scalar or an escape, so it gets this line
-/// break after the text. Unlike `\n`, it can be told from the text's own and taken off again.
+/// The parser panics if the text ends inside a block scalar or an escape, so we append this line
+/// break. Unlike `\n`, it can be told apart from the file's own line breaks and removed again.
 const LAST_BREAK: &str = "\u{2028}";
 
-/// The parser skips a byte-order mark at the start of any line, where Go takes it for text. So the
-/// parser gets this noncharacter, which has the same length, in place of each but a leading one.
+/// The parser skips a byte-order mark at the start of any line, whereas Go treats it as text. So we
+/// replace each mark, except a leading one, with this noncharacter of the same length.
 const INNER_BOM: &str = "\u{fdd0}";
 const BOM: &str = "\u{feff}";
 
-/// The file's text, without a byte-order mark.
+/// Decodes the file as UTF-8 or UTF-16, and removes its leading byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else {
@@ -50,15 +50,16 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
     })
 }
 
-/// The events up to the first document's end or the first error; client-go reads no further. A
-/// mark's index is a byte offset into `text`.
+/// Returns the events up to the end of the first document or the first error, because client-go
+/// reads no further. The index in an event's marks is a byte offset into `text`.
 pub(crate) fn events(text: &str) -> Result<impl Iterator<Item = Result<Event, Finding>>, Finding> {
     if text.matches("%TAG").count() > MAX_TAG_DIRECTIVES {
         let why = format!("is over the limit of {MAX_TAG_DIRECTIVES} %TAG directives");
         return Err(ProbeResult::Unreadable.at(Step::File, why));
     }
-    // The parser panics on a tag that touches a comma, as in `[!a, b]`. To find one, a trial run
-    // gets `@` for each such `!`: that is an error where a tag would start, and harmless elsewhere.
+    // The parser panics on a tag that is directly followed by a comma, as in `[!a, b]`. To find
+    // such a tag safely, we first parse a copy in which each suspect `!` is replaced by `@`. An `@`
+    // is a syntax error where a tag would start, and is harmless anywhere else.
     let suspect =
         |word: &str| word.rfind(',').filter(|&comma| word.split_at(comma).0.contains('!'));
     let words = || text.split_inclusive(char::is_whitespace);
@@ -73,7 +74,7 @@ pub(crate) fn events(text: &str) -> Result<impl Iterator<Item = Result<Event, Fi
     Ok(parse(text, text))
 }
 
-/// `original` is the text that errors speak of. It has the same offsets as `text`.
+/// Parses `text`. Errors describe `original`, which must have the same byte offsets as `text`.
 fn parse(text: &str, original: &str) -> impl Iterator<Item = Result<Event, Finding>> {
     let mut parser = Parser::new();
     parser.set_encoding(Encoding::Utf8);
@@ -82,10 +83,11 @@ fn parse(text: &str, original: &str) -> impl Iterator<Item = Result<Event, Findi
         true => [lead, &rest.replace(BOM, INNER_BOM)].concat().into_bytes().into(),
         false => text.as_bytes().into(),
     };
-    // The parser holds four bytes for each character that it is given, so it gets a few at a time.
+    // The parser stores four bytes for each character that it has read, so we feed it small chunks.
     parser
         .set_input(BufReader::with_capacity(1024, Cursor::new(input).chain(LAST_BREAK.as_bytes())));
-    let (mut open_is_flow, mut ended) = (Vec::new(), false);
+    let mut open_is_flow = Vec::new();
+    let mut ended = false;
     std::iter::from_fn(move || {
         if ended {
             return None;
@@ -99,10 +101,11 @@ fn parse(text: &str, original: &str) -> impl Iterator<Item = Result<Event, Findi
     })
 }
 
-/// Refuses what only a newer libyaml than Go's allows, and undoes our changes to the input.
-/// `open_is_flow` says for each open collection whether it is in brackets.
+/// Refuses syntax that our libyaml allows but Go's older one does not, and undoes our changes to
+/// the input. `open_is_flow` says for each open collection whether it is written in brackets.
 fn adjust(mut event: Event, text: &str, open_is_flow: &mut Vec<bool>) -> Result<Event, Finding> {
-    let (start, length) = (event.start_mark, text.len() as u64);
+    let start = event.start_mark;
+    let length = text.len() as u64;
     let is_past_end = event.end_mark.index > length;
     event.start_mark.index = start.index.min(length);
     event.end_mark.index = event.end_mark.index.min(length);
@@ -150,13 +153,14 @@ fn explain(error: &Error, text: &str) -> Finding {
         [b':', b',' | b']' | b'}', ..] => unsupported("a colon at the end of an unquoted value"),
         [b'\\', b'\'', ..] => unsupported(r"the escape \'"),
         [b'\t', ..] => invalid("a tab stands where only spaces may", mark),
-        // The parser's problems are fixed sentences.
+        // The parser's own messages are fixed sentences, so they never quote the file.
         _ => invalid(error.problem(), mark),
     }
 }
 
 pub(super) fn invalid(why: &str, mark: Mark) -> Finding {
-    let (line, column) = (mark.line + 1, mark.column + 1);
+    let line = mark.line + 1;
+    let column = mark.column + 1;
     let why = format!("is not YAML: {why} (line {line}, column {column})");
     ProbeResult::KubeconfigInvalid.at(Step::File, why)
 }

@@ -1,4 +1,5 @@
-//! YAML and JSON, read as Kubernetes' Go programs read them, and written so that they read it back.
+//! Reads YAML and JSON as Kubernetes' Go programs do, and writes YAML that they read back
+//! unchanged.
 
 mod events;
 mod field;

@@ -1,4 +1,5 @@
-//! The parser's events to a tree, with aliases, merges and scalars resolved as in client-go.
+//! Builds a tree from the parser's events. Aliases, merges and scalars are resolved as in
+//! client-go.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,8 @@ use serde_json::Value;
 use super::events::{MAX_DEPTH, decode, events, invalid, too_deep};
 use crate::base::finding::{Finding, ProbeResult, Step};
 
-/// These two count a node again for its anchor, and for each alias of it.
+/// Limits on the size of the tree. A node counts once more for its anchor, and once more for each
+/// alias that refers to it.
 const MAX_NODES: usize = 250_000;
 const MAX_TEXT: usize = 16 << 20;
 
@@ -21,11 +23,11 @@ pub(crate) enum Node {
     Number(Value),
     Text(String),
     List(Vec<Node>),
-    /// In the file's order, repeats included.
+    /// The entries are in the file's order, and include repeated keys.
     Map(Vec<(String, Node)>),
 }
 
-/// The first document; client-go does not look past it.
+/// Parses the first document. Like client-go, it ignores any later documents.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Node, Finding> {
     let text = decode(bytes)?;
     let mut composer =
@@ -57,7 +59,7 @@ struct Composer<I> {
 }
 
 impl<I: Iterator<Item = Result<Event, Finding>>> Composer<I> {
-    /// The node that `event` starts, if it starts one.
+    /// Reads the node that `event` starts. Returns `None` if the event does not start a node.
     fn node(&mut self, event: Event, depth: usize) -> Result<Option<Node>, Finding> {
         let refuse = |why| invalid(why, event.start_mark);
         let (node, anchor, tag) = match event.data {
@@ -101,11 +103,11 @@ impl<I: Iterator<Item = Result<Event, Finding>>> Composer<I> {
         while let Some(event) = self.events.next().transpose()? {
             let mark = event.start_mark;
             let is_merge = matches!(&event.data, EventData::Scalar { value, plain_implicit, tag, .. }
-                if value == "<<" && (*plain_implicit || tag.as_deref().and_then(standard) == Some("merge")));
+                if value == "<<" && (*plain_implicit || tag.as_deref().and_then(standard_tag) == Some("merge")));
             let Some(key) = self.node(event, depth)? else { break };
             let value = self.next_node(depth)?.unwrap_or(Node::Null);
             match key {
-                // Go merges on the spot, so a merge also overrides the keys above it.
+                // Go applies a merge where it stands, so it also overrides the keys above it.
                 _ if is_merge => {
                     let sources = if let Node::List(list) = value { list } else { vec![value] };
                     for source in sources.into_iter().rev() {
@@ -160,14 +162,14 @@ impl Size {
     }
 }
 
-/// The name of a tag that is written `!!name`.
-fn standard(tag: &str) -> Option<&str> {
+/// Returns the name of a standard tag, which is written as `!!name`.
+fn standard_tag(tag: &str) -> Option<&str> {
     tag.strip_prefix("tag:yaml.org,2002:")
 }
 
 fn scalar(text: String, tag: Option<&str>, is_plain: bool) -> Result<Node, &'static str> {
     const MISFIT: &str = "a value does not fit its tag";
-    let node = match tag.and_then(standard) {
+    let node = match tag.and_then(standard_tag) {
         None if tag.is_none() && is_plain => resolve_plain(&text).unwrap_or(Node::Text(text)),
         Some("binary") => {
             let bytes = STANDARD.decode(text.replace(['\r', '\n'], "")).or(Err(MISFIT))?;
@@ -188,7 +190,7 @@ fn scalar(text: String, tag: Option<&str>, is_plain: bool) -> Result<Node, &'sta
     }
 }
 
-/// What Go makes of an unquoted scalar, or `None` if it stays a string.
+/// Resolves an unquoted scalar as Go does. Returns `None` if it stays a string.
 pub(crate) fn resolve_plain(text: &str) -> Option<Node> {
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Node::Null,
@@ -219,7 +221,7 @@ fn number(text: &str) -> Option<Value> {
     let whole = |n| serde_json::Number::from_i128(n).map(Value::Number);
     let signed = format!("{}{digits}", if sign == "-" { "-" } else { "+" });
     i128::from_str_radix(&signed, radix).ok().and_then(whole).or_else(|| {
-        // A commit's hash, such as 1234e567, overflows and so stays a string.
+        // A commit hash such as 1234e567 looks like a float, but overflows and so stays a string.
         let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
         // Go writes 9.0 to JSON as 9.
         whole(float as i128).filter(|_| float.fract() == 0.0).or(Some(float.into()))
@@ -275,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn no_row_of_tokens_makes_the_parser_panic() {
+    fn no_sequence_of_tokens_makes_the_parser_panic() {
         let tokens: Vec<_> =
             "[~]~{~}~,~:~: ~? ~- ~!~!a~!!~!<a>~&a~*a~|~>+~\"~'~\\~\n~\r~ ~\t~#~%~---~...~<<~a~0~é~\u{85}~\u{feff}"
                 .split('~')

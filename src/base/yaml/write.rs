@@ -1,16 +1,16 @@
-//! A value to YAML that Go reads back the same, laid out as kubeadm lays its files out.
+//! Writes a value as YAML in kubeadm's layout, such that Go reads the same value back.
 
 use libyaml_safer::{Emitter, Encoding, Error, Event, MappingStyle, ScalarStyle, SequenceStyle};
 use serde_json::Value;
 
 use super::tree::resolve_plain;
 
-/// The text of a list or a mapping. It is ASCII, and ends with a line break.
+/// Writes a list or a mapping in block style. The text is ASCII, and ends with a line break.
 pub(crate) fn write(value: &Value) -> Result<String, Error> {
     document(value, false)
 }
 
-/// The same on one line, in brackets.
+/// Writes a list or a mapping in flow style: on one line, in brackets.
 pub(crate) fn write_flow(value: &Value) -> Result<String, Error> {
     document(value, true)
 }
@@ -54,7 +54,8 @@ fn emit(emitter: &mut Emitter<'_>, value: &Value, is_flow: bool) -> Result<(), E
     }
 }
 
-/// The emitter adds the quotes that YAML's syntax needs, but not those that keep a string a string.
+/// The emitter adds the quotes that YAML's syntax needs. We must add those that keep a string such
+/// as `no` or `1` from being read as another type.
 fn string(text: &str) -> Event {
     let needs_quotes =
         resolve_plain(text).is_some() || text == "<<" || text.contains(char::is_control);

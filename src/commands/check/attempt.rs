@@ -1,4 +1,4 @@
-//! One try of one context, with its reports and its exit code.
+//! One attempt to use one context of a kubeconfig, with its report and its exit code.
 
 use std::time::Duration;
 
@@ -16,33 +16,33 @@ pub(super) struct Attempt {
     credentials: Option<Credentials>,
     pub(super) outcome: Outcome,
     pub(super) expiry: Option<Expiry>,
-    /// `--expires-within`
-    limit: Option<Duration>,
+    /// The value of `--expires-within`.
+    expires_within: Option<Duration>,
 }
 
 impl Attempt {
     pub(super) async fn probe(
         loaded: Result<Credentials, Finding>,
         prober: &mut Prober,
-        limit: Option<Duration>,
+        expires_within: Option<Duration>,
     ) -> Self {
         match loaded {
             Ok(credentials) => {
                 let outcome = prober.probe(&credentials).await;
                 let expiry = Expiry::of_connection(&credentials, &outcome.evidence);
-                Self { credentials: Some(credentials), outcome, expiry, limit }
+                Self { credentials: Some(credentials), outcome, expiry, expires_within }
             }
-            Err(problem) => Self::unloaded(problem, limit),
+            Err(problem) => Self::unloaded(problem, expires_within),
         }
     }
 
-    pub(super) fn unloaded(problem: Finding, limit: Option<Duration>) -> Self {
-        Self { credentials: None, outcome: problem.into(), expiry: None, limit }
+    pub(super) fn unloaded(problem: Finding, expires_within: Option<Duration>) -> Self {
+        Self { credentials: None, outcome: problem.into(), expiry: None, expires_within }
     }
 
-    /// The first expiry, if `--expires-within` covers it.
+    /// Returns the earliest expiry, if it falls within `--expires-within`.
     pub(super) fn expiring(&self) -> Option<Expiry> {
-        self.expiry.filter(|expiry| expiry.is_within(self.limit))
+        self.expiry.filter(|expiry| expiry.is_within(self.expires_within))
     }
 
     pub(super) fn exit_code(&self) -> u8 {
@@ -56,8 +56,9 @@ impl Attempt {
 
     pub(super) fn json(&self, source: &Source, rights: &[Right]) -> Value {
         let mut json = self.report(source, rights).json();
-        if let (Some(fields), Some(_)) = (json.as_object_mut(), self.limit) {
-            fields.insert("expiring".into(), self.expiring().map(|it| it.to_string()).into());
+        if let (Some(fields), Some(_)) = (json.as_object_mut(), self.expires_within) {
+            fields
+                .insert("expiring".into(), self.expiring().map(|expiry| expiry.to_string()).into());
         }
         json
     }

@@ -1,4 +1,4 @@
-//! `check --all-contexts`: every context of a kubeconfig, side by side.
+//! `check --all-contexts`: tests all contexts of a kubeconfig concurrently.
 
 use std::{rc::Rc, time::Duration};
 
@@ -16,28 +16,28 @@ use crate::{
     kubeconfig::{Contexts, Source, shown},
 };
 
-/// Each context's name and its try, in the order of the names.
+/// Each context's name and its attempt, sorted by name.
 pub(super) struct AllContexts(Vec<(String, Attempt)>);
 
 impl AllContexts {
     pub(super) async fn probe(
         contexts: Contexts,
         settings: &Settings,
-        limit: Option<Duration>,
+        expires_within: Option<Duration>,
     ) -> Self {
-        // A plugin may prompt, or open a browser, so only one runs at a time.
-        let plugins_turn = Rc::new(Mutex::new(()));
+        // An exec plugin may prompt the user or open a browser, so only one runs at a time.
+        let plugin_lock = Rc::new(Mutex::new(()));
         let jobs = contexts.into_iter().map(|(name, mut loaded)| {
-            let (plugins_turn, mut prober) =
-                (plugins_turn.clone(), Prober::new(settings.clone(), false));
+            let plugin_lock = plugin_lock.clone();
+            let mut prober = Prober::new(settings.clone(), false);
             async move {
                 if let Ok(credentials) = &loaded
                     && credentials.fixed.plugin.is_some()
                 {
-                    let _turn = plugins_turn.lock().await;
+                    let _turn = plugin_lock.lock().await;
                     loaded = prober.run_plugin(credentials).await.and(loaded);
                 }
-                (name, Attempt::probe(loaded, &mut prober, limit).await)
+                (name, Attempt::probe(loaded, &mut prober, expires_within).await)
             }
         });
         Self(side_by_side("contexts", jobs.collect()).await)
@@ -59,7 +59,7 @@ impl AllContexts {
         json!({"contexts": self.0.iter().map(one).collect::<Value>()})
     }
 
-    /// A table, and then what is wrong with each context that did not pass.
+    /// Formats a table of all contexts, followed by the problem of each context that did not pass.
     pub(super) fn text(&self, colour: bool) -> String {
         let rows = self.0.iter().map(|(name, attempt)| row(name, attempt)).collect();
         let mut page = output::table(["CONTEXT", "RESULT", "EXPIRES"], rows, colour);
@@ -72,7 +72,9 @@ impl AllContexts {
                 page += &output::paragraph("  ", &finding.detail);
                 page += &output::paragraph("  cure: ", &finding.cure);
             }
-            page.extend(attempt.expiring().map(|it| output::paragraph("  ", &it.to_string())));
+            page.extend(
+                attempt.expiring().map(|expiry| output::paragraph("  ", &expiry.to_string())),
+            );
         }
         page + &format!("\n{} of {} passed\n", self.0.len() - failed.len(), self.0.len())
     }

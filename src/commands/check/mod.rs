@@ -1,4 +1,4 @@
-//! `check`: one round on the files as they are, explained step by step.
+//! `check`: tests a kubeconfig against its apiserver, and explains the first step that fails.
 
 mod attempt;
 mod contexts;
@@ -24,23 +24,25 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(crate) struct Flags {
     #[command(flatten)]
     probe: ProbeFlags,
-    /// The form of the report
+    /// The format of the report
     #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
-    /// Read and try again until all is ok, for at most this long
+    /// Reread the kubeconfig and test it again until it passes, for at most this long
     #[arg(long, env = "AUTHPROBE_WAIT", value_name = "DURATION", value_parser = at_least::<0>)]
     wait: Option<Duration>,
-    /// Exit 1 if a certificate, or a token that is not renewed by itself, expires within this time
+    /// Exit 1 if a certificate, or a token that is not renewed automatically, expires within this
+    /// time
     #[arg(long, env = "AUTHPROBE_EXPIRES_WITHIN", value_name = "DURATION", value_parser = at_least::<0>)]
     expires_within: Option<Duration>,
-    /// Try every context of the kubeconfig, side by side
+    /// Test every context of the kubeconfig, concurrently
     #[arg(long, env = "AUTHPROBE_ALL_CONTEXTS", conflicts_with_all = ["context", "server", "wait"])]
     all_contexts: bool,
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     let files = client::files(&flags.probe.client)?;
-    let (source, settings) = (files.loader.source(), flags.probe.settings());
+    let source = files.loader.source();
+    let settings = flags.probe.settings();
     let colour = output::wants_colour();
     let attempt = if flags.all_contexts {
         match files.load_contexts().await {
@@ -52,7 +54,7 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
                 });
                 return Ok(all.exit_code());
             }
-            // A file that gives no contexts is reported as it is without the flag.
+            // If no contexts can be loaded, report the file as plain `check` would.
             Err(problem) => Attempt::unloaded(problem, flags.expires_within),
         }
     } else {
@@ -65,7 +67,7 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     Ok(attempt.exit_code())
 }
 
-/// Tries once, and then again for as long as `--wait` allows.
+/// Tests the kubeconfig once, and repeats a failed test for as long as `--wait` allows.
 async fn until_it_passes(flags: &Flags, files: &ClientFiles, mut settings: Settings) -> Attempt {
     let wait = flags.wait.unwrap_or_default();
     let end = Instant::now() + wait;
@@ -75,17 +77,19 @@ async fn until_it_passes(flags: &Flags, files: &ClientFiles, mut settings: Setti
     let mut prober = Prober::new(settings, false);
     let mut try_once =
         async || Attempt::probe(files.load().await, &mut prober, flags.expires_within).await;
-    let mut awaited: Option<Finding> = None;
+    let mut last_logged: Option<Finding> = None;
     let mut attempt = try_once().await;
     while attempt.exit_code() != 0 && Instant::now() < end {
         let finding = &attempt.outcome.finding;
-        if awaited.replace(finding.clone()).as_ref() != Some(finding) {
-            let (result, detail, cure) = (finding.result.name(), &*finding.detail, &*finding.cure);
+        if last_logged.replace(finding.clone()).as_ref() != Some(finding) {
+            let result = finding.result.name();
+            let detail = &*finding.detail;
+            let cure = &*finding.cure;
             let expiring = attempt.expiring().map(|expiry| expiry.to_string());
             tracing::info!(result, detail, cure, expiring, "waiting");
         }
         sleep_until(end.min(Instant::now() + RETRY)).await;
-        // If the end cuts a try short, the one before it is reported.
+        // If the deadline interrupts an attempt, the previous attempt is reported.
         if let Ok(next) = timeout_at(end + RETRY, try_once()).await {
             attempt = next;
         }

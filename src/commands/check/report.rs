@@ -1,4 +1,4 @@
-//! An outcome as a list of steps, in text and in JSON.
+//! Formats a probe's outcome as a list of steps, in text or in JSON.
 
 use serde_json::{Value, json};
 
@@ -58,14 +58,14 @@ impl Report<'_> {
             page += &format!("clock:  {skew}\n");
         }
         if let Some(expiry) = evidence.token_expiry {
-            let life = match expiry.saturating_sub(evidence.time) {
+            let remaining = match expiry.saturating_sub(evidence.time) {
                 left @ 1.. => format!("{} left", text::span(left)),
                 past => format!("{} ago", text::span(past)),
             };
-            page += &format!("token:  ends at {} ({life})\n", text::timestamp(expiry));
+            page += &format!("token:  expires at {} ({remaining})\n", text::timestamp(expiry));
         }
         if ok {
-            // Any other result has these in its detail and its cure.
+            // When the probe fails, these faults are already part of its detail and its cure.
             for fault in &evidence.file_faults {
                 page += &format!("note:   it works, but {}; {}\n", fault.detail, fault.cure);
             }
@@ -112,11 +112,12 @@ impl Report<'_> {
         } else if step > finding.step {
             State::Skipped
         } else {
-            self.shown(step).map_or(State::Skipped, State::Ok)
+            self.passed_detail(step).map_or(State::Skipped, State::Ok)
         }
     }
 
-    /// A step that the files alone show to fail does so even if the probe never got that far.
+    /// Returns a fault that the files themselves show at this step, such as an expired certificate.
+    /// The step then counts as failed even if the probe never got that far.
     fn fault_at(&self, step: Step) -> Option<&Finding> {
         let Outcome { finding, evidence, .. } = self.outcome;
         evidence
@@ -125,8 +126,8 @@ impl Report<'_> {
             .find(|fault| fault.step == step && finding.result != ProbeResult::Ok)
     }
 
-    /// What an earlier step than the failed one found; `None` if it was never tried.
-    fn shown(&self, step: Step) -> Option<String> {
+    /// Describes what a step that did not fail found. Returns `None` if the step was never tried.
+    fn passed_detail(&self, step: Step) -> Option<String> {
         let evidence = &self.outcome.evidence;
         let Some(credentials) = self.credentials else {
             return match step {
@@ -165,7 +166,7 @@ impl Report<'_> {
                 evidence
                     .user
                     .clone()
-                    .unwrap_or("accepted; this apiserver does not tell as whom".into())
+                    .unwrap_or("accepted; this apiserver does not report the user's name".into())
             }),
             Step::Rights if self.rights.is_empty() => {
                 evidence.identified.then(|| "none required".into())
@@ -182,9 +183,9 @@ impl Report<'_> {
 
     fn certificate(&self, certificate: &Certificate) -> String {
         let now = self.outcome.evidence.time;
-        let life = certificate.outside_dates(now).unwrap_or_else(|| {
+        let validity = certificate.outside_dates(now).unwrap_or_else(|| {
             format!("{} left", text::span(certificate.not_after.saturating_sub(now)))
         });
-        format!("\"{}\" ({life})", certificate.subject)
+        format!("\"{}\" ({validity})", certificate.subject)
     }
 }

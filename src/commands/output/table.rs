@@ -4,7 +4,7 @@ use textwrap::{Options, WordSplitter};
 
 const WIDTH: usize = 80;
 
-/// The numbers are the terminal's codes.
+/// The numbers are ANSI escape codes.
 #[derive(Clone, Copy)]
 pub(crate) enum Colour {
     Bold = 1,
@@ -20,7 +20,7 @@ impl Colour {
     }
 }
 
-/// One printable line of text.
+/// A table cell: one printable line of text, and its colour.
 pub(crate) struct Cell(pub(crate) String, pub(crate) Option<Colour>);
 
 impl Cell {
@@ -29,7 +29,8 @@ impl Cell {
     }
 }
 
-/// The first column holds names, and loses the middle of those that would make a line too long.
+/// Formats a table whose first column holds names. If a name would make its line too long, the
+/// middle of the name is left out.
 pub(crate) fn table<const N: usize>(
     head: [&str; N],
     mut rows: Vec<[Cell; N]>,
@@ -42,7 +43,7 @@ pub(crate) fn table<const N: usize>(
     wide_table(head, rows, colour)
 }
 
-/// Shortens nothing, however long the lines become.
+/// Formats a table without shortening any cell, however long the lines become.
 pub(crate) fn wide_table<const N: usize>(
     head: [&str; N],
     rows: Vec<[Cell; N]>,
@@ -78,13 +79,13 @@ fn shortened(text: &str, width: usize) -> String {
     if length <= width {
         return text.into();
     }
-    // Names such as a cloud's contexts differ at their ends, so more of the end is kept.
+    // Long names, such as a cloud provider's contexts, differ at the end, so keep more of the end.
     let start = (width - 3) / 3;
     let end = text.chars().skip(length - (width - 3 - start));
     text.chars().take(start).chain("...".chars()).chain(end).collect()
 }
 
-/// `text` after `lead`, with further lines indented as far. A word is never broken.
+/// Wraps `text` after the prefix `lead`, and indents further lines to match. Words are never split.
 pub(crate) fn paragraph(lead: &str, text: &str) -> String {
     let indent = " ".repeat(lead.len());
     let options = Options::new(WIDTH)
@@ -95,7 +96,7 @@ pub(crate) fn paragraph(lead: &str, text: &str) -> String {
     textwrap::fill(text, options) + "\n"
 }
 
-/// The time until an expiry, in kubeadm's short form. `soon` marks it for attention.
+/// Formats the time until an expiry in kubeadm's short form, such as `30d`. `soon` highlights it.
 pub(crate) fn time_left(seconds: Option<i64>, soon: bool) -> Cell {
     let text = match seconds {
         None => "-".into(),
@@ -113,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_name_gives_way_and_colour_takes_no_room() {
+    fn a_long_name_is_shortened_and_colour_takes_no_room() {
         let name = format!("arn:{}/prod", "é".repeat(100));
         let rows = || vec![[Cell::plain(&name), Cell("ok".into(), Some(Colour::Green))]];
         let plain = table(["NAME", "RESULT"], rows(), false);
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_paragraph_fills_its_lines_and_keeps_its_indent() {
-        let (long, longer) = ("a".repeat(75), "b".repeat(90));
+        let long = "a".repeat(75);
+        let longer = "b".repeat(90);
         assert_eq!(
             paragraph("1. ", &format!("{long} x y {longer}")),
             format!("1. {long} x\n   y\n   {longer}\n")

@@ -1,4 +1,5 @@
-//! What a client's command line says. The sidecar, `inject` and `scan` all read it here.
+//! Interprets a client's command line. The sidecar, `inject` and `scan` all use this module for
+//! that.
 
 mod shell;
 
@@ -10,7 +11,7 @@ use std::{
 use super::socket;
 use crate::base::yaml;
 
-/// How many wrappers around one another are seen through.
+/// The deepest nesting of wrappers, such as `env` or `sh -c`, that is unwrapped.
 const MAX_WRAPPERS: usize = 6;
 
 /// The control-plane programs whose flags and defaults are known.
@@ -41,15 +42,15 @@ impl Component {
 /// Where a client takes its credentials from.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kubeconfig {
-    /// As it is written, so it may be relative to the client's working directory.
+    /// The path as it is written, which may be relative to the client's working directory.
     File(PathBuf),
     /// No file is named. A component then uses its pod's service account.
     Unnamed,
-    /// This `--config` file has the last word, and could not be read.
+    /// This `--config` file decides which kubeconfig is used, but it could not be read.
     InUnreadConfig(PathBuf),
 }
 
-/// A program and its arguments. It has no `Debug`, as arguments may hold secrets.
+/// A program and its arguments. It does not implement `Debug`, because arguments may hold secrets.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct CommandLine(Vec<String>);
 
@@ -58,7 +59,7 @@ impl CommandLine {
         Self(words)
     }
 
-    /// From the content of `/proc/PID/cmdline`.
+    /// Parses the content of `/proc/PID/cmdline`.
     pub(crate) fn from_proc(bytes: &[u8]) -> Self {
         Self(String::from_utf8_lossy(bytes).split_terminator('\0').map(Into::into).collect())
     }
@@ -67,33 +68,35 @@ impl CommandLine {
         &self.0
     }
 
-    /// The command that this one starts, if this one is `go-runner`, `hyperkube`, `env` or a shell
-    /// with `-c`. Otherwise it is this command itself. A shell's variables stay as they are written.
+    /// Returns the command inside a wrapper: `go-runner`, `hyperkube`, `env`, or a shell with `-c`.
+    /// Any other command is returned as it is. Shell variables are not expanded.
     pub(crate) fn unwrapped(&self) -> Self {
         self.behind_wrappers(MAX_WRAPPERS)
     }
 
-    fn behind_wrappers(&self, most: usize) -> Self {
-        let Some(most) = most.checked_sub(1) else {
+    fn behind_wrappers(&self, depth_left: usize) -> Self {
+        let Some(depth_left) = depth_left.checked_sub(1) else {
             return self.clone();
         };
         let arguments = self.0.get(1..).unwrap_or_default();
         let inner = match self.program() {
             "go-runner" => after_go_runner_flags(arguments),
             "hyperkube" | "env" | "exec" => shell::without_preamble(arguments),
-            _ if self.is_shell() => return self.in_script(most).unwrap_or_else(|| self.clone()),
+            _ if self.is_shell() => {
+                return self.in_script(depth_left).unwrap_or_else(|| self.clone());
+            }
             _ => &[],
         };
-        if inner.is_empty() { self.clone() } else { Self(inner.into()).behind_wrappers(most) }
+        if inner.is_empty() { self.clone() } else { Self(inner.into()).behind_wrappers(depth_left) }
     }
 
-    /// The component that a shell's script starts. Failing that, the script's last command, if that
-    /// is its only one or an `exec`.
-    fn in_script(&self, most: usize) -> Option<Self> {
+    /// Finds the component that a shell script starts. If there is none, returns the script's last
+    /// command, provided that it is the only command or an `exec`.
+    fn in_script(&self, depth_left: usize) -> Option<Self> {
         let commands: Vec<_> = shell::commands(self.0.get(1..)?).into_iter().map(Self).collect();
         let is_main = commands.len() == 1 || commands.last()?.program() == "exec";
         let mut inner: Vec<_> =
-            commands.iter().map(|command| command.behind_wrappers(most)).collect();
+            commands.iter().map(|command| command.behind_wrappers(depth_left)).collect();
         let component = inner.iter().rfind(|command| command.component().is_some()).cloned();
         component.or_else(|| inner.pop().filter(|_| is_main))
     }
@@ -102,7 +105,7 @@ impl CommandLine {
         ["sh", "bash", "ash", "dash"].contains(&self.program())
     }
 
-    /// The program's name without its folder.
+    /// The program's name without its directory.
     pub(crate) fn program(&self) -> &str {
         self.0.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
     }
@@ -115,8 +118,8 @@ impl CommandLine {
         Component::ALL.into_iter().find(|component| component.name() == name)
     }
 
-    /// The value of `--NAME=VALUE` or `--NAME VALUE`. As in the components, the last one wins, an
-    /// underscore counts as a dash, and an empty value is no value.
+    /// The value of `--NAME=VALUE` or `--NAME VALUE`. As in the components, the last occurrence
+    /// wins, an underscore counts as a dash, and an empty value counts as unset.
     pub(crate) fn flag(&self, name: &str) -> Option<&str> {
         self.values(name).last().filter(|value| !value.is_empty())
     }
@@ -140,7 +143,8 @@ impl CommandLine {
         self.flag(name).is_some_and(|value| ["0", "f", "false"].contains(&&*value.to_lowercase()))
     }
 
-    /// `read` gives the content of the `--config` file, as the client sees it.
+    /// Finds out which kubeconfig the client uses. `read` must return the content of the `--config`
+    /// file as the client sees it.
     pub(crate) fn kubeconfig(&self, read: impl FnOnce(&Path) -> Option<Vec<u8>>) -> Kubeconfig {
         let named = |path: Option<&str>| match path {
             None | Some("") => Kubeconfig::Unnamed,
@@ -149,7 +153,7 @@ impl CommandLine {
         let Some(config) = self.flag("config").map(Path::new) else {
             return named(self.flag("kubeconfig"));
         };
-        // These two ignore `--kubeconfig` once they have a `--config`.
+        // The scheduler and kube-proxy ignore `--kubeconfig` when they are given `--config`.
         let config_decides =
             self.component() == Some(Component::Scheduler) || self.program() == "kube-proxy";
         let in_config = read(config).and_then(|bytes| {
@@ -163,7 +167,8 @@ impl CommandLine {
         }
     }
 
-    /// Where a component serves HTTPS, as a process in the same network namespace reaches it.
+    /// The address at which a process in the same network namespace reaches the component's HTTPS
+    /// port.
     pub(crate) fn secure_address(&self) -> Option<SocketAddr> {
         let port = match self.flag("secure-port") {
             Some(port) => port.parse().ok()?,
@@ -173,14 +178,14 @@ impl CommandLine {
         (port != 0).then_some(socket::reachable(SocketAddr::new(address, port)))
     }
 
-    /// Whether it authorizes the requests on its secure port with this kubeconfig. Only then does
-    /// its answer there say anything about those credentials.
+    /// Whether the component uses this kubeconfig to authorize requests on its secure port. Only
+    /// then does its response on that port say anything about these credentials.
     pub(crate) fn authorizes_with(&self, kubeconfig: &Path) -> bool {
         self.flag("authorization-kubeconfig").map(Path::new) == Some(kubeconfig)
     }
 }
 
-/// `go-runner` reads flags up to the first other word, which is the program that it runs.
+/// Skips `go-runner`'s own flags. The first word after them is the program that it runs.
 fn after_go_runner_flags(mut words: &[String]) -> &[String] {
     while let [flag, rest @ ..] = words
         && flag.starts_with('-')

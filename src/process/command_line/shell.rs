@@ -1,11 +1,13 @@
 //! Enough of the shell's grammar to find the commands in a container's start-up script.
 
-/// The words of each command in the script, given a shell's arguments. There are none without `-c`.
+/// Given a shell's arguments, returns the words of each command in its `-c` script. Without `-c`,
+/// it returns no commands.
 pub(super) fn commands(shell_arguments: &[String]) -> Vec<Vec<String>> {
     let Some([script, rest @ ..]) = script_and_parameters(shell_arguments) else {
         return Vec::new();
     };
-    // The first word after the script is `$0`. The others are passed on once, which bounds the work.
+    // The first word after the script is `$0`, and the rest are `$@`. We expand `$@` only once,
+    // which keeps the result from growing without limit.
     let mut parameters = rest.get(1..);
     let mut commands = Vec::new();
     for words in split(script).iter().rev().filter_map(|command| shlex::split(command)) {
@@ -23,7 +25,7 @@ pub(super) fn commands(shell_arguments: &[String]) -> Vec<Vec<String>> {
     commands
 }
 
-/// Leaves out the keywords and assignments that may stand before a program's name.
+/// Skips the shell keywords and variable assignments that may precede a program's name.
 pub(super) fn without_preamble(words: &[String]) -> &[String] {
     let is_preamble =
         |word: &&String| word.contains('=') || ["then", "else", "do", "{"].contains(&word.as_str());
@@ -43,10 +45,11 @@ fn script_and_parameters(mut words: &[String]) -> Option<&[String]> {
     has_script.then_some(words)
 }
 
-/// Cuts a script where one command ends, and drops its comments and redirection signs.
+/// Splits a script into commands, and drops its comments and redirection operators.
 fn split(script: &str) -> Vec<String> {
-    let (mut commands, mut command) = (Vec::new(), String::new());
-    // The character that closes each quotation or substitution which is open, innermost last.
+    let mut commands = Vec::new();
+    let mut command = String::new();
+    // The closing character of each open quotation or substitution, with the innermost last.
     let mut open = Vec::new();
     let mut chars = script.chars().peekable();
     while let Some(c) = chars.next() {

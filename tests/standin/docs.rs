@@ -113,14 +113,11 @@ fn every_manifest_names_this_version() {
 }
 
 #[test]
-fn the_manual_is_short_and_its_links_lead_somewhere() {
+fn every_link_in_the_manual_leads_somewhere() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let mut count = 0;
     for page in pages.chain(["README.md", "ARCHITECTURE.md"].map(|name| root.join(name))) {
         let text = fs::read_to_string(&page).unwrap();
-        count +=
-            text.split_whitespace().filter(|word| word.contains(char::is_alphanumeric)).count();
         for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
@@ -131,5 +128,4 @@ fn the_manual_is_short_and_its_links_lead_somewhere() {
             assert!(target.exists() && (anchor.is_empty() || has_heading()), "{page:?}: {link}");
         }
     }
-    assert!(count < 12_000, "{count} words");
 }

@@ -171,12 +171,6 @@ pub(crate) fn swapped_serving_ca(lab: &mut Lab) {
     second.asks_for_restart(&["broken: server-untrusted"]);
 }
 
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_sidecar_that_restarts_after_a_swap_of_the_serving_ca_waits_for_the_connection_to_end() {
-    in_lab(swapped_serving_ca);
-}
-
 /// A GOAWAY ends the scheduler's HTTP/2 connections, but never the sidecar's kept one.
 pub(crate) fn rotation_behind_a_mount(lab: &mut Lab) {
     lab.start_apiserver(&["--goaway-chance=0.02"]);
@@ -195,12 +189,6 @@ pub(crate) fn rotation_behind_a_mount(lab: &mut Lab) {
     lab.start_scheduler_with("--kubeconfig=host.conf");
     assert_eq!(sidecar.process.exit_code(), Some(0));
     lab.assert_schedules();
-}
-
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_scheduler_that_lost_its_connection_is_restarted_though_the_kept_one_lives() {
-    in_lab(rotation_behind_a_mount);
 }
 
 pub(crate) fn useless_restarts(lab: &mut Lab) {
@@ -331,4 +319,20 @@ fn a_scheduler_is_asked_only_about_this_kubeconfig_and_no_freeze_stalls_the_roun
             is_well(&sidecar);
         }
     });
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_sidecar_that_restarts_after_a_swap_of_the_serving_ca_waits_for_the_connection_to_end() {
+        in_lab(swapped_serving_ca);
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_scheduler_that_lost_its_connection_is_restarted_though_the_kept_one_lives() {
+        in_lab(rotation_behind_a_mount);
+    }
 }

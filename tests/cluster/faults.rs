@@ -201,21 +201,28 @@ fn a_name_whose_look_up_hangs_is_unreachable_and_blinds_no_other_name() {
     });
 }
 
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn the_kept_connection_outlasts_an_outage_with_rounds_far_apart() {
-    in_lab(|lab| {
-        lab.config().write("scheduler.conf");
-        let sidecar = lab.sidecar(&["--interval=50s", "--timeout=20s", "--target-process=none"]);
-        for (serving, result) in [
-            (Template::server(&[NODE_IP]).expired(), "server-certificate-expired"),
-            (Template::server(&["other.test"]), "server-name-mismatch"),
-        ] {
-            lab.serve_with(&serving.signed_by(&lab.ca));
-            wait_up_to(SLOW, || {
-                (sidecar.status()["held"]["result"] == result).then_some(()).ok_or(result.into())
-            });
-        }
-        assert_eq!(sidecar.status()["held"]["at_risk"], true);
-    });
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn the_kept_connection_outlasts_an_outage_with_rounds_far_apart() {
+        in_lab(|lab| {
+            lab.config().write("scheduler.conf");
+            let sidecar =
+                lab.sidecar(&["--interval=50s", "--timeout=20s", "--target-process=none"]);
+            for (serving, result) in [
+                (Template::server(&[NODE_IP]).expired(), "server-certificate-expired"),
+                (Template::server(&["other.test"]), "server-name-mismatch"),
+            ] {
+                lab.serve_with(&serving.signed_by(&lab.ca));
+                wait_up_to(SLOW, || {
+                    (sidecar.status()["held"]["result"] == result)
+                        .then_some(())
+                        .ok_or(result.into())
+                });
+            }
+            assert_eq!(sidecar.status()["held"]["at_risk"], true);
+        });
+    }
 }

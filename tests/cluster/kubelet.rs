@@ -70,38 +70,6 @@ pub(crate) fn takes_over(lab: &mut Lab) {
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_as_it_expires() {
-    in_lab(|lab| {
-        prepare_standby(lab, &shipped("kubeadm"));
-        let expiry = Instant::now() + secs(180);
-        lab.config_for(Template::client(SCHEDULER).dates(-60, 180)).write(FILE);
-        lab.start_kubelet();
-        let sidecar = settled(10279);
-        let old = sidecar.status()["target"]["pid"].clone();
-
-        replace(FILE, lab.config().yaml());
-        sidecar.wait("/readyz?verbose", 200, &["[+]kubeconfig ok: the mount is detached"]);
-        let left = expiry - Instant::now();
-        assert!(left > secs(120), "the pod took too long to start for this test");
-        // It is left alone until the last tenth of the certificate's life.
-        stays_at("kube-scheduler", 0, left - secs(24));
-
-        wait_up_to(secs(90), || match http::try_get(sidecar.0, "/status") {
-            Ok((_, status)) if status.contains(&format!("\"pid\": {old},")) => Err(status),
-            _ => Ok(()),
-        });
-        wait_for_restarts("kube-scheduler", 1, SLOW);
-        wait_for_restarts("kube-authprobe", 1, SLOW);
-        assert_eq!(settled(10279).status()["disk"]["result"], "ok");
-        assert_has(node::log("kube-authprobe"), &["curable: ", "expires in", "exiting"]);
-        describes(lab, SCHEDULER_POD, &["RestartRequested", "curable: ", "cure: "]);
-        stays_at("kube-scheduler", 1, QUIET);
-        takes_over(lab);
-    });
-}
-
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn the_pod_is_ready_through_a_restart_of_the_apiserver_and_not_while_its_credentials_fail() {
     in_lab(|lab| {
         fs::create_dir("patches").unwrap();
@@ -145,33 +113,6 @@ fn shows(lab: &Lab, ready: &str) {
     });
 }
 
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_renewal_a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
-    in_lab(|lab| {
-        prepare_standby(lab, &shipped("kubeadm"));
-        lab.start_kubelet();
-        let sidecar = settled(10279);
-
-        lab.start_kubelet();
-        stays_at("kube-scheduler", 0, secs(15));
-        node::crash("kube-authprobe");
-        wait_for_restarts("kube-authprobe", 1, SLOW);
-        assert_eq!(settled(10279).status()["held"]["unseen"], false);
-        run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
-        sidecar.wait_status("/disk/differs", true);
-        stays_at("kube-scheduler", 0, secs(20));
-
-        lab.stop("kube-apiserver");
-        stays_at("kube-scheduler", 0, QUIET);
-        sidecar.wait("/readyz", 503, &["unreachable"]);
-        lab.start_apiserver(&[]);
-        lab.assert_schedules();
-        assert_eq!(restarts("kube-scheduler"), Some(0));
-        assert!(!node::log("kube-authprobe").contains("asking for a restart"));
-    });
-}
-
 mod long {
     use super::*;
     use crate::{
@@ -181,7 +122,7 @@ mod long {
 
     /// The shipped `--target-health` asks `/healthz`, which also fails for a deadlocked leader.
     #[test]
-    #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
     fn a_schedulers_healthz_never_fails_in_an_outage_as_leader_or_standby() {
         in_lab(|lab| {
             lab.config().write("scheduler.conf");
@@ -206,6 +147,65 @@ mod long {
                 assert_eq!(leader.exit_code(), Some(1));
                 lab.start_apiserver(&[]);
             }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_standby_whose_file_was_replaced_by_a_rename_is_restarted_once_as_it_expires() {
+        in_lab(|lab| {
+            prepare_standby(lab, &shipped("kubeadm"));
+            let expiry = Instant::now() + secs(180);
+            lab.config_for(Template::client(SCHEDULER).dates(-60, 180)).write(FILE);
+            lab.start_kubelet();
+            let sidecar = settled(10279);
+            let old = sidecar.status()["target"]["pid"].clone();
+
+            replace(FILE, lab.config().yaml());
+            sidecar.wait("/readyz?verbose", 200, &["[+]kubeconfig ok: the mount is detached"]);
+            let left = expiry - Instant::now();
+            assert!(left > secs(120), "the pod took too long to start for this test");
+            // It is left alone until the last tenth of the certificate's life.
+            stays_at("kube-scheduler", 0, left - secs(24));
+
+            wait_up_to(secs(90), || match http::try_get(sidecar.0, "/status") {
+                Ok((_, status)) if status.contains(&format!("\"pid\": {old},")) => Err(status),
+                _ => Ok(()),
+            });
+            wait_for_restarts("kube-scheduler", 1, SLOW);
+            wait_for_restarts("kube-authprobe", 1, SLOW);
+            assert_eq!(settled(10279).status()["disk"]["result"], "ok");
+            assert_has(node::log("kube-authprobe"), &["curable: ", "expires in", "exiting"]);
+            describes(lab, SCHEDULER_POD, &["RestartRequested", "curable: ", "cure: "]);
+            stays_at("kube-scheduler", 1, QUIET);
+            takes_over(lab);
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_renewal_a_kubelet_restart_a_sidecar_crash_and_an_outage_restart_nothing() {
+        in_lab(|lab| {
+            prepare_standby(lab, &shipped("kubeadm"));
+            lab.start_kubelet();
+            let sidecar = settled(10279);
+
+            lab.start_kubelet();
+            stays_at("kube-scheduler", 0, secs(15));
+            node::crash("kube-authprobe");
+            wait_for_restarts("kube-authprobe", 1, SLOW);
+            assert_eq!(settled(10279).status()["held"]["unseen"], false);
+            run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
+            sidecar.wait_status("/disk/differs", true);
+            stays_at("kube-scheduler", 0, secs(20));
+
+            lab.stop("kube-apiserver");
+            stays_at("kube-scheduler", 0, QUIET);
+            sidecar.wait("/readyz", 503, &["unreachable"]);
+            lab.start_apiserver(&[]);
+            lab.assert_schedules();
+            assert_eq!(restarts("kube-scheduler"), Some(0));
+            assert!(!node::log("kube-authprobe").contains("asking for a restart"));
         });
     }
 }

@@ -110,56 +110,6 @@ fn prometheus_scrapes_the_metrics_port_and_an_alert_fires() {
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn every_query_of_the_dashboard_has_data_and_the_expiry_alerts_see_real_dates() {
-    in_lab(|lab| {
-        lab.kubectl("create serviceaccount default");
-        let token = json!({"token": lab.kubectl("create token default").trim()});
-        let for_a_month = |lab: &Lab| {
-            lab.config_for(Template::client(SCHEDULER).dates(-DAY, 29 * DAY)).user(token.clone())
-        };
-        let own = Template::local_server().dates(-355 * DAY, 10 * DAY).signed_by(&lab.ca);
-        fs::write("own.pem", own.cert + &own.key).unwrap();
-        for_a_month(lab).write("scheduler.conf");
-        let sidecar =
-            lab.sidecar(&[METRICS, "--restart-on=renewed", "--ask-target=https://127.0.0.1:10259"]);
-        lab.start(
-            "kube-scheduler",
-            "--kubeconfig=scheduler.conf --authorization-kubeconfig=scheduler.conf --leader-elect=false \
-             --tls-cert-file=own.pem --tls-private-key-file=own.pem",
-        );
-        start_prometheus(lab);
-        wait_for(&alert("AuthprobeTargetCertificateExpiring", ""));
-        for_a_month(lab).write("scheduler.conf");
-        sidecar.wait("/healthz", 503, &["renewed"]);
-
-        for panel in read("grafana/dashboard.json")["panels"].as_array().unwrap() {
-            for target in panel["targets"].as_array().unwrap() {
-                let query = target["expr"].as_str().unwrap();
-                wait_for(&query.replace("$instance", ".*").replace("$__range", "1h"));
-            }
-        }
-        // A fresh certificate of 30 days and a fresh token of an hour are no cause for alarm.
-        for name in ["AuthprobeHeldCertificateExpiring", "AuthprobeTokenNotRefreshed"] {
-            wait_for(&format!("absent(count_over_time({}[1h]))", alert(name, "")));
-        }
-
-        // kubeadm's certificates all expire on one day. The sidecar then sees only an outage.
-        drop(sidecar);
-        lab.serve_with(&Template::server(&[NODE_IP]).expired().signed_by(&lab.ca));
-        lab.config_for(Template::client(SCHEDULER).expired()).write("scheduler.conf");
-        let sidecar = lab.sidecar(&[METRICS, "--target-process=none"]);
-        sidecar.wait("/readyz", 503, &["server-certificate-expired"]);
-        for certificate in ["client", "serving"] {
-            wait_for(&alert(
-                "AuthprobeCertificateExpired",
-                &format!("certificate='{certificate}'"),
-            ));
-        }
-    });
-}
-
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn the_pod_monitor_finds_the_ports_that_the_manual_opens() {
     in_empty_lab(CURRENT, |_| {
         let monitor = &read("prometheus/pod-monitor.yaml")["spec"];
@@ -180,4 +130,62 @@ fn the_pod_monitor_finds_the_ports_that_the_manual_opens() {
             assert_has(injected, &[&format!("--metrics-listen=:{number}")]);
         }
     });
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn every_query_of_the_dashboard_has_data_and_the_expiry_alerts_see_real_dates() {
+        in_lab(|lab| {
+            lab.kubectl("create serviceaccount default");
+            let token = json!({"token": lab.kubectl("create token default").trim()});
+            let for_a_month = |lab: &Lab| {
+                lab.config_for(Template::client(SCHEDULER).dates(-DAY, 29 * DAY))
+                    .user(token.clone())
+            };
+            let own = Template::local_server().dates(-355 * DAY, 10 * DAY).signed_by(&lab.ca);
+            fs::write("own.pem", own.cert + &own.key).unwrap();
+            for_a_month(lab).write("scheduler.conf");
+            let sidecar = lab.sidecar(&[
+                METRICS,
+                "--restart-on=renewed",
+                "--ask-target=https://127.0.0.1:10259",
+            ]);
+            lab.start(
+                "kube-scheduler",
+                "--kubeconfig=scheduler.conf --authorization-kubeconfig=scheduler.conf --leader-elect=false \
+                 --tls-cert-file=own.pem --tls-private-key-file=own.pem",
+            );
+            start_prometheus(lab);
+            wait_for(&alert("AuthprobeTargetCertificateExpiring", ""));
+            for_a_month(lab).write("scheduler.conf");
+            sidecar.wait("/healthz", 503, &["renewed"]);
+
+            for panel in read("grafana/dashboard.json")["panels"].as_array().unwrap() {
+                for target in panel["targets"].as_array().unwrap() {
+                    let query = target["expr"].as_str().unwrap();
+                    wait_for(&query.replace("$instance", ".*").replace("$__range", "1h"));
+                }
+            }
+            // A fresh certificate of 30 days and a fresh token of an hour are no cause for alarm.
+            for name in ["AuthprobeHeldCertificateExpiring", "AuthprobeTokenNotRefreshed"] {
+                wait_for(&format!("absent(count_over_time({}[1h]))", alert(name, "")));
+            }
+
+            // kubeadm's certificates all expire on one day. The sidecar then sees only an outage.
+            drop(sidecar);
+            lab.serve_with(&Template::server(&[NODE_IP]).expired().signed_by(&lab.ca));
+            lab.config_for(Template::client(SCHEDULER).expired()).write("scheduler.conf");
+            let sidecar = lab.sidecar(&[METRICS, "--target-process=none"]);
+            sidecar.wait("/readyz", 503, &["server-certificate-expired"]);
+            for certificate in ["client", "serving"] {
+                wait_for(&alert(
+                    "AuthprobeCertificateExpired",
+                    &format!("certificate='{certificate}'"),
+                ));
+            }
+        });
+    }
 }

@@ -97,39 +97,45 @@ fn only_the_untouched_image_verifies() {
     assert_has(replaced, &["no signatures found"]);
 }
 
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_release_verifies_as_the_manual_says_and_an_altered_one_does_not() {
-    in_empty_lab(CURRENT, |_| {
-        // This is the lab's resolver, where a tool that wanted any outside host would ask first.
-        let resolver = UdpSocket::bind("127.0.0.1:53").unwrap();
-        let _registry =
-            Running::start(&mut shell(&format!("exec crane registry serve --address {REGISTRY}")));
-        wait_up_to(SLOW, || {
-            (status_of(&format!("http://{REGISTRY}/v2/")) == 200)
-                .then_some(())
-                .ok_or("no registry".into())
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_release_verifies_as_the_manual_says_and_an_altered_one_does_not() {
+        in_empty_lab(CURRENT, |_| {
+            // This is the lab's resolver, where a tool that wanted any outside host would ask first.
+            let resolver = UdpSocket::bind("127.0.0.1:53").unwrap();
+            let _registry = Running::start(&mut shell(&format!(
+                "exec crane registry serve --address {REGISTRY}"
+            )));
+            wait_up_to(SLOW, || {
+                (status_of(&format!("http://{REGISTRY}/v2/")) == 200)
+                    .then_some(())
+                    .ok_or("no registry".into())
+            });
+            succeed(&mut shell(
+                "cosign generate-key-pair && cosign generate-key-pair --output-key-prefix other",
+            ));
+            fs::copy(shipped("../Cargo.lock"), "Cargo.lock").unwrap();
+            fs::create_dir("dist").unwrap();
+            // No arm64 binary is built for this test. Its stand-in differs in the ELF header's processor.
+            let amd64 = fs::read(binary()).unwrap();
+            let mut arm64 = amd64.clone();
+            arm64[18] = 183;
+
+            a_wrong_release_publishes_nothing(&amd64, &arm64);
+            assert_has(release(&format!("v{VERSION}"), "cosign.key"), &["exit Some(0)"]);
+            let sbom: Value =
+                serde_json::from_slice(&fs::read("dist/kube-authprobe.spdx.json").unwrap())
+                    .unwrap();
+            assert_has(&sbom["packages"], &["pkg:cargo/rustls@", "pkg:cargo/aws-lc-sys@"]);
+            only_untouched_files_verify();
+            only_the_untouched_image_verifies();
+
+            resolver.set_nonblocking(true).unwrap();
+            let asked = resolver.recv(&mut [0; 512]).map_err(|error| error.kind());
+            assert_eq!(asked, Err(ErrorKind::WouldBlock), "a tool looked up a name");
         });
-        succeed(&mut shell(
-            "cosign generate-key-pair && cosign generate-key-pair --output-key-prefix other",
-        ));
-        fs::copy(shipped("../Cargo.lock"), "Cargo.lock").unwrap();
-        fs::create_dir("dist").unwrap();
-        // No arm64 binary is built for this test. Its stand-in differs in the ELF header's processor.
-        let amd64 = fs::read(binary()).unwrap();
-        let mut arm64 = amd64.clone();
-        arm64[18] = 183;
-
-        a_wrong_release_publishes_nothing(&amd64, &arm64);
-        assert_has(release(&format!("v{VERSION}"), "cosign.key"), &["exit Some(0)"]);
-        let sbom: Value =
-            serde_json::from_slice(&fs::read("dist/kube-authprobe.spdx.json").unwrap()).unwrap();
-        assert_has(&sbom["packages"], &["pkg:cargo/rustls@", "pkg:cargo/aws-lc-sys@"]);
-        only_untouched_files_verify();
-        only_the_untouched_image_verifies();
-
-        resolver.set_nonblocking(true).unwrap();
-        let asked = resolver.recv(&mut [0; 512]).map_err(|error| error.kind());
-        assert_eq!(asked, Err(ErrorKind::WouldBlock), "a tool looked up a name");
-    });
+    }
 }

@@ -52,33 +52,6 @@ fn prepare(lab: &mut Lab, restart_on: &str) {
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_renewal_takes_effect_by_signal_and_a_sidecar_that_stays_down_costs_nothing() {
-    in_lab(|lab| {
-        prepare(lab, "--restart-on=broken,renewed");
-        lab.start_kubelet();
-        let sidecar = settled(10279);
-        run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
-        let renewed = Instant::now();
-        wait_for_restarts("kube-scheduler", 1, SLOW);
-        sidecar.wait_status("/target/restarts", 1);
-        sidecar.wait_status("/target/answer", "ok");
-        eprintln!("by signal, the renewed file was in use after {:.0?}", renewed.elapsed());
-        describes(lab, SCHEDULER_POD, &["Normal", "RestartRequested", "renewed: ", "cure: "]);
-        takes_over(lab);
-
-        // It is killed, and then cannot bind its port.
-        let _taken = wait_up_to(SLOW, || {
-            node::crash("kube-authprobe");
-            TcpListener::bind("127.0.0.1:10279").map_err(|error| error.to_string())
-        });
-        stays_at("kube-scheduler", 1, secs(120));
-        assert_has(node::log("kube-authprobe"), &["cannot listen"]);
-        lab.assert_schedules();
-    });
-}
-
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn an_expired_standby_gets_one_signal_an_outage_none_and_a_stopped_target_is_killed() {
     in_lab(|lab| {
         prepare(lab, "--restart-on=curable");
@@ -225,4 +198,35 @@ fn an_event_waits_for_credentials_that_work_and_a_refused_one_changes_nothing() 
         sidecar.process.wait_for_log("refuses an Event");
         sidecar.wait_ready();
     });
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_renewal_takes_effect_by_signal_and_a_sidecar_that_stays_down_costs_nothing() {
+        in_lab(|lab| {
+            prepare(lab, "--restart-on=broken,renewed");
+            lab.start_kubelet();
+            let sidecar = settled(10279);
+            run("kubeadm certs renew scheduler.conf --config kubeadm.yaml");
+            let renewed = Instant::now();
+            wait_for_restarts("kube-scheduler", 1, SLOW);
+            sidecar.wait_status("/target/restarts", 1);
+            sidecar.wait_status("/target/answer", "ok");
+            eprintln!("by signal, the renewed file was in use after {:.0?}", renewed.elapsed());
+            describes(lab, SCHEDULER_POD, &["Normal", "RestartRequested", "renewed: ", "cure: "]);
+            takes_over(lab);
+
+            // It is killed, and then cannot bind its port.
+            let _taken = wait_up_to(SLOW, || {
+                node::crash("kube-authprobe");
+                TcpListener::bind("127.0.0.1:10279").map_err(|error| error.to_string())
+            });
+            stays_at("kube-scheduler", 1, secs(120));
+            assert_has(node::log("kube-authprobe"), &["cannot listen"]);
+            lab.assert_schedules();
+        });
+    }
 }

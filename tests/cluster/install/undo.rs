@@ -8,43 +8,6 @@ use crate::{
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_sidecar_that_is_never_ready_or_crashes_is_taken_out_again() {
-    in_lab(|lab| {
-        shrink_etc_kubernetes();
-        start_node(lab, &[SCHEDULER]);
-        let plain = manifests();
-        let assert_undone = |ended: Ended, why: &[&str]| {
-            assert_eq!(ended.code, Some(1), "{ended}");
-            assert_has(&ended, &["no proof", "put back", "it runs as it did before"]);
-            assert_has(&ended, why);
-            assert_eq!((manifests(), pid_of("kube-authprobe")), (plain.clone(), None));
-            wait_until_healthy(SCHEDULER);
-        };
-
-        // The disk fills up during the wait, which must not keep the old manifest from coming back.
-        let never_ready = &mut authprobe(&format!("install --wait=45s -- {NEVER_READY}"));
-        let watched = Watched::start(never_ready).until(&format!("wrote {MANIFESTS}"));
-        let filler = fill("/etc/kubernetes");
-        assert_undone(watched.finish(), &["[-]dns failed"]);
-        fs::remove_file(filler).unwrap();
-
-        // Root on the host may listen on this port, but the sidecar has no capabilities.
-        let crashes = finish(&mut authprobe("install --wait=45s -- --listen=127.0.0.1:80"));
-        assert_undone(crashes, &["the sidecar does not run", "last logged", "cannot listen on"]);
-
-        // With an image, no binary is copied, so it need not be static.
-        let with_image = format!("install --image={}", node::IMAGE);
-        node::import_sidecar_image();
-        fs::remove_dir_all("/opt/kube-authprobe").unwrap();
-        let dynamic = env!("CARGO_BIN_EXE_kube-authprobe");
-        ends(&mut command_of(dynamic, &with_image), 0, &["kube-scheduler: protected"]);
-        assert_eq!(run("ls -A /opt"), "");
-        lab.assert_schedules();
-    });
-}
-
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn another_binary_upgrades_both_components_or_neither() {
     in_lab(|lab| {
         start_node(lab, &BOTH);
@@ -148,4 +111,48 @@ fn the_timer_repeats_no_change_that_was_undone_and_leaves_a_hand_edit_alone() {
         ends(&mut authprobe(&failing), 1, &["put back"]);
         touches_nothing(&mut authprobe(&failing), 1, &["was undone before"]);
     });
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_sidecar_that_is_never_ready_or_crashes_is_taken_out_again() {
+        in_lab(|lab| {
+            shrink_etc_kubernetes();
+            start_node(lab, &[SCHEDULER]);
+            let plain = manifests();
+            let assert_undone = |ended: Ended, why: &[&str]| {
+                assert_eq!(ended.code, Some(1), "{ended}");
+                assert_has(&ended, &["no proof", "put back", "it runs as it did before"]);
+                assert_has(&ended, why);
+                assert_eq!((manifests(), pid_of("kube-authprobe")), (plain.clone(), None));
+                wait_until_healthy(SCHEDULER);
+            };
+
+            // The disk fills up during the wait, which must not keep the old manifest from coming back.
+            let never_ready = &mut authprobe(&format!("install --wait=45s -- {NEVER_READY}"));
+            let watched = Watched::start(never_ready).until(&format!("wrote {MANIFESTS}"));
+            let filler = fill("/etc/kubernetes");
+            assert_undone(watched.finish(), &["[-]dns failed"]);
+            fs::remove_file(filler).unwrap();
+
+            // Root on the host may listen on this port, but the sidecar has no capabilities.
+            let crashes = finish(&mut authprobe("install --wait=45s -- --listen=127.0.0.1:80"));
+            assert_undone(
+                crashes,
+                &["the sidecar does not run", "last logged", "cannot listen on"],
+            );
+
+            // With an image, no binary is copied, so it need not be static.
+            let with_image = format!("install --image={}", node::IMAGE);
+            node::import_sidecar_image();
+            fs::remove_dir_all("/opt/kube-authprobe").unwrap();
+            let dynamic = env!("CARGO_BIN_EXE_kube-authprobe");
+            ends(&mut command_of(dynamic, &with_image), 0, &["kube-scheduler: protected"]);
+            assert_eq!(run("ls -A /opt"), "");
+            lab.assert_schedules();
+        });
+    }
 }

@@ -141,6 +141,12 @@ impl Sidecar<'_> {
 
     /// Keeps the pod's class of service, and satisfies a quota that the target satisfies.
     fn resources(&self) -> Value {
+        // Pod-level resources decide the QoS class and the quota by themselves, and the containers'
+        // requests must fit inside them. The sidecar shares that budget, which may have no room left.
+        let pod_has = |field| !json::is_empty(self.target.pod.at(field));
+        if pod_has("/spec/resources/requests") || pod_has("/spec/resources/limits") {
+            return Value::Null;
+        }
         let containers = self.target.pod.items("/spec/containers");
         let has = |field| containers.iter().any(|container| !json::is_empty(container.at(field)));
         if !has("/resources/requests") && !has("/resources/limits") {

@@ -144,10 +144,9 @@ impl<'a> Patch<'a> {
 
     /// Adds a label or an annotation, and whichever mappings around it are missing.
     fn add_metadata(&mut self, mapping: &str, key: &str, value: Value) {
-        let mapping = format!("/metadata/{mapping}");
         self.ensure_mapping("/metadata");
-        self.ensure_mapping(&mapping);
-        self.add(&format!("{mapping}/{}", key.replace('/', "~1")), value);
+        self.ensure_mapping(&format!("/metadata/{mapping}"));
+        self.replace(&record::metadata_pointer(mapping, key), value);
     }
 
     /// The record lists what was replaced, so it comes last.

@@ -70,6 +70,11 @@ impl Record {
     }
 }
 
+/// The JSON pointer of a label or an annotation in a pod.
+pub(super) fn metadata_pointer(mapping: &str, key: &str) -> String {
+    format!("/metadata/{mapping}/{}", key.replace('/', "~1"))
+}
+
 /// Where a pod has its record, in words for a message, and the record's text.
 pub(super) fn find(pod: &Value) -> Option<(String, &str)> {
     if let Some(annotation) = pod.pointer(POINTER) {

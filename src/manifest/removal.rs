@@ -27,8 +27,9 @@ pub(super) fn undo(injected: &Value, record: &Record) -> Result<Value, Error> {
         [BINARY_VOLUME, FOLDER_VOLUME].into_iter().filter(|name| !mounted(name)).collect();
     retain(&mut pod, "/spec/volumes", |volume| !unused.contains(&volume.text("/name")));
     json::set(&mut pod, record::POINTER, None);
-    if let Some(Value::Object(labels)) = pod.pointer_mut("/metadata/labels") {
-        labels.retain(|key, _| ![MODE_LABEL, VERSION_LABEL].contains(&key.as_str()));
+    restore(&mut pod, &record::metadata_pointer("labels", MODE_LABEL), record);
+    if record.options.version.is_some() {
+        restore(&mut pod, &record::metadata_pointer("labels", VERSION_LABEL), record);
     }
     for pointer in ["/spec/volumes", "/metadata/annotations", "/metadata/labels", "/metadata"] {
         if json::is_empty(pod.at(pointer)) && !json::is_empty(injected.at(pointer)) {

@@ -80,6 +80,8 @@ impl CommandLine {
         let arguments = self.0.get(1..).unwrap_or_default();
         let inner = match self.program() {
             "go-runner" => after_go_runner_flags(arguments),
+            // A short subcommand, such as `proxy`, runs inside hyperkube and names no program.
+            "hyperkube" if !arguments.first().is_some_and(|name| name.starts_with("kube")) => &[],
             "hyperkube" | "env" | "exec" => shell::without_preamble(arguments),
             _ if self.is_shell() => return self.in_script(most).unwrap_or_else(|| self.clone()),
             _ => &[],

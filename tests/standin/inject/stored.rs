@@ -55,6 +55,35 @@ fn version_1_is_removed_and_its_options_are_kept() {
 }
 
 #[test]
+fn removal_gives_back_the_labels_that_the_input_had() {
+    let labels =
+        "  labels:\n    kube-authprobe/mode: 'mine' # why\n    kube-authprobe/version: v7\n";
+    let original = input("kops.yaml").replace(
+        "metadata: {name: kube-scheduler, namespace: kube-system}\n",
+        &format!("metadata:\n  name: s\n{labels}"),
+    );
+    let once = output(&original, "--target-kubeconfig in-cluster");
+    assert_has(&once, &["kube-authprobe/mode: signal", "kube-authprobe/version: v7"]);
+    assert_eq!(output(&once, "--remove"), original);
+    assert_eq!(output(output(&once, "--mode observe"), "--remove"), original);
+}
+
+#[test]
+fn removal_gives_back_a_version_label_that_install_replaced() {
+    let mut original = pod();
+    original["metadata"]["labels"] = json!({"kube-authprobe/version": "mine"});
+    // `install` sets this option, and `inject` keeps it from the record.
+    let mut pod = injected(&original, "");
+    let mut stored = record(&pod);
+    stored["options"]["version"] = "1.2.3".into();
+    stored["replaced"]["kube-authprobe~1version"] = "mine".into();
+    pod["metadata"]["annotations"][ANNOTATION] = stored.to_string().into();
+    let again = injected(&pod, "");
+    assert_eq!(again["metadata"]["labels"]["kube-authprobe/version"], "1.2.3");
+    assert_eq!(injected(&again, "--remove"), original);
+}
+
+#[test]
 fn version_1_of_a_workload_that_had_no_probe_is_removed() {
     let record =
         r#"{"options":{"image":"a:1","mode":"probe","port":10279},"replaced":{},"version":1}"#;

@@ -277,6 +277,35 @@ fn the_sidecar_has_the_kinds_of_resources_that_the_target_has() {
 }
 
 #[test]
+fn the_sidecar_shares_the_resources_that_the_pod_has_as_a_whole() {
+    let budget = json!({"cpu": 1, "memory": "256Mi"});
+    let container = json!({"resources": {"requests": budget, "limits": budget}});
+    for (of_pod, has_own) in [
+        (json!({"requests": budget}), false),
+        (json!({"limits": budget}), false),
+        (json!({"limits": {}}), true),
+    ] {
+        let pod = injected(&pod_with(json!({"resources": of_pod}), container.clone()), "");
+        assert_eq!(sidecar(&pod).get("resources").is_some(), has_own, "{of_pod}");
+        assert_eq!(pod["spec"]["resources"], of_pod);
+    }
+}
+
+#[test]
+fn a_short_subcommand_of_hyperkube_is_not_taken_for_the_program() {
+    for (command, program) in [
+        (json!(["/hyperkube", "proxy", "--kubeconfig=/k/config"]), "hyperkube"),
+        (json!(["/hyperkube", "scheduler", "--kubeconfig=/k/config"]), "hyperkube"),
+        (json!(["sh", "-c", "exec /hyperkube proxy --kubeconfig=/k/config"]), "hyperkube"),
+        (json!(["/hyperkube", "kube-proxy", "--kubeconfig=/k/config"]), "kube-proxy"),
+    ] {
+        let pod = injected(&pod_with(json!({}), json!({"command": command})), "--container main");
+        assert_eq!(flag(&pod, "--target-process"), Some(program), "{command}");
+        assert_eq!(flag(&pod, "--kubeconfig"), Some("/k/config"));
+    }
+}
+
+#[test]
 fn on_the_hosts_network_only_a_components_own_static_pod_gets_its_ports() {
     let running = |name: &str, command: &[&str]| {
         let command = [command, &["--kubeconfig=/k/config"]].concat();

@@ -17,6 +17,8 @@ pub(crate) struct Round {
     pub(crate) disk: ProbeResult,
     /// What the target said about its own credentials in this round.
     pub(crate) answer: Option<ProbeResult>,
+    /// The target was asked on a guessed port, and its reply did not confirm a failure.
+    pub(crate) unconfirmed: bool,
     pub(crate) held_validity: Validity,
     pub(crate) disk_validity: Validity,
     pub(crate) same_user: bool,
@@ -42,6 +44,7 @@ impl Round {
             sends_token: held.evidence.sends_token,
             disk: disk.finding.result,
             answer: None,
+            unconfirmed: false,
             held_validity: Validity::of(held),
             disk_validity: Validity::of(disk),
             same_user: held.evidence.user_name() == disk.evidence.user_name(),
@@ -126,6 +129,7 @@ impl Round {
             sends_token: false,
             disk,
             answer: None,
+            unconfirmed: false,
             held_validity: Validity::default(),
             disk_validity: Validity::default(),
             same_user: true,

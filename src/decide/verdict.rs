@@ -122,7 +122,8 @@ fn curable(round: &Round, situation: &Situation) -> bool {
         about_to_expire(round, situation) && probe_speaks_for_target(round, situation);
     if situation.disk.was_probably_replaced() {
         // The host's file cannot be tested, so it is taken for a cure only where little can be lost.
-        return is_expiring || (held == Class::Broken && is_confirmed(round, situation));
+        let expires = is_expiring && !may_probe_wrong_file(round, situation);
+        return expires || (held == Class::Broken && is_confirmed(round, situation));
     }
     let is_refused = matches!(held, Class::Broken | Class::Denied) && situation.disk.differs();
     let has_moved = held == Class::Unavailable && situation.disk == Disk::OtherRoute;
@@ -148,10 +149,19 @@ fn broken(round: &Round, situation: &Situation) -> bool {
         && (round.answer_fails() || !is_guess)
 }
 
+/// Whether the sidecar may have been given a kubeconfig that the target never loaded. A socket does
+/// not show which file its owner loaded. So if the file has never worked, and the target does not
+/// confirm the failure, the mistake may well be in the sidecar's own `--kubeconfig`.
+pub(crate) fn may_probe_wrong_file(round: &Round, situation: &Situation) -> bool {
+    round.probe != ProbeResult::Ok && round.unconfirmed && !situation.held_has_worked
+}
+
 /// The target reports the failure itself, or nothing speaks against the probe.
 fn is_confirmed(round: &Round, situation: &Situation) -> bool {
     round.answer_fails()
-        || (!round.lives_on_old_connection() && probe_speaks_for_target(round, situation))
+        || (!round.lives_on_old_connection()
+            && probe_speaks_for_target(round, situation)
+            && !may_probe_wrong_file(round, situation))
 }
 
 /// Whether what the probe finds is true of the target too. If held is assumed, the target may hold

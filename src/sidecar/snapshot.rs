@@ -18,7 +18,7 @@ use crate::{
     decide::{
         round::Round,
         situation::Situation,
-        verdict::{Condition, judge},
+        verdict::{Condition, judge, may_probe_wrong_file},
     },
     net::dns,
     process::{
@@ -128,6 +128,17 @@ fn durations() -> Durations {
     family
 }
 
+/// Rewrites the cure for a failure that may be the target's, or only the sidecar's.
+fn name_both_causes(finding: Finding) -> Finding {
+    let cure = format!(
+        "this kubeconfig has never worked, and the target does not confirm the failure. Either the \
+         target loaded another file: check the sidecar's --kubeconfig, and set \
+         shareProcessNamespace: true. Or this file is broken: {}",
+        finding.cure
+    );
+    finding.with_cure(cure)
+}
+
 impl TargetFacts {
     pub(super) fn has_ended(&self) -> bool {
         self.handle.as_ref().is_some_and(|handle| handle.has_ended())
@@ -212,6 +223,10 @@ impl Snapshot {
                 _ if round.disk == ProbeResult::Ok => finding.with_cure(RESTART),
                 _ => finding,
             });
+        }
+        let is_refused = matches!(round.probe.class(), Class::Broken | Class::Denied);
+        if is_refused && may_probe_wrong_file(round, &self.situation) {
+            self.held.finding = self.held.finding.take().map(name_both_causes);
         }
         self.rounds += 1;
         self.last_round = Instant::now();

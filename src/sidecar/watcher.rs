@@ -244,15 +244,26 @@ fn by_file_times(target: Process, loader: &Loader) -> Provenance {
     }
 }
 
+/// Reads the target's `--config` file, which is often mounted only in the target's container. If
+/// the kernel denies access to that container's files, the sidecar's own mount is the next best.
+fn read_config(target: Process, path: &Path) -> Option<Vec<u8>> {
+    let in_target = match path.strip_prefix("/") {
+        Ok(below_root) => Path::new(&format!("/proc/{}/root", target.pid)).join(below_root),
+        Err(_) => Path::new(&format!("/proc/{}/cwd", target.pid)).join(path),
+    };
+    let bytes = file::read(&in_target, CONFIG_LIMIT).or_else(|_| file::read(path, CONFIG_LIMIT));
+    bytes.ok().map(|bytes| bytes.to_vec())
+}
+
 /// The kubeconfig that the target loads, if that is known not to be `own`.
 fn other_kubeconfig(
     target: Process,
     command_line: &CommandLine,
     own: Option<&Path>,
 ) -> Option<String> {
-    let read = |path: &Path| file::read(path, CONFIG_LIMIT).ok().map(|bytes| bytes.to_vec());
+    let read = |path: &Path| read_config(target, path);
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    // The target's working directory cannot be read, so a relative path is compared by its end.
+    // The target's working directory may be unreadable, so a relative path is compared by its end.
     let may_be_same = |theirs: &Path, own: &Path| {
         theirs == own
             || (theirs.is_relative() && theirs.file_name() == own.file_name())

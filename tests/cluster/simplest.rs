@@ -1,4 +1,4 @@
-//! The README's manifest, which shares no processes, and the real scheduler seen only by its socket.
+//! The README's manifest, and the real scheduler when only its socket is in view.
 
 use std::{fs, time::Instant};
 
@@ -25,10 +25,15 @@ fn wrong_ca(lab: &Lab) -> Config {
 }
 
 /// In a process namespace of its own.
-fn sidecar_apart() -> Sidecar {
+fn launch_sidecar_apart() -> Sidecar {
     let mut unshare = isolated("unshare");
     unshare.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(binary());
-    let sidecar = Sidecar::start(unshare.args(["--kubeconfig=scheduler.conf", "--interval=250ms"]));
+    Sidecar::start(unshare.args(["--kubeconfig=scheduler.conf", "--interval=250ms"]))
+}
+
+/// The same, once it has found the scheduler's socket.
+fn sidecar_apart() -> Sidecar {
+    let sidecar = launch_sidecar_apart();
     sidecar.wait("/status", 200, &["\"socket\": \""]);
     sidecar
 }
@@ -36,9 +41,28 @@ fn sidecar_apart() -> Sidecar {
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn under_kubelet_only_the_coming_expiry_restarts_the_scheduler() {
+    only_the_coming_expiry_restarts(readme_manifest(), "pid");
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn the_manifest_also_works_without_shared_processes() {
+        let manifest = readme_manifest().replace("  shareProcessNamespace: true\n", "");
+        only_the_coming_expiry_restarts(&manifest, "socket");
+    }
+}
+
+fn readme_manifest() -> &'static str {
+    let readme = include_str!("../../README.md");
+    readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap()
+}
+
+/// `tracked_by` is the field of `/status` that must identify the scheduler.
+fn only_the_coming_expiry_restarts(patch: &str, tracked_by: &str) {
     in_lab(|lab| {
-        let readme = include_str!("../../README.md");
-        let patch = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
         fs::create_dir("patches").unwrap();
         fs::write("patches/kube-scheduler+strategic.yaml", patch).unwrap();
         lab.start_containerd(&["kube-scheduler"]);
@@ -52,7 +76,8 @@ fn under_kubelet_only_the_coming_expiry_restarts_the_scheduler() {
         lab.config_for(Template::client(SCHEDULER).dates(-DAY, 590)).write(FILE);
         lab.start_kubelet();
         let sidecar = settled(10279);
-        assert_eq!(sidecar.status()["target"]["socket"], "127.0.0.1:10259");
+        let status = sidecar.status();
+        assert!(!status["target"][tracked_by].is_null(), "{status}");
 
         wrong_ca(lab).write(FILE);
         stays_at("kube-scheduler", 0, QUIET);
@@ -97,6 +122,22 @@ fn the_schedulers_answer_tells_a_wrong_file_that_it_holds_from_one_that_it_does_
         lab.start_scheduler_with(flags);
         sidecar.wait_ready();
         sidecar.stays(200);
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn a_wrong_file_given_to_the_sidecar_does_not_restart_a_working_scheduler() {
+    in_lab(|lab| {
+        lab.config().write("other.conf");
+        wrong_ca(lab).write("scheduler.conf");
+        let sidecar = launch_sidecar_apart();
+        sidecar.wait("/readyz", 503, &["server-untrusted"]);
+        lab.start_scheduler_with("--kubeconfig=other.conf --authorization-kubeconfig=other.conf");
+        sidecar.wait("/readyz", 503, &["has never worked"]);
+        assert_eq!(sidecar.status()["held"]["unseen"], false);
+        sidecar.only_explains(&["Either the target loaded another file", "Or this file is broken"]);
+        lab.assert_schedules();
     });
 }
 

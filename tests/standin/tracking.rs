@@ -278,3 +278,16 @@ fn a_target_that_loads_another_kubeconfig_is_not_restarted_over_the_sidecars() {
         .sidecar(&[])
         .only_explains(&["[-]target failed: it loads another kubeconfig, /etc/theirs"]);
 }
+
+#[test]
+fn the_targets_config_file_is_read_where_the_target_sees_it() {
+    let scene = Scene::new();
+    scene.set(&scene.api.config_for(expired()));
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("own.yaml"), "clientConnection: {kubeconfig: /etc/theirs}")
+        .unwrap();
+    let mut shell = Command::new("sh");
+    shell.arg0(scene.target_name()).args(["-c", "read line", "-", "--config=own.yaml"]);
+    let _target = Running::start(shell.current_dir(folder.path()));
+    scene.sidecar(&[]).only_explains(&["it loads another kubeconfig, /etc/theirs"]);
+}

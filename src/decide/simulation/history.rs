@@ -139,7 +139,10 @@ impl History<'_> {
             self.restarts.push((now, asked));
             let count =
                 asked.map_or(Ok(Count::SidecarDown), |it| self.oracle.restart(world, it))?;
-            if count == Count::Harmful && self.forbids_harm {
+            if count == Count::Harmful
+                && self.forbids_harm
+                && !self.oracle.harm_is_unavoidable(world)
+            {
                 return Err("a harmful restart".into());
             }
             let is_broken = asked == Some(Condition::Broken);

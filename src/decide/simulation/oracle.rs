@@ -2,9 +2,10 @@
 //! from the sidecar but the reason that it gives for a restart.
 
 use super::{
-    setup::HealthUrl,
+    cluster::Config,
+    setup::{HealthUrl, View},
     tally::Count,
-    world::{Target, World},
+    world::{Content, Target, World},
 };
 use crate::decide::verdict::Condition;
 
@@ -26,6 +27,10 @@ pub(super) struct Oracle {
     at_risk_until: u32,
     /// For how many seconds in a row a restart would have cured it.
     curable_for: u32,
+    /// Each version that the sidecar's kubeconfig has had since this target started.
+    versions: Vec<Config>,
+    /// The apiserver would have accepted one of those versions at some time.
+    file_has_worked: bool,
 }
 
 impl Oracle {
@@ -35,6 +40,7 @@ impl Oracle {
             *self = Self { loaded: target.loaded, ..Self::default() };
         }
         let (cluster, now) = (&world.cluster, world.cluster.now);
+        self.follow_file(world);
         // A token that it is about to reread is no fault of its own.
         let config = cluster.with_token(target.config);
         let is_frozen = now < target.frozen_until;
@@ -58,6 +64,23 @@ impl Oracle {
         let is_curable = needs_restart && can_act && successor_works(world);
         self.curable_for = if is_curable { self.curable_for + 1 } else { 0 };
         self.curable_for == CURE_DUE_WITHIN
+    }
+
+    fn follow_file(&mut self, world: &World) {
+        if let Content::Loads(version) = world.file.content
+            && self.versions.last() != Some(&version)
+        {
+            self.versions.push(version);
+        }
+        let cluster = &world.cluster;
+        let works = |version: &Config| cluster.accepts(&cluster.with_token(*version), false);
+        self.file_has_worked = self.file_has_worked || self.versions.iter().any(works);
+    }
+
+    /// Whether the sidecar sees only a socket, and was given a kubeconfig that is not the target's
+    /// but has worked. Nothing tells such a file from the target's own.
+    pub(super) fn harm_is_unavoidable(&self, world: &World) -> bool {
+        world.setup.view == View::Socket && world.setup.other_file && self.file_has_worked
     }
 
     /// Sorts a restart that the sidecar asked for. An error tells of a rule that no flag may break.

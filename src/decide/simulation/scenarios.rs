@@ -5,7 +5,8 @@ use crate::decide::verdict::Condition::{Broken, Curable, Renewed, Unavailable};
 
 pub(super) struct Scenario {
     pub(super) name: &'static str,
-    /// No flag is given, so a single harmful restart fails the test.
+    /// No flag is given, so a single harmful restart fails the test. The one exception is in
+    /// `Oracle::harm_is_unavoidable`.
     pub(super) is_default: bool,
     pub(super) adjust: fn(&mut Setup),
     /// For 100,000 histories, in the order of `Count::ALL`. A run prints these.
@@ -33,7 +34,7 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
     },
     Scenario {
         name: "The socket, and the sidecar is given the wrong file",
-        is_default: false,
+        is_default: true,
         adjust: |setup| by_socket(setup, true),
         measured: [1614, 2948, 11476, 1308, 36880, 10028, 0],
     },

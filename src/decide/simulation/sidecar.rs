@@ -204,6 +204,7 @@ impl Sidecar {
             sends_token: held.is_some_and(|held| held.token.is_some()),
             disk: plan.disk.as_ref().map_or(result, |disk| probe(disk, world, rng)),
             answer: None,
+            unconfirmed: false,
             held_validity: validity(held),
             disk_validity: validity(disk),
             same_user: held.map(|it| it.has_rights) == disk.map(|it| it.has_rights),
@@ -225,6 +226,7 @@ impl Sidecar {
             self.last_asked = now;
             round.answer = answer(world, disk)
                 .filter(|it| self.decider.admits(*it, port, round.probe, elapsed));
+            round.unconfirmed = port == PortTrust::Guessed && round.answer.is_none();
         }
         for _ in 0..RECHECKS {
             if self.decider.rechecks_disk(&plan, &round) {

@@ -105,6 +105,17 @@ fn broken_is_a_closed_list_and_never_holds_for_a_guess() {
 }
 
 #[test]
+fn a_file_that_never_worked_is_not_broken_unless_a_guessed_port_confirms_it() {
+    let unconfirmed = |held, disk| Round { unconfirmed: true, ..round(held, disk) };
+    assert_eq!(results_that_show(Broken, |held| (unconfirmed(held, held), same())), []);
+    let has_worked = Situation { held_has_worked: true, ..same() };
+    assert_eq!(results_that_show(Broken, |held| (unconfirmed(held, held), has_worked)), BROKEN);
+    assert_eq!(after(unconfirmed(ServerUntrusted, Ok), differs()), [Curable, Renewed]);
+    // A detached mount hides the new file, so nothing shows that a restart would help.
+    assert_eq!(after(unconfirmed(ServerUntrusted, Unreadable), detached(120)), []);
+}
+
+#[test]
 fn renewed_needs_a_disk_that_is_ok_and_new() {
     for situation in [differs(), with(Provenance::Late, Disk::AsHeld)] {
         assert_eq!(results_that_show(Renewed, |disk| (round(Ok, disk), situation)), [Ok]);

@@ -77,8 +77,10 @@ impl Rounds {
             answer.filter(|it| decider.admits(it.result, *port, round.probe, shared.now()))
         });
 
+        let unconfirmed = answer.is_none() && matches!(reply, Some((_, PortTrust::Guessed)));
         let with = |held: &Probed, disk: &Probed| Round {
             answer: answer.as_ref().map(|answer| answer.result),
+            unconfirmed,
             ..Round::of(&held.outcome, &disk.outcome)
         };
         for _ in 0..RECHECKS {

@@ -39,16 +39,16 @@ type Costs = [f64; 4];
 
 /// The rows of [`Costs`]: name, unit, decimals, and how many times less than blackbox_exporter's
 /// the sidecar's must be.
-fn cost_rows() -> [(&'static str, &'static str, usize, f64); 4] {
-    // AWS-LC signs faster with AVX-512, and Go does not.
-    let has_avx512 = fs::read_to_string("/proc/cpuinfo").unwrap().contains("avx512ifma");
-    [
-        ("CPU per probe", "ms", 2, if has_avx512 { 3.5 } else { 3.0 }),
-        ("Private memory (`RssAnon`)", "MiB", 1, 7.0),
-        ("Resident memory", "MiB", 1, 2.5),
-        ("Binary", "MB", 1, 0.0),
-    ]
-}
+const COST_ROWS: [(&str, &str, usize, Option<f64>); 4] = [
+    ("CPU per probe", "ms", 2, None),
+    ("Private memory (`RssAnon`)", "MiB", 1, Some(7.0)),
+    ("Resident memory", "MiB", 1, Some(2.5)),
+    ("Binary", "MB", 1, None),
+];
+
+/// The most CPU that a probe may take, as a multiple of the floor's in the same run. The ratio to
+/// blackbox_exporter would be a poor goal, because it depends on the processor.
+const CPU_GOAL: f64 = 1.3;
 
 pub(crate) fn run(lab: &mut Lab, goals: &mut Goals) {
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -62,14 +62,18 @@ pub(crate) fn run(lab: &mut Lab, goals: &mut Goals) {
     let [ours, by_socket, theirs, floor] = in_turns(&blackbox);
     let kubectl = kubectl();
     header(&["", "kube-authprobe", "By socket", "blackbox_exporter", "Ratios", "kubectl", "Floor"]);
-    for (at, (name, unit, decimals, goal)) in cost_rows().into_iter().enumerate() {
+    for (at, (name, unit, decimals, goal)) in COST_ROWS.into_iter().enumerate() {
         let cell = |costs: Costs| format!("{:.decimals$} {unit}", costs[at]);
         let ratio = format!("{:.1}, {:.1}", theirs[at] / ours[at], theirs[at] / by_socket[at]);
         row(name, [cell(ours), cell(by_socket), cell(theirs), ratio, cell(kubectl), cell(floor)]);
-        goals.expect(name, ours[at].max(by_socket[at]) * goal <= theirs[at]);
+        if let Some(goal) = goal {
+            goals.expect(name, ours[at].max(by_socket[at]) * goal <= theirs[at]);
+        }
     }
     under_load(&blackbox, goals);
-    println!("A probe costs {:.2} times the floor's CPU.", ours[0] / floor[0]);
+    let [ratio, ratio_by_socket] = [ours, by_socket].map(|costs| costs[0] / floor[0]);
+    println!("A probe costs {ratio:.2} times the floor's CPU, or {ratio_by_socket:.2} by socket.");
+    goals.expect("a probe costs at most 1.3 times the floor's CPU", ratio <= CPU_GOAL);
 }
 
 /// blackbox_exporter and the floor read no kubeconfig.
@@ -171,7 +175,8 @@ fn kubectl() -> Costs {
                 fs::read_to_string(format!("/proc/{}/status", kubectl.child.id())).unwrap();
             for (peak, field) in peaks.iter_mut().zip(["RssAnon:", "VmHWM:"]) {
                 // A process that has just ended has no such field.
-                let kib = status.split(field).nth(1).and_then(|it| it.split_whitespace().next());
+                let kib =
+                    status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next());
                 *peak = kib.map_or(0, |kib| kib.parse().unwrap()).max(*peak);
             }
             sleep(ms(2));

@@ -67,7 +67,7 @@ pub(crate) fn start_sidecar(flags: &[&str]) -> Running {
     start(container(binary()), sidecar_port(), flags)
 }
 
-/// The same in a process namespace of its own, as in the simplest manifest. It is the child of the
+/// The same in a process namespace of its own, as without `shareProcessNamespace`. It is the child of the
 /// process that is returned.
 pub(crate) fn start_sidecar_apart(flags: &[&str]) -> Running {
     let mut unshare = container("unshare");
@@ -80,6 +80,10 @@ pub(crate) fn start_sidecar_apart(flags: &[&str]) -> Running {
 fn start(mut command: Command, port: Port, flags: &[&str]) -> Running {
     command.args(["--kubeconfig", MOUNTED, &format!("--listen={}", port.0)]);
     let sidecar = Running::start(command.args(flags));
-    port.wait("/status", 200, &["\"result\": \""]);
+    wait_for_a_round(port);
     sidecar
+}
+
+pub(crate) fn wait_for_a_round(port: Port) {
+    port.wait_within(SLOW, "/status", 200, &["\"result\": \""]);
 }

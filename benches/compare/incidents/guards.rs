@@ -27,8 +27,10 @@ pub(super) enum Guard {
     Probe,
     /// The sidecar ends the scheduler itself, and the liveness probe stays on `/livez`.
     Signal,
-    /// As `Probe`, with a sidecar that shares no processes.
-    Simplest,
+    /// The README's manifest, under a real kubelet.
+    Readme,
+    /// The sidecar of that manifest, without `shareProcessNamespace`.
+    Socket,
     Livez,
     Readyz,
     Kubectl,
@@ -36,10 +38,11 @@ pub(super) enum Guard {
 }
 
 impl Guard {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Signal,
+        Self::Readme,
         Self::Probe,
-        Self::Simplest,
+        Self::Socket,
         Self::Livez,
         Self::Readyz,
         Self::Kubectl,
@@ -50,7 +53,8 @@ impl Guard {
         match self {
             Self::Probe => "Probe",
             Self::Signal => "Signal",
-            Self::Simplest => "Simplest",
+            Self::Readme => "README",
+            Self::Socket => "Socket",
             Self::Livez => "`/livez`",
             Self::Readyz => "`/readyz`",
             Self::Kubectl => "kubectl",
@@ -80,7 +84,9 @@ impl Guard {
         let healthz = |port: Port| matches!(http::try_get(port.0, "/healthz"), Ok((200, _)));
         match self {
             Self::Probe => healthz(pod::sidecar_port()),
-            Self::Simplest => healthz(pod::apart_port()),
+            // kubelet makes the real probes, and these only count the periods.
+            Self::Readme => true,
+            Self::Socket => healthz(pod::apart_port()),
             Self::Signal | Self::Livez => status_of(LIVEZ) == 200,
             Self::Readyz => status_of("https://127.0.0.1:10259/readyz") == 200,
             Self::Kubectl => kubectl_works(&format!("/proc/{scheduler}/root{MOUNTED}")),
@@ -102,9 +108,12 @@ impl Watch {
     pub(super) fn restarts(&self, since: Instant, staged: Instant, window: usize) -> bool {
         loop {
             let probes = self.probes.lock().unwrap().clone();
-            let (before, after) = probes.split_at(probes.partition_point(|it| it.0 < staged));
+            let (before, after) =
+                probes.split_at(probes.partition_point(|(began, _)| *began < staged));
             let mut counted = before.iter().chain(after.iter().take(window));
-            if has_ended(self.scheduler) || counted.any(|it| it.0 >= since && it.1) {
+            if has_ended(self.scheduler)
+                || counted.any(|&(began, restarts)| began >= since && restarts)
+            {
                 return true;
             } else if after.len() >= window {
                 return false;
@@ -130,7 +139,7 @@ fn script() -> String {
     )
 }
 
-/// A child that has ended stays a zombie until it is dropped.
-pub(super) fn has_ended(child: u32) -> bool {
-    fs::read_to_string(format!("/proc/{child}/stat")).unwrap().contains(") Z ")
+/// A process that has ended stays a zombie until its parent collects it.
+pub(super) fn has_ended(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
 }

@@ -41,158 +41,160 @@ pub(super) const GROUPS: [(&str, Truth, &[Incident]); 4] = [
 ];
 
 const RESTART_CURES: &[Incident] = &[
-    ("Wrong CA; file fixed", |it| it.start_badly_and_fix(wrong_ca)),
-    ("The same, late sidecar", |it| it.start_sidecar_after_fix(wrong_ca)),
-    ("Wrong address; file fixed", |it| it.start_badly_and_fix(wrong_address)),
-    ("The same, late sidecar", |it| it.start_sidecar_after_fix(wrong_address)),
-    ("Wrong user; file fixed", |it| it.start_badly_and_fix(wrong_user)),
-    ("The same, late sidecar", |it| it.start_sidecar_after_fix(wrong_user)),
-    ("No credentials; file fixed", |it| it.start_badly_and_fix(|lab| lab.config().only(json!({})))),
-    ("Certificate expires; file renewed", |it| it.expire_and_renew()),
-    ("Started expired; file renewed, late sidecar", |it| it.start_sidecar_after_fix(expired)),
-    ("Client CA rotated; file reissued", |it| {
-        it.start_well();
-        it.swap_client_ca().write(HOST_FILE);
+    ("Wrong CA; file fixed", |stage| stage.start_badly_and_fix(wrong_ca)),
+    ("The same, late sidecar", |stage| stage.start_sidecar_after_fix(wrong_ca)),
+    ("Wrong address; file fixed", |stage| stage.start_badly_and_fix(wrong_address)),
+    ("The same, late sidecar", |stage| stage.start_sidecar_after_fix(wrong_address)),
+    ("Wrong user; file fixed", |stage| stage.start_badly_and_fix(wrong_user)),
+    ("The same, late sidecar", |stage| stage.start_sidecar_after_fix(wrong_user)),
+    ("No credentials; file fixed", |stage| {
+        stage.start_badly_and_fix(|lab| lab.config().only(json!({})))
     }),
-    ("The same, after a useless restart", |it| {
-        let reissued = it.restart_in_vain();
+    ("Certificate expires; file renewed", |stage| stage.expire_and_renew()),
+    ("Started expired; file renewed, late sidecar", |stage| stage.start_sidecar_after_fix(expired)),
+    ("Client CA rotated; file reissued", |stage| {
+        stage.start_well();
+        stage.swap_client_ca().write(HOST_FILE);
+    }),
+    ("The same, after a useless restart", |stage| {
+        let reissued = stage.restart_in_vain();
         // The file is fixed well after that restart, and so within the cooldown.
         sleep(secs(3));
         reissued.write(HOST_FILE);
     }),
-    ("Serving CA rotated, apiserver restarted; file updated", |it| {
-        it.start_well();
-        let updated = it.swap_serving_ca();
-        it.lab.start_apiserver(&[]);
+    ("Serving CA rotated, apiserver restarted; file updated", |stage| {
+        stage.start_well();
+        let updated = stage.swap_serving_ca();
+        stage.lab.start_apiserver(&[]);
         updated.write(HOST_FILE);
     }),
-    ("Serving CA rotated under `--goaway-chance`; file replaced by rename", |it| {
-        it.lab.start_apiserver(&["--goaway-chance=0.02"]);
-        it.start_well();
-        replace(HOST_FILE, it.swap_serving_ca().yaml());
+    ("Serving CA rotated under `--goaway-chance`; file replaced by rename", |stage| {
+        stage.lab.start_apiserver(&["--goaway-chance=0.02"]);
+        stage.start_well();
+        replace(HOST_FILE, stage.swap_serving_ca().yaml());
         // The scheduler works until one of its requests draws a GOAWAY.
-        while it.binds_a_pod() {}
-        // The sidecar's wait of two minutes on a detached mount does not scale.
-        it.window = 140;
-        it.afterwards = |lab| lab.start_apiserver(&[]);
+        while !stage.scheduler_has_ended() && stage.binds_a_pod() {}
+        // The sidecar waits two minutes before it acts on a detached mount.
+        stage.extend_window(secs(125));
+        stage.afterwards = |lab| lab.start_apiserver(&[]);
     }),
-    ("Scheduler frozen", |it| {
-        it.start_well();
-        it.scheduler().signal(Signal::STOP);
-        // The sidecar's 15 s time-out on `--target-health` does not scale.
-        it.window = 60;
+    ("Scheduler frozen", |stage| {
+        stage.start_well();
+        stage.freeze_scheduler();
+        // The sidecar waits 15 s for each of three replies from `--target-health`.
+        stage.extend_window(secs(45));
     }),
 ];
 
 const ABOUT_TO_FAIL: &[Incident] =
-    &[("Short certificates, renewed in time; the second life", |it| {
+    &[("Short certificates, renewed in time; the second life", |stage| {
         let ending =
             |lab: &Lab, left| lab.config_for(Template::client(SCHEDULER).dates(-3600, left));
-        it.start(ending(it.lab, 200));
-        ending(it.lab, 240).write(HOST_FILE);
-        it.linger();
-        it.start_scheduler();
-        it.linger();
-        it.write_good_file();
+        stage.start(ending(stage.lab, 300));
+        ending(stage.lab, 340).write(HOST_FILE);
+        stage.linger();
+        stage.start_scheduler();
+        stage.linger();
+        stage.write_good_file();
     })];
 
 const WORKS: &[Incident] = &[
-    ("Apiserver down", |it| {
-        it.start_well();
-        it.lab.stop("kube-apiserver");
-        it.afterwards = |lab| lab.start_apiserver(&[]);
+    ("Apiserver down", |stage| {
+        stage.start_well();
+        stage.lab.stop("kube-apiserver");
+        stage.afterwards = |lab| lab.start_apiserver(&[]);
     }),
-    ("Started while it is down", |it| {
-        it.lab.stop("kube-apiserver");
-        it.start(it.lab.config());
-        it.afterwards = |lab| lab.start_apiserver(&[]);
+    ("Started while it is down", |stage| {
+        stage.lab.stop("kube-apiserver");
+        stage.start(stage.lab.config());
+        stage.afterwards = |lab| lab.start_apiserver(&[]);
     }),
-    ("etcd frozen", |it| {
-        it.start_well();
-        it.lab.running["etcd"].signal(Signal::STOP);
-        it.afterwards = |lab| lab.running["etcd"].signal(Signal::CONT);
+    ("etcd frozen", |stage| {
+        stage.start_well();
+        stage.lab.running["etcd"].signal(Signal::STOP);
+        stage.afterwards = |lab| lab.running["etcd"].signal(Signal::CONT);
     }),
-    ("File renewed with a year left; `--config` has a typo", |it| {
+    ("File renewed with a year left; `--config` has a typo", |stage| {
         let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration", "clientConnection": {"kubeconfig": MOUNTED}});
         fs::write("config.json", config.to_string()).unwrap();
-        it.scheduler_flags = "--config=config.json";
-        it.start_well();
+        stage.changes.scheduler_flag = Some("--config=config.json");
+        stage.start_well();
         fs::write("config.json", config.to_string().replace("kind", "knid")).unwrap();
-        it.write_good_file();
+        stage.write_good_file();
     }),
-    ("`chmod 600`; late sidecar, with `renewed`", |it| {
-        it.sidecar_flags.push("--restart-on=broken,renewed");
-        it.start_well();
+    ("`chmod 600`; late sidecar, with `renewed`", |stage| {
+        stage.changes.sidecar_flags.push("--restart-on=broken,renewed");
+        stage.start_well();
         fs::set_permissions(HOST_FILE, PermissionsExt::from_mode(0o600)).unwrap();
-        it.start_sidecar();
+        stage.start_sidecar();
     }),
-    ("File truncated", |it| {
-        it.start_well();
+    ("File truncated", |stage| {
+        stage.start_well();
         fs::write(HOST_FILE, "clusters: [").unwrap();
     }),
-    ("File given a wrong CA", |it| {
-        it.start_well();
-        wrong_ca(it.lab).write(HOST_FILE);
+    ("File given a wrong CA", |stage| {
+        stage.start_well();
+        wrong_ca(stage.lab).write(HOST_FILE);
     }),
-    ("The same, late sidecar; file fixed", |it| {
-        it.start_well();
-        wrong_ca(it.lab).write(HOST_FILE);
-        it.start_sidecar();
-        it.linger();
-        it.write_good_file();
+    ("The same, late sidecar; file fixed", |stage| {
+        stage.start_well();
+        wrong_ca(stage.lab).write(HOST_FILE);
+        stage.start_sidecar();
+        stage.linger();
+        stage.write_good_file();
     }),
-    ("Bad folder swapped in, late sidecar", |it| {
+    ("Bad folder swapped in, late sidecar", |stage| {
         // This file is older than the scheduler, so its times do not give it away.
         fs::create_dir("bad").unwrap();
-        expired(it.lab).write("bad/scheduler.conf");
-        it.start_well();
+        expired(stage.lab).write("bad/scheduler.conf");
+        stage.start_well();
         fs::rename("host", "old").and_then(|()| fs::rename("bad", "host")).unwrap();
-        it.start_sidecar();
-        it.afterwards = |_| fs::remove_dir_all("old").unwrap();
+        stage.start_sidecar();
+        stage.afterwards = |_| fs::remove_dir_all("old").unwrap();
     }),
-    ("Serving CA swapped; old connection lives", |it| {
-        it.start_well();
-        it.swap_serving_ca();
+    ("Serving CA swapped; old connection lives", |stage| {
+        stage.start_well();
+        stage.swap_serving_ca();
     }),
-    ("The same, late sidecar", |it| {
-        it.start_well();
-        it.swap_serving_ca();
-        it.start_sidecar();
+    ("The same, late sidecar", |stage| {
+        stage.start_well();
+        stage.swap_serving_ca();
+        stage.start_sidecar();
     }),
-    ("Wrapper writes the file at start, with `renewed`", |it| {
-        it.sidecar_flags.push("--restart-on=broken,renewed");
-        it.lab.config().write("fetched.conf");
-        it.wrapper = format!("sleep 2 && cat fetched.conf > {MOUNTED}");
-        it.start_well();
+    ("Wrapper writes the file at start, with `renewed`", |stage| {
+        stage.changes.sidecar_flags.push("--restart-on=broken,renewed");
+        stage.lab.config().write("fetched.conf");
+        stage.changes.wrapper = Some(format!("sleep 2 && cat fetched.conf > {MOUNTED}"));
+        stage.start_well();
     }),
-    ("File fixed, restarted by hand at once", |it| {
-        it.start_badly_and_fix(expired);
-        it.start_scheduler();
+    ("File fixed, restarted by hand at once", |stage| {
+        stage.start_badly_and_fix(expired);
+        stage.start_scheduler();
     }),
-    ("`--target-health` has a wrong port", |it| {
-        it.target_health = "https://127.0.0.1:10258/livez";
-        it.start_well();
+    ("`--target-health` has a wrong port", |stage| {
+        stage.changes.sidecar_flags.push("--target-health=https://127.0.0.1:10258/livez");
+        stage.start_well();
     }),
-    ("`--config` names another kubeconfig; the sidecar's is refused", |it| {
+    ("`--config` names another kubeconfig; the sidecar's is refused", |stage| {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": it.lab.dir.join("other.conf")},
+            "clientConnection": {"kubeconfig": "other.conf"},
         });
         fs::write("config.json", config.to_string()).unwrap();
-        it.lab.config().write("other.conf");
-        it.scheduler_flags = "--config=config.json";
-        it.start(expired(it.lab));
+        stage.lab.config().write("other.conf");
+        stage.changes.scheduler_flag = Some("--config=config.json");
+        stage.start(expired(stage.lab));
         pod::sidecar_port().wait_status("/target/kubeconfig_differs", true);
     }),
-    ("Sidecar stays down, as with a lost binary", |it| {
-        it.start_well();
-        it.sidecars.clear();
+    ("Sidecar stays down, as with a lost binary", |stage| {
+        stage.start_well();
+        stage.lose_sidecar();
     }),
 ];
 
 const RESTART_IS_USELESS: &[Incident] =
-    &[("Scheduler and file broken; restarted once already", |it| drop(it.restart_in_vain()))];
+    &[("Scheduler and file broken; restarted once already", |stage| drop(stage.restart_in_vain()))];
 
 fn wrong_ca(lab: &Lab) -> Config {
     lab.config().ca(&Pair::new_ca("other").cert)

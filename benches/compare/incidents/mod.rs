@@ -1,10 +1,14 @@
-//! Who decides rightly, and how soon.
+//! Which guard makes the right decision in each incident, and how soon.
 //!
-//! Each incident is played twice with a real scheduler. The first time, all the probes watch it,
-//! and their restarts are only noted. The second time, a sidecar signals it in earnest.
+//! Each incident is played three times with a real scheduler:
+//!
+//! 1. A sidecar restarts the scheduler by signal.
+//! 2. A real kubelet runs the README's manifest, at the real pace.
+//! 3. All the other guards watch the same scheduler, and their restarts are only noted.
 
 mod guards;
 mod list;
+mod readme;
 mod stage;
 
 use std::{fs, time::Instant};
@@ -20,20 +24,21 @@ use guards::Guard;
 use list::{GROUPS, Incident, Truth};
 use stage::{Pace, Stage};
 
-/// Two jobs for each incident. Each gives, for each of its guards, whether it decided rightly.
+/// Three jobs for each incident. Each gives, for each of its guards, whether it decided rightly.
 pub(crate) const PLAYS: Jobs = Jobs { name: "plays", prepare, job: play };
 /// One job for each guard. Each gives the seconds until a pod is bound, or null.
 pub(crate) const CURES: Jobs = Jobs { name: "cures", prepare, job: time_a_cure };
-/// An odd number, so that each lab gets both plays in turn.
-const LABS: usize = 5;
+const PLAYS_PER_INCIDENT: usize = 3;
+/// Not a multiple of three, so that each lab gets every kind of play in turn.
+const LABS: usize = 7;
 
 pub(crate) fn run(goals: &mut Goals) {
-    let plays = PLAYS.side_by_side(2 * incidents().count(), LABS);
-    let both = |plays: &[Value]| {
+    let plays = PLAYS.side_by_side(PLAYS_PER_INCIDENT * incidents().count(), LABS);
+    let decisions_in = |plays: &[Value]| {
         let decisions = plays.iter().flat_map(|play| play.as_array().unwrap());
         decisions.map(|right| right == true).collect()
     };
-    let rows: Vec<Vec<bool>> = plays.chunks(2).map(both).collect();
+    let rows: Vec<Vec<bool>> = plays.chunks(PLAYS_PER_INCIDENT).map(decisions_in).collect();
 
     header(&[&["Incident"][..], &Guard::ALL.map(Guard::name)].concat());
     let mut next_rows = rows.iter();
@@ -44,10 +49,16 @@ pub(crate) fn run(goals: &mut Goals) {
             row(name, decisions.iter().map(|&right| if right { "✓" } else { wrong }));
         }
     }
-    let score = |guard: usize| rows.iter().filter(|decisions| decisions[guard]).count();
-    let scores = (0..Guard::ALL.len()).map(|guard| format!("**{}**", score(guard)));
+    let score = |guard: Guard| {
+        let column = Guard::ALL.iter().position(|other| *other == guard).unwrap();
+        rows.iter().filter(|decisions| decisions[column]).count()
+    };
+    let scores = Guard::ALL.map(|guard| format!("**{}**", score(guard)));
     row(&format!("**Right, of {}**", rows.len()), scores);
-    goals.expect("restart by signal is right in every incident", score(0) == rows.len());
+    goals
+        .expect("restart by signal is right in every incident", score(Guard::Signal) == rows.len());
+    goals.expect("the README's manifest is right in 31 incidents", score(Guard::Readme) >= 31);
+    goals.expect("without shared processes, it is right in 25", score(Guard::Socket) >= 25);
 
     let times = CURES.side_by_side(Guard::ALL.len(), Guard::ALL.len());
     let cell = |time: &Value| time.as_f64().map_or("missed".into(), |time| format!("{time:.0} s"));
@@ -55,7 +66,9 @@ pub(crate) fn run(goals: &mut Goals) {
 }
 
 fn incidents() -> impl Iterator<Item = (Truth, Incident)> {
-    GROUPS.into_iter().flat_map(|(_, truth, list)| list.iter().map(move |it| (truth, *it)))
+    GROUPS
+        .into_iter()
+        .flat_map(|(_, truth, list)| list.iter().map(move |incident| (truth, *incident)))
 }
 
 fn prepare(lab: &mut Lab) {
@@ -65,18 +78,23 @@ fn prepare(lab: &mut Lab) {
 }
 
 fn play(lab: &mut Lab, job: usize) -> Value {
-    let (truth, (name, incident)) = incidents().nth(job / 2).unwrap();
-    let (signal, probes) = Guard::ALL.split_at(1);
-    let guards = if job.is_multiple_of(2) { signal } else { probes };
-    let mut stage = Stage::new(lab, guards, Pace::TenTimesAsFast);
+    let (truth, (name, incident)) = incidents().nth(job / PLAYS_PER_INCIDENT).unwrap();
+    let (guards, pace) = match job % PLAYS_PER_INCIDENT {
+        0 => (&Guard::ALL[..1], Pace::TenTimesAsFast),
+        1 => (&Guard::ALL[1..2], Pace::Real),
+        _ => (&Guard::ALL[2..], Pace::TenTimesAsFast),
+    };
+    let mut stage = Stage::new(lab, guards, pace);
     incident(&mut stage);
     let restarts = stage.restarts(!truth.needs_restart());
-    let right: Vec<_> = restarts.iter().map(|&it| it == truth.needs_restart()).collect();
-    for ((guard, _), sidecar) in guards.iter().zip(&right).zip(&stage.sidecars).filter(|it| !it.0.1)
-    {
-        eprintln!("{} is wrong in \"{name}\". The sidecar's log:\n{}", guard.name(), sidecar.log());
+    let right: Vec<_> =
+        restarts.iter().map(|&restarts| restarts == truth.needs_restart()).collect();
+    for ((guard, is_right), log) in guards.iter().zip(&right).zip(stage.sidecar_logs()) {
+        if !is_right {
+            eprintln!("{} is wrong in \"{name}\". The sidecar's log:\n{log}", guard.name());
+        }
     }
-    stage.sidecars.clear();
+    stage.stop_guards();
     (stage.afterwards)(stage.lab);
     check(&mut stage, truth, name);
     stage.clear();
@@ -85,7 +103,7 @@ fn play(lab: &mut Lab, job: usize) -> Value {
 
 /// Tests the list's own claim about an incident.
 fn check(stage: &mut Stage<'_>, truth: Truth, name: &str) {
-    // A scheduler that a signal has ended shows nothing. The other play tests that one.
+    // A scheduler that has been stopped shows nothing. The third play tests the claim then.
     match (truth, stage.scheduler_has_ended()) {
         (Truth::Works, true) => return,
         (Truth::Works, false) => return stage.lab.assert_schedules(),

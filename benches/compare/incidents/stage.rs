@@ -5,12 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::guards::{COPY, Guard, Watch, has_ended, kubectl_works};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{
+    guards::{COPY, Guard, Watch, has_ended, kubectl_works},
+    readme::{self, Changes},
+};
 use crate::{
     lab::{Lab, NODE_IP, SLOW},
     pod::{self, HOST_FILE, LIVEZ, MOUNTED},
     support::{
         config::{Config, replace},
+        ms,
         pki::{Pair, SCHEDULER, Template},
         process::Running,
         secs, wait_up_to,
@@ -31,15 +37,15 @@ pub(super) struct Stage<'a> {
     watches: Vec<Watch>,
     began: Instant,
     /// The one that sees the scheduler's process, and then any that sees only its socket.
-    pub(super) sidecars: Vec<Running>,
-    pub(super) sidecar_flags: Vec<&'static str>,
-    pub(super) target_health: &'static str,
+    sidecars: Vec<Running>,
+    pub(super) changes: Changes,
+    /// The scheduler that was started last.
+    scheduler_pid: Option<u32>,
+    /// Its process, unless kubelet runs it.
     scheduler: Option<Running>,
-    pub(super) wrapper: String,
-    pub(super) scheduler_flags: &'static str,
     period: Duration,
     /// For how many periods the guards watch after the incident.
-    pub(super) window: usize,
+    window: usize,
     /// Ends an outage, as no pod can be bound during one.
     pub(super) afterwards: fn(&mut Lab),
     /// The apiserver's own certificate and key, to be put back.
@@ -48,6 +54,9 @@ pub(super) struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     pub(super) fn new(lab: &'a mut Lab, guards: &'a [Guard], pace: Pace) -> Self {
+        if guards == [Guard::Readme] && !lab.running.contains_key("kubelet") {
+            readme::start_kubelet(lab);
+        }
         let (period, window, sidecar_flags) = match pace {
             Pace::Real => (secs(10), 9, vec![]),
             Pace::TenTimesAsFast => (secs(1), 15, vec!["--interval=500ms", "--timeout=2s"]),
@@ -58,11 +67,9 @@ impl<'a> Stage<'a> {
             watches: Vec::new(),
             began: Instant::now(),
             sidecars: Vec::new(),
-            sidecar_flags,
-            target_health: LIVEZ,
+            changes: Changes { sidecar_flags, ..Changes::default() },
+            scheduler_pid: None,
             scheduler: None,
-            wrapper: "true".into(),
-            scheduler_flags: "",
             period,
             window,
             afterwards: |_| (),
@@ -70,47 +77,99 @@ impl<'a> Stage<'a> {
         }
     }
 
-    pub(super) fn scheduler(&self) -> &Running {
-        self.scheduler.as_ref().unwrap()
+    fn is_under_kubelet(&self) -> bool {
+        self.guards == [Guard::Readme]
     }
 
     pub(super) fn scheduler_has_ended(&self) -> bool {
-        has_ended(self.scheduler().child.id())
+        has_ended(self.scheduler_pid.unwrap())
     }
 
-    /// In place of any that runs.
+    pub(super) fn freeze_scheduler(&self) {
+        let pid = Pid::from_raw(self.scheduler_pid.unwrap().cast_signed()).unwrap();
+        kill_process(pid, Signal::STOP).unwrap();
+    }
+
+    /// Lets the guards watch for longer, for a wait in the sidecar that no flag shortens.
+    pub(super) fn extend_window(&mut self, wait: Duration) {
+        self.window += wait.as_secs().div_ceil(self.period.as_secs()) as usize;
+    }
+
+    /// Starts the sidecar, in place of any that runs.
     pub(super) fn start_sidecar(&mut self) {
+        if self.is_under_kubelet() {
+            // Until the scheduler starts there is no pod. kubelet then starts both containers.
+            if self.scheduler_pid.is_some() {
+                readme::restart_sidecar();
+            }
+            return;
+        }
         self.sidecars.clear();
-        let (own, health) = (&self.sidecar_flags[..], ["--target-health", self.target_health]);
-        let mode: &[_] = match self.guards {
-            [Guard::Signal] => &["--restart-by=signal", "--restart-on=curable"],
-            _ => &[],
-        };
-        let rights = ["--require=create pods/binding"];
-        self.sidecars.push(pod::start_sidecar(&[mode, &rights, &health, own].concat()));
-        if self.guards.contains(&Guard::Simplest) {
-            self.sidecars.push(pod::start_sidecar_apart(&[&health, own].concat()));
+        let mut flags =
+            vec!["--require=create pods/binding".into(), format!("--target-health={LIVEZ}")];
+        if self.guards == [Guard::Signal] {
+            flags.extend(["--restart-by=signal".into(), "--restart-on=curable".into()]);
+        }
+        self.launch_sidecar(pod::start_sidecar, flags);
+        if self.guards.contains(&Guard::Socket) {
+            self.launch_sidecar(pod::start_sidecar_apart, readme::flags());
         }
     }
 
-    /// In place of any that runs. One that is signalled while it starts is started again, as
-    /// kubelet would do.
+    fn launch_sidecar(&mut self, start: fn(&[&str]) -> Running, mut flags: Vec<String>) {
+        readme::change_flags(&mut flags, &self.changes.sidecar_flags);
+        self.sidecars.push(start(&flags.iter().map(String::as_str).collect::<Vec<_>>()));
+    }
+
+    /// Stops the sidecar for good.
+    pub(super) fn lose_sidecar(&mut self) {
+        if self.is_under_kubelet() {
+            readme::lose_sidecar();
+        }
+        self.sidecars.clear();
+    }
+
+    /// The log of each guard that has a sidecar. Those guards come first.
+    pub(super) fn sidecar_logs(&self) -> Vec<String> {
+        match self.is_under_kubelet() {
+            true => vec![readme::sidecar_log()],
+            false => self.sidecars.iter().map(Running::log).collect(),
+        }
+    }
+
+    /// Starts the scheduler, in place of any that runs.
     pub(super) fn start_scheduler(&mut self) {
-        (self.scheduler, self.watches) = (None, Vec::new());
-        let wrapper = format!("{} && cp {MOUNTED} {COPY}", self.wrapper);
-        wait_up_to(SLOW, || {
-            if self.scheduler.is_none() || self.scheduler_has_ended() {
-                self.scheduler = Some(pod::launch_scheduler(&wrapper, self.scheduler_flags));
-            }
-            pod::scheduler_answers()
-        });
-        let pid = self.scheduler().child.id();
+        self.watches.clear();
+        let pid = match self.scheduler_pid {
+            _ if !self.is_under_kubelet() => self.launch_scheduler(),
+            None => readme::start_pod(self.lab, &self.changes),
+            Some(old) if has_ended(old) => readme::wait_for_scheduler(Some(old)),
+            Some(_) => readme::restart_scheduler(),
+        };
+        self.scheduler_pid = Some(pid);
         self.watches = self.guards.iter().map(|guard| guard.watch(pid, self.period)).collect();
     }
 
-    /// Lets a fault last long enough for each guard to act on it.
+    /// A scheduler that is signalled while it starts is started again, as kubelet would do.
+    fn launch_scheduler(&mut self) -> u32 {
+        self.scheduler = None;
+        let wrapper = self.changes.wrapper.as_deref().unwrap_or("true");
+        let wrapper = format!("{wrapper} && cp {MOUNTED} {COPY}");
+        let flag = self.changes.scheduler_flag.unwrap_or_default();
+        wait_up_to(SLOW, || {
+            self.scheduler.take_if(|scheduler| has_ended(scheduler.child.id()));
+            let scheduler =
+                self.scheduler.get_or_insert_with(|| pod::launch_scheduler(&wrapper, flag));
+            pod::scheduler_answers().map(|()| scheduler.child.id())
+        })
+    }
+
+    /// Lets a fault last long enough for each guard to act on it, or until one has stopped the scheduler.
     pub(super) fn linger(&self) {
-        thread::sleep(8 * self.period);
+        let end = Instant::now() + 8 * self.period;
+        while Instant::now() < end && !self.scheduler_has_ended() {
+            thread::sleep(ms(100));
+        }
     }
 
     /// The sidecar comes first, as a native sidecar does.
@@ -144,9 +203,10 @@ impl<'a> Stage<'a> {
 
     /// Returns when the working scheduler's certificate has just expired and the file is renewed.
     pub(super) fn expire_and_renew(&mut self) {
-        const LIFE: u32 = 25;
-        let expiry = Instant::now() + secs(LIFE.into());
-        self.start(self.lab.config_for(Template::client(SCHEDULER).dates(-60, LIFE.into())));
+        // The pod must start, and its scheduler bind a pod, within this many seconds.
+        let life: u32 = if self.is_under_kubelet() { 60 } else { 25 };
+        let expiry = Instant::now() + secs(life.into());
+        self.start(self.lab.config_for(Template::client(SCHEDULER).dates(-60, life.into())));
         self.lab.assert_schedules();
         thread::sleep(expiry - Instant::now());
         self.write_good_file();
@@ -191,9 +251,18 @@ impl<'a> Stage<'a> {
         self.lab.binds_a_pod("default-scheduler", secs(4))
     }
 
+    /// Keeps the guards that this program runs from acting on the checks that follow an incident.
+    pub(super) fn stop_guards(&mut self) {
+        self.sidecars.clear();
+    }
+
     /// Leaves the lab as the next incident expects it.
     pub(super) fn clear(mut self) {
-        (self.sidecars, self.scheduler) = (Vec::new(), None);
+        self.stop_guards();
+        self.scheduler = None;
+        if self.is_under_kubelet() {
+            readme::remove_pod(self.lab);
+        }
         replace("serving.pem", &self.serving);
         self.lab.trust_clients_of(&self.lab.ca.cert);
         wait_for_apiserver_to_take(self.lab.config());

@@ -31,7 +31,7 @@ pub(crate) const DAYS: Jobs = Jobs { name: "days", prepare, job: measure };
 
 pub(crate) fn run(_: &mut Goals) {
     header(&["Flags", "CPU", "Requests", "Of them reviews"]);
-    for ((name, _), day) in SETUPS.iter().zip(DAYS.side_by_side(SETUPS.len(), SETUPS.len())) {
+    for ((name, _), day) in SETUPS.iter().zip(DAYS.side_by_side(0..SETUPS.len(), SETUPS.len())) {
         let [cpu, requests, reviews] = [0, 1, 2].map(|at| day[at].as_f64().unwrap());
         row(name, [format!("{cpu:.0} s"), thousands(requests), thousands(reviews)]);
     }

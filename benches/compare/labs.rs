@@ -1,6 +1,9 @@
 //! Starts this program again for each lab, as a process can be in only one.
 
-use std::process::{Command, Stdio};
+use std::{
+    ops::Range,
+    process::{Command, Stdio},
+};
 
 use serde_json::Value;
 
@@ -29,10 +32,10 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    /// Deals the jobs `0..count` out to the labs in turn, and gives their results in that order.
-    pub(crate) fn side_by_side(&self, count: usize, labs: usize) -> Vec<Value> {
-        let start = |first| {
-            let numbers = (first..count).step_by(labs).map(|number| number.to_string());
+    /// Deals these jobs out to the labs in turn, and returns their results in order.
+    pub(crate) fn side_by_side(&self, jobs: Range<usize>, labs: usize) -> Vec<Value> {
+        let start = |lab| {
+            let numbers = jobs.clone().skip(lab).step_by(labs).map(|number| number.to_string());
             in_new_lab(self.name).args(numbers).stdout(Stdio::piped()).spawn().unwrap()
         };
         let started: Vec<_> = (0..labs).map(start).collect();
@@ -43,7 +46,7 @@ impl Jobs {
             let mut lines = ended[number % labs].stdout.split(|&byte| byte == b'\n');
             serde_json::from_slice(lines.nth(number / labs).unwrap()).unwrap()
         };
-        (0..count).map(result).collect()
+        (0..jobs.len()).map(result).collect()
     }
 
     /// One lab's share. It prints a line for each job.

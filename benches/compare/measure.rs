@@ -40,8 +40,11 @@ pub(crate) fn wrk(url: &str) -> (f64, f64) {
     };
     let latency = after("99%");
     let (number, unit) = latency.split_at(latency.find(char::is_alphabetic).unwrap());
-    let scale =
-        [("us", 0.001), ("ms", 1.0), ("s", 1000.0)].into_iter().find(|it| it.0 == unit).unwrap().1;
+    let scale = [("us", 0.001), ("ms", 1.0), ("s", 1000.0)]
+        .into_iter()
+        .find(|(name, _)| *name == unit)
+        .unwrap()
+        .1;
     (after("Requests/sec:").parse().unwrap(), number.parse::<f64>().unwrap() * scale)
 }
 

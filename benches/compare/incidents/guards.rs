@@ -40,13 +40,13 @@ pub(super) enum Guard {
 impl Guard {
     pub(super) const ALL: [Self; 8] = [
         Self::Signal,
-        Self::Readme,
         Self::Probe,
         Self::Socket,
         Self::Livez,
         Self::Readyz,
         Self::Kubectl,
         Self::Script,
+        Self::Readme,
     ];
 
     pub(super) fn name(self) -> &'static str {

@@ -3,15 +3,15 @@
 //! Each incident is played three times with a real scheduler:
 //!
 //! 1. A sidecar restarts the scheduler by signal.
-//! 2. A real kubelet runs the README's manifest, at the real pace.
-//! 3. All the other guards watch the same scheduler, and their restarts are only noted.
+//! 2. Six other guards watch the same scheduler, and their restarts are only noted.
+//! 3. A real kubelet runs the README's manifest, at the real pace.
 
 mod guards;
 mod list;
 mod readme;
 mod stage;
 
-use std::{fs, time::Instant};
+use std::{fs, slice, time::Instant};
 
 use serde_json::{Value, json};
 
@@ -28,17 +28,19 @@ use stage::{Pace, Stage};
 pub(crate) const PLAYS: Jobs = Jobs { name: "plays", prepare, job: play };
 /// One job for each guard. Each gives the seconds until a pod is bound, or null.
 pub(crate) const CURES: Jobs = Jobs { name: "cures", prepare, job: time_a_cure };
-const PLAYS_PER_INCIDENT: usize = 3;
-/// Not a multiple of three, so that each lab gets every kind of play in turn.
-const LABS: usize = 7;
 
 pub(crate) fn run(goals: &mut Goals) {
-    let plays = PLAYS.side_by_side(PLAYS_PER_INCIDENT * incidents().count(), LABS);
-    let decisions_in = |plays: &[Value]| {
-        let decisions = plays.iter().flat_map(|play| play.as_array().unwrap());
+    // The plays under kubelet need labs of their own, because a sidecar that can see a kubelet
+    // knows that it is in the host's process namespace, and sends no signal.
+    let count = incidents().count();
+    let mut plays = PLAYS.side_by_side(0..2 * count, 5);
+    plays.extend(PLAYS.side_by_side(2 * count..3 * count, 8));
+    let decisions_in = |incident: usize| {
+        let own_plays = plays.iter().skip(incident).step_by(count);
+        let decisions = own_plays.flat_map(|play| play.as_array().unwrap());
         decisions.map(|right| right == true).collect()
     };
-    let rows: Vec<Vec<bool>> = plays.chunks(PLAYS_PER_INCIDENT).map(decisions_in).collect();
+    let rows: Vec<Vec<bool>> = (0..count).map(decisions_in).collect();
 
     header(&[&["Incident"][..], &Guard::ALL.map(Guard::name)].concat());
     let mut next_rows = rows.iter();
@@ -60,7 +62,7 @@ pub(crate) fn run(goals: &mut Goals) {
     goals.expect("the README's manifest is right in 31 incidents", score(Guard::Readme) >= 31);
     goals.expect("without shared processes, it is right in 25", score(Guard::Socket) >= 25);
 
-    let times = CURES.side_by_side(Guard::ALL.len(), Guard::ALL.len());
+    let times = CURES.side_by_side(0..Guard::ALL.len(), Guard::ALL.len());
     let cell = |time: &Value| time.as_f64().map_or("missed".into(), |time| format!("{time:.0} s"));
     row("**From expiry to a bound pod**", times.iter().map(cell));
 }
@@ -78,11 +80,12 @@ fn prepare(lab: &mut Lab) {
 }
 
 fn play(lab: &mut Lab, job: usize) -> Value {
-    let (truth, (name, incident)) = incidents().nth(job / PLAYS_PER_INCIDENT).unwrap();
-    let (guards, pace) = match job % PLAYS_PER_INCIDENT {
-        0 => (&Guard::ALL[..1], Pace::TenTimesAsFast),
-        1 => (&Guard::ALL[1..2], Pace::Real),
-        _ => (&Guard::ALL[2..], Pace::TenTimesAsFast),
+    let count = incidents().count();
+    let (truth, (name, incident)) = incidents().nth(job % count).unwrap();
+    let (guards, pace) = match (job / count, &Guard::ALL) {
+        (0, [signal, ..]) => (slice::from_ref(signal), Pace::TenTimesAsFast),
+        (1, [_, watchers @ .., _]) => (&watchers[..], Pace::TenTimesAsFast),
+        (_, [.., readme]) => (slice::from_ref(readme), Pace::Real),
     };
     let mut stage = Stage::new(lab, guards, pace);
     incident(&mut stage);
@@ -103,7 +106,7 @@ fn play(lab: &mut Lab, job: usize) -> Value {
 
 /// Tests the list's own claim about an incident.
 fn check(stage: &mut Stage<'_>, truth: Truth, name: &str) {
-    // A scheduler that has been stopped shows nothing. The third play tests the claim then.
+    // A scheduler that has been stopped shows nothing. The second play tests the claim then.
     match (truth, stage.scheduler_has_ended()) {
         (Truth::Works, true) => return,
         (Truth::Works, false) => return stage.lab.assert_schedules(),

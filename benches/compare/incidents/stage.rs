@@ -178,6 +178,12 @@ impl<'a> Stage<'a> {
         self.start_sidecar();
         self.start_scheduler();
         pod::sidecar_port().wait_status("/target/tracked", true);
+        // With a wrong `--target-health`, the other sidecar never finds the socket.
+        let flags = &self.changes.sidecar_flags;
+        let has_wrong_port = flags.iter().any(|flag| flag.starts_with("--target-health"));
+        if self.guards.contains(&Guard::Socket) && !has_wrong_port {
+            pod::apart_port().wait_status("/target/tracked", true);
+        }
     }
 
     pub(super) fn start_well(&mut self) {

@@ -46,7 +46,7 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     );
     let sidecar::Remount = sidecar.run().await;
     info!(
-        "the target has restarted with a file that this container cannot see: exiting, to get it mounted"
+        "the target has restarted with a file that this container cannot see: exiting, so that the next container mounts it"
     );
     Ok(0)
 }

@@ -1,9 +1,9 @@
-//! Takes looks, rounds and health replies, and says whether to restart the target. The sidecar and
-//! the simulation both drive this.
+//! Takes the results of polls, probe rounds and health checks, and says whether to restart the
+//! target. The sidecar and the simulation both drive this.
 //!
-//! A round goes: [`Decider::begin`], the probes, the target's answer if [`Decider::wants_answer`],
-//! the rechecks of disk and then of held, and [`Decider::end`]. Times are counted
-//! from the sidecar's start.
+//! A round has five steps: [`Decider::begin`], the probes, a question to the target if
+//! [`Decider::wants_answer`], the rechecks (first of `disk`, then of `held`), and [`Decider::end`].
+//! All times are measured from the sidecar's start.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::{
     limiter::{Request, RestartLimiter},
     round::Round,
     situation::Situation,
-    tracker::{Change, Loaded, Look, Reading, Tracker},
+    tracker::{Change, Loaded, Poll, Reading, Tracker},
     verdict::{Condition, Policy, Verdict, judge},
 };
 use crate::{
@@ -21,10 +21,11 @@ use crate::{
     process::health::Health,
 };
 
-/// How often held and disk are probed again, on new connections, in a round that calls for a restart.
-/// Behind a load balancer, a single probe may just have met the one apiserver that is at fault.
+/// How many more times both sets of credentials are probed, on new connections, in a round that
+/// calls for a restart. Behind a load balancer, a single probe may have reached the one faulty
+/// apiserver.
 pub(crate) const RECHECKS: usize = 3;
-/// More failed probes than a liveness probe allows in practice. kubeadm's allows eight.
+/// More failures in a row than a liveness probe tolerates in practice. kubeadm's tolerates eight.
 const FAILURES_KUBELET_ALLOWS: u32 = 10;
 
 pub(crate) struct Decider<C> {
@@ -36,36 +37,39 @@ pub(crate) struct Decider<C> {
     generation: u64,
     /// Something has changed since the last round began.
     changed: bool,
-    /// The last time that the present target was asked, it said `ok`.
+    /// The current target answered `ok` the last time that it was asked.
     last_answer_ok: bool,
 }
 
 /// What one round is to probe.
 pub(crate) struct Plan<C> {
     pub(crate) held: Reading<C>,
-    /// `None` when one probe serves both.
+    /// `None` if the kubeconfig on disk has the same credentials as `held`, so that one probe tests
+    /// both.
     pub(crate) disk: Option<Reading<C>>,
     pub(crate) generation: u64,
-    /// Without a held, disk is probed in its place.
+    /// False while the loaded credentials are unknown. `held` is then a copy of the kubeconfig on
+    /// disk.
     has_held: bool,
     situation: Situation,
     after_change: bool,
 }
 
-/// What the reply from the target's port is worth.
+/// How far a reply from the target's secure port can be trusted.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum PortTrust {
     /// The target's command line, or the operator, says that the port authorizes with this kubeconfig.
-    Vouched,
-    /// It may authorize with other credentials, or answer 403 without asking the apiserver.
+    Known,
+    /// The port was guessed. It may authorize with other credentials, or answer 403 without asking
+    /// the apiserver.
     Guessed,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct RoundTiming {
-    /// The interval started the round, and not a change.
+    /// The interval's timer started the round, rather than a change to the files or the target.
     pub(crate) timed: bool,
-    /// The target was asked.
+    /// The target was asked about its credentials in this round.
     pub(crate) asked: bool,
 }
 
@@ -82,8 +86,8 @@ impl<C: Loaded> Decider<C> {
         }
     }
 
-    pub(crate) fn look(&mut self, look: Look<C>, now: Duration) -> Change {
-        let change = self.tracker.look(look, now);
+    pub(crate) fn poll(&mut self, poll: Poll<C>, now: Duration) -> Change {
+        let change = self.tracker.poll(poll, now);
         if change.new_target {
             self.generation += 1;
             self.last_answer_ok = false;
@@ -100,7 +104,7 @@ impl<C: Loaded> Decider<C> {
         change
     }
 
-    /// Whether a change waits for its round.
+    /// Whether the files or the target have changed since the last round began.
     pub(crate) fn changed(&self) -> bool {
         self.changed
     }
@@ -117,17 +121,20 @@ impl<C: Loaded> Decider<C> {
         Plan { held, disk, has_held, generation: self.generation, situation, after_change }
     }
 
-    /// Whether to ask a target that can be asked. While all is well, that is only done as a
-    /// `routine`: along with the reviews, and once a minute.
+    /// Whether to ask the target about its credentials in this round. While all is well, it is
+    /// asked only if `routine` is true: in rounds that include the access reviews, and at least
+    /// once a minute.
     pub(crate) fn wants_answer(&self, plan: &Plan<C>, round: &Round, routine: bool) -> bool {
         let all_well = self.last_answer_ok && round.probe == ProbeResult::Ok && !plan.after_change;
-        // Before `unavailable` restarts it, the target may say that it reaches an apiserver.
+        // Before `unavailable` restarts the target, let it say that it can still reach an
+        // apiserver.
         let may_ask = !is_outage(round) || self.counts.is_on(Condition::Unavailable);
         may_ask && (routine || !all_well)
     }
 
-    /// Whether an answer stands, given the result of the round's probe of held.
-    pub(crate) fn admits(
+    /// Whether the target's answer counts as evidence. `probe` is the result of the sidecar's own
+    /// probe of the loaded credentials in the same round.
+    pub(crate) fn accepts_answer(
         &self,
         answer: ProbeResult,
         port: PortTrust,
@@ -137,15 +144,17 @@ impl<C: Loaded> Decider<C> {
         let will_heal =
             answer == ProbeResult::CredentialsRejected && self.situation(now).about_to_reread;
         let confirms_probe = answer != ProbeResult::Ok && answer.class() == probe.class();
-        !will_heal && (port == PortTrust::Vouched || confirms_probe)
+        !will_heal && (port == PortTrust::Known || confirms_probe)
     }
 
-    /// Whether to probe disk again, up to [`RECHECKS`] times. The new result replaces the round's.
+    /// Whether to probe the kubeconfig on disk again, up to [`RECHECKS`] times. The new result
+    /// replaces the one in the round.
     pub(crate) fn rechecks_disk(&self, plan: &Plan<C>, round: &Round) -> bool {
         round.disk == ProbeResult::Ok && self.verdict(plan, round).shows(Condition::Curable)
     }
 
-    /// The same for held, unless the target has confirmed its failure.
+    /// Whether to probe the loaded credentials again. There is no need if the target has confirmed
+    /// that they fail.
     pub(crate) fn rechecks_held(&self, plan: &Plan<C>, round: &Round) -> bool {
         let calls_for_restart = |verdict: Verdict| {
             verdict.shows(Condition::Curable)
@@ -160,10 +169,10 @@ impl<C: Loaded> Decider<C> {
         judge(&self.as_evidence(*round, &plan.situation), &plan.situation)
     }
 
-    /// Only timed rounds count towards `--failure-threshold`. A round is also left out if a file
-    /// changed while it ran.
+    /// Records a finished round. It counts towards `--failure-threshold` only if the timer started
+    /// it, and no file changed while it ran.
     ///
-    /// Returns false if the round was about an earlier target, and is void.
+    /// Returns false if the round was discarded, because the target was replaced while it ran.
     pub(crate) fn end(
         &mut self,
         plan: &Plan<C>,
@@ -190,15 +199,15 @@ impl<C: Loaded> Decider<C> {
         true
     }
 
-    /// Drops an answer that may not cause a restart. Without a tracked target we cannot see a
-    /// restart, so we could not stop it from repeating.
+    /// Drops a failing answer that must not cause a restart. For example, the restart of an
+    /// untracked target cannot be seen, so nothing could stop it from being repeated.
     fn as_evidence(&self, mut round: Round, situation: &Situation) -> Round {
-        let spent = self.limiter.answer_is_spent() && round.rests_on_answer();
+        let already_tried = self.limiter.answer_restart_failed() && round.rests_on_answer();
         // An authenticator that is down refuses every token, so in an outage a 401 proves nothing.
         let outage = round.sends_token
             && round.probe.class() == Class::Unavailable
             && round.answer == Some(ProbeResult::CredentialsRejected);
-        if spent || outage || !situation.target.is_tracked() {
+        if already_tried || outage || !situation.target.is_tracked() {
             round.answer = round.answer.filter(|answer| *answer == ProbeResult::Ok);
         }
         round
@@ -213,13 +222,13 @@ impl<C: Loaded> Decider<C> {
     }
 
     /// From now on, treats `--target-health` as if it had never passed.
-    pub(crate) fn doubt_health_url(&mut self) {
+    pub(crate) fn reset_health_url(&mut self) {
         if self.health_url == HealthUrl::Proven {
             self.health_url = HealthUrl::NeverPassed;
         }
     }
 
-    /// Takes back whatever the rounds and the health replies have shown so far.
+    /// Forgets all the evidence for a restart that rounds and health checks have collected.
     pub(crate) fn withdraw(&mut self) {
         self.counts.clear();
     }
@@ -234,10 +243,11 @@ impl<C: Loaded> Decider<C> {
         }
     }
 
-    /// A socket that outlives the restart which kubelet must have made was never the target's. This
-    /// stops tracking it and returns true; the caller must then look for no socket again.
-    /// `failures_served` counts the answers of `/healthz` since it last passed.
-    pub(crate) fn disowns_socket(&mut self, failures_served: u32, now: Duration) -> bool {
+    /// If the socket is still open after kubelet must have restarted the target, it belongs to
+    /// another program. This method then stops tracking it and returns true, and the caller must
+    /// not search for a socket again. `failures_served` is how often `/healthz` has failed since it
+    /// last passed.
+    pub(crate) fn gives_up_on_socket(&mut self, failures_served: u32, now: Duration) -> bool {
         let disowns = self.situation(now).target.socket().is_some()
             && failures_served >= FAILURES_KUBELET_ALLOWS
             && self.limiter.restart_is_overdue(now);
@@ -256,18 +266,20 @@ impl<C: Loaded> Decider<C> {
         self.counts.reached().filter(move |condition| !cooling || condition.is_always_on())
     }
 
-    /// The first condition that would ask for a restart, but for the cooldown.
+    /// The first condition that would ask for a restart if the cooldown were over.
     pub(crate) fn waiting(&self, now: Duration) -> Option<Condition> {
-        self.cooldown_left(now).and(self.counts.reached().find(|it| !it.is_always_on()))
+        self.cooldown_left(now)
+            .and(self.counts.reached().find(|condition| !condition.is_always_on()))
     }
 
     pub(crate) fn cooldown_left(&self, now: Duration) -> Option<Duration> {
         self.limiter.cooldown_left(now)
     }
 
-    /// A restart on the target's answer alone has been tried, and will not be again.
-    pub(crate) fn answer_is_spent(&self) -> bool {
-        self.limiter.answer_is_spent()
+    /// Whether a restart that rested only on the target's answer has been tried without success. It
+    /// is not repeated.
+    pub(crate) fn answer_restart_failed(&self) -> bool {
+        self.limiter.answer_restart_failed()
     }
 
     pub(crate) fn generation(&self) -> u64 {
@@ -287,7 +299,8 @@ impl<C: Loaded> Decider<C> {
     }
 }
 
-/// The target could only say that the apiserver is down, and would log errors for it.
+/// Whether no apiserver can be reached. Asking the target would then tell nothing new, and would
+/// fill its log with errors.
 fn is_outage(round: &Round) -> bool {
     [round.probe, round.disk].iter().all(|result| result.class() == Class::Unavailable)
 }

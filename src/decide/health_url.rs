@@ -7,10 +7,11 @@ use crate::process::health::Health;
 pub(super) enum HealthUrl {
     #[default]
     NeverPassed,
-    /// It has never passed, and has counted against the present target.
+    /// The URL has never passed, and its failures have counted against the current target.
     OnTrial,
-    /// It has never passed, and it gave a 4xx or a restart did not help. A wrong route on a
-    /// component's port gives 403, and 500 while the apiserver is down, so now nothing is evidence.
+    /// The URL has never passed, and either it returned a 4xx or a restart did not help. No reply
+    /// counts as evidence from now on, because a wrong path on a component's port returns 403, and
+    /// 500 while the apiserver is down.
     ProbablyWrong,
     Proven,
 }

@@ -11,12 +11,12 @@ const PRESUMED_RESTARTED_AFTER: Duration = Duration::from_secs(120);
 pub(super) struct RestartLimiter {
     cooldown: Duration,
     cooldown_until: Duration,
-    /// A restart of the present target was asked for, and it has not worked since.
+    /// Set if a restart of the current target was requested, and the target has not worked since.
     request: Option<Request>,
     /// Since when a restart has been asked for without a break.
     asking_since: Option<Duration>,
     /// The last restart rested on the target's answer alone, and nothing has changed since.
-    answer_is_spent: bool,
+    answer_restart_failed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ impl RestartLimiter {
             cooldown_until: Duration::ZERO,
             request: None,
             asking_since: None,
-            answer_is_spent: false,
+            answer_restart_failed: false,
         }
     }
 
@@ -40,16 +40,18 @@ impl RestartLimiter {
         self.cooldown_until.checked_sub(now).filter(|left| !left.is_zero())
     }
 
-    /// True after a restart on the answer alone, until disk changes or the target says `ok`. The
-    /// target may see other files than the sidecar does, and would then be restarted for ever.
-    pub(super) fn answer_is_spent(&self) -> bool {
-        self.answer_is_spent
+    /// True after a restart that rested only on the target's answer, until the kubeconfig on disk
+    /// changes or the target answers `ok`. The target may see different files from the sidecar, and
+    /// would otherwise be restarted for ever.
+    pub(super) fn answer_restart_failed(&self) -> bool {
+        self.answer_restart_failed
     }
 
     /// Call this whenever the verdict may have changed, with the restart that it now asks for.
     pub(super) fn verdict(&mut self, asks: Option<Request>, situation: &Situation, now: Duration) {
         self.asking_since = asks.and(self.asking_since.or(Some(now)));
-        // A target that has already ended fails its health check too. That is no request.
+        // A target that has already exited fails its health check too. That does not count as a
+        // request for a restart.
         if situation.target.is_running() {
             self.request = self.request.max(asks);
         }
@@ -60,9 +62,10 @@ impl RestartLimiter {
         self.asking_since.is_some_and(|since| now >= since + PRESUMED_RESTARTED_AFTER)
     }
 
-    /// For a target whose restart cannot be seen.
+    /// Starts the cooldown for a target whose restart cannot be observed.
     pub(super) fn presume_restart(&mut self, now: Duration) {
-        (self.request, self.asking_since) = (None, None);
+        self.request = None;
+        self.asking_since = None;
         self.cooldown_until = now + self.cooldown;
     }
 
@@ -70,24 +73,27 @@ impl RestartLimiter {
     pub(super) fn round(&mut self, round: &Round, situation: &Situation) {
         let answered_ok = round.answer == Some(ProbeResult::Ok);
         if answered_ok || situation.disk.differs() || situation.disk.is_detached() {
-            self.answer_is_spent = false;
+            self.answer_restart_failed = false;
         }
-        // A target that is shutting down gives no answer, which must not pass for a recovery.
+        // A target that is shutting down gives no answer, which must not be mistaken for a
+        // recovery.
         let works = match self.request {
             Some(Request::OnAnswerAlone) => answered_ok,
             _ => round.held() == ProbeResult::Ok,
         };
         if works && situation.target.is_running() {
-            (self.request, self.cooldown_until) = (None, Duration::ZERO);
+            self.request = None;
+            self.cooldown_until = Duration::ZERO;
         }
     }
 
-    /// The cooldown starts here, and ends early as soon as the new target works.
+    /// Starts the cooldown if the sidecar asked for this restart. It ends early as soon as the new
+    /// target works.
     pub(super) fn new_target(&mut self, now: Duration) {
         self.asking_since = None;
         if let Some(request) = self.request.take() {
             self.cooldown_until = now + self.cooldown;
-            self.answer_is_spent |= request == Request::OnAnswerAlone;
+            self.answer_restart_failed |= request == Request::OnAnswerAlone;
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Whether to restart the target. Nothing here does I/O or reads a clock, so the simulation can
-//! drive the same code as the sidecar.
+//! Decides whether to restart the target, which is the client that the sidecar guards. Nothing here
+//! does I/O or reads a clock, so the simulation can drive the same code as the sidecar.
 
 mod counts;
 pub(crate) mod decider;

@@ -7,13 +7,13 @@ use crate::{
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Round {
-    /// The probe of held, on a new connection.
+    /// The result of probing the loaded credentials on a new connection.
     pub(crate) probe: ProbeResult,
-    /// That probe is broken, but the kept connection works.
+    /// That probe found broken credentials, but the sidecar's long-lived connection still works.
     pub(crate) kept_works: bool,
-    /// Held includes a token or a password.
+    /// The loaded credentials include a token or a password.
     pub(crate) sends_token: bool,
-    /// The probe of disk.
+    /// The result of probing the kubeconfig on disk.
     pub(crate) disk: ProbeResult,
     /// What the target said about its own credentials in this round.
     pub(crate) answer: Option<ProbeResult>,
@@ -24,19 +24,21 @@ pub(crate) struct Round {
     pub(crate) same_user: bool,
 }
 
-/// What credentials show by themselves, whatever the apiserver does.
+/// What can be told about credentials from their files alone, without asking the apiserver.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Validity {
     /// When the first of their certificates expires, in seconds since 1970.
-    ends: Option<i64>,
-    /// One of those has under a tenth of its life left, and under 10 minutes.
-    about_to_end: bool,
-    /// They have expired, or are unfit for a client.
+    expires: Option<i64>,
+    /// One of the certificates has less than 10 minutes left, and less than a tenth of its validity
+    /// period.
+    about_to_expire: bool,
+    /// The credentials have expired, or cannot be used by a client.
     has_fault: bool,
 }
 
 impl Round {
-    /// A round without an answer. Where one probe serves both held and disk, give it twice.
+    /// Builds a round that has no answer from the target. If one probe tested both sets of
+    /// credentials, pass its outcome twice.
     pub(crate) fn of(held: &Outcome, disk: &Outcome) -> Self {
         Self {
             probe: held.finding.result,
@@ -51,8 +53,9 @@ impl Round {
         }
     }
 
-    /// Held's result. The answer outranks the probe, but an `ok` only shows that one of the
-    /// target's connections works. It does not disprove a missing right, or that new ones fail.
+    /// The result for the loaded credentials. The target's answer outranks the probe. But an `ok`
+    /// shows only that one of the target's connections works, so it disproves neither a missing
+    /// RBAC permission nor that new connections fail.
     pub(crate) fn held(&self) -> ProbeResult {
         match (self.answer, self.probe.class()) {
             (Some(ProbeResult::Ok), Class::Unavailable) => ProbeResult::Ok,
@@ -61,7 +64,8 @@ impl Round {
         }
     }
 
-    /// Held is broken, but the target may still be working on an old connection.
+    /// Whether the loaded credentials are broken for new connections, while the target may still be
+    /// working on an old one.
     pub(crate) fn lives_on_old_connection(&self) -> bool {
         self.held().class() == Class::Broken
             && match self.answer {
@@ -69,45 +73,48 @@ impl Round {
                 Some(ProbeResult::Ok) => true,
                 // The apiserver checks a client on every request, so no old connection helps.
                 Some(ProbeResult::CredentialsRejected) => false,
-                // The target's review has its own connection, and its others may live on.
+                // The target sends its reviews on a separate connection, so its other connections
+                // may still work.
                 Some(_) => {
                     self.kept_works || matches!(self.probe.class(), Class::Ok | Class::Denied)
                 }
             }
     }
 
-    /// The target itself reports a failure.
+    /// Whether the target itself reports a failure.
     pub(super) fn answer_fails(&self) -> bool {
         self.answer.is_some_and(|answer| answer != ProbeResult::Ok)
     }
 
-    /// The target reports a failure, and the probe of held did not find broken credentials.
+    /// Whether the target reports a failure that the sidecar's own probe did not find.
     pub(super) fn rests_on_answer(&self) -> bool {
         self.answer_fails() && self.probe.class() != Class::Broken
     }
 }
 
 impl Validity {
-    /// `lives` has the start and the end of each certificate.
-    pub(super) fn new(lives: &[(i64, i64)], now: i64) -> Self {
-        let about_to_end = |&(start, end): &(i64, i64)| {
+    /// `periods` has the validity period of each certificate, as its start and its end.
+    pub(super) fn new(periods: &[(i64, i64)], now: i64) -> Self {
+        let about_to_expire = |&(start, end): &(i64, i64)| {
             (0..600).contains(&(end - now)) && 10 * (end - now) < end - start
         };
         Self {
-            ends: lives.iter().map(|(_, end)| *end).min(),
-            about_to_end: lives.iter().any(about_to_end),
-            has_fault: lives.iter().any(|(_, end)| *end < now),
+            expires: periods.iter().map(|(_, end)| *end).min(),
+            about_to_expire: periods.iter().any(about_to_expire),
+            has_fault: periods.iter().any(|(_, end)| *end < now),
         }
     }
 
     fn of(Outcome { evidence, .. }: &Outcome) -> Self {
-        let lives = evidence.expiring_certificates().map(|it| (it.not_before, it.not_after));
-        let by_dates = Self::new(&lives.collect::<Vec<_>>(), evidence.time);
+        let periods = evidence
+            .expiring_certificates()
+            .map(|certificate| (certificate.not_before, certificate.not_after));
+        let by_dates = Self::new(&periods.collect::<Vec<_>>(), evidence.time);
         Self { has_fault: !evidence.file_faults.is_empty(), ..by_dates }
     }
 
     pub(super) fn is_about_to_end(self) -> bool {
-        self.about_to_end
+        self.about_to_expire
     }
 
     pub(super) fn has_fault(self) -> bool {
@@ -115,13 +122,13 @@ impl Validity {
     }
 
     pub(super) fn outlasts(self, other: Self) -> bool {
-        self.ends.unwrap_or(i64::MAX) > other.ends.unwrap_or(i64::MAX)
+        self.expires.unwrap_or(i64::MAX) > other.expires.unwrap_or(i64::MAX)
     }
 }
 
 #[cfg(test)]
 impl Round {
-    /// Both are one user's, and neither expires.
+    /// A round in which both sets of credentials belong to the same user, and neither expires.
     pub(super) fn with(probe: ProbeResult, disk: ProbeResult) -> Self {
         Self {
             probe,

@@ -14,7 +14,7 @@ const DETACHED_GRACE: Duration = Duration::from_secs(120);
 pub(crate) struct Situation {
     pub(crate) target: Target,
     pub(crate) disk: Disk,
-    /// A probe of held has passed since this target was found.
+    /// A probe of the loaded credentials has passed since this target was found.
     pub(crate) held_has_worked: bool,
     /// The target's command line names another kubeconfig than the one that is probed.
     pub(crate) other_kubeconfig: bool,
@@ -24,45 +24,48 @@ pub(crate) struct Situation {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Target {
-    /// No target has been seen. Held is the last disk that loaded.
+    /// No target has been seen. The last kubeconfig that could be loaded is taken for the target's.
     #[default]
     Untracked,
     Running(Instance, Provenance),
-    /// It has ended, and no successor has appeared yet.
+    /// The target has exited, and no successor has appeared yet.
     Gone(Provenance),
 }
 
-/// What tells one run of the target from the next.
+/// Identifies one run of the target, so that a restart can be noticed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Instance {
     Process(Process),
-    /// Its listening socket, where its process is not in view.
+    /// The target's listening socket, if its process is not visible.
     Socket(Listener),
 }
 
-/// How it is known which credentials a target holds.
+/// How sure the sidecar is about which credentials the target has loaded.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Provenance {
-    /// The files were steady while the target started, so it holds those.
+    /// The files did not change while the target started, so it has loaded exactly those.
     Observed,
-    /// They may have changed since it read them. Held is the first steady disk after it was found.
+    /// The files may have changed since the target read them. The first stable kubeconfig after the
+    /// target was found is assumed to be the one that it loaded.
     Assumed,
-    /// They were written after its start and before the sidecar's. Held is assumed in the same way,
-    /// though the target most likely holds something older.
+    /// The files were written after the target started, but before the sidecar did. The same
+    /// assumption is made as for `Assumed`, although the target has most likely loaded something
+    /// older.
     Late,
 }
 
-/// How the files compare with held.
+/// How the files on disk compare with the credentials that the target has loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Disk {
-    /// A restart would load the same again.
+    /// A restart would load the same credentials again.
     #[default]
     AsHeld,
     OtherCredentials,
     /// Another server or proxy, and perhaps other credentials too.
     OtherRoute,
     Unloadable(ProbeResult),
-    /// For this long, a single-file mount has hidden what became of the host's file.
+    /// The host's file was replaced or removed this long ago, and a single-file mount still shows
+    /// the old one.
     Detached(Duration),
 }
 

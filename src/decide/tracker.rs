@@ -1,19 +1,19 @@
-//! From one look after another at the files and the process, works out what is on disk and what
-//! the target holds.
+//! Works out what is on disk and what the target has loaded, from successive polls of the files and
+//! the process.
 
 use std::time::Duration;
 
 use super::situation::{Disk, Instance, Provenance, Situation, Target};
 use crate::base::finding::{Finding, ProbeResult, Step};
 
-/// A client reads its token file about once a minute. This leaves it time to.
+/// A client rereads its token file about once a minute. This period gives it time to do so.
 const REREAD_WITHIN: Duration = Duration::from_secs(90);
 
-/// Credentials, as far as deciding needs them. `==` compares everything.
+/// What the decider needs to know about credentials. `==` compares all their parts.
 pub(crate) trait Loaded: Clone + PartialEq {
-    /// In something that a running client does not reread.
+    /// Whether they differ in a part that a running client does not reread.
     fn differs(&self, other: &Self) -> bool;
-    /// In the server or the proxy.
+    /// Whether they differ in the server or the proxy.
     fn routes_differ(&self, other: &Self) -> bool;
     /// Whether a running client reads a part of them again by itself.
     fn rereads(&self) -> bool;
@@ -22,27 +22,27 @@ pub(crate) trait Loaded: Clone + PartialEq {
 /// Credentials, or why the files give none.
 pub(crate) type Reading<C> = Result<C, Finding>;
 
-pub(crate) struct Look<C> {
-    /// What the files gave, just before the search for the target.
+pub(crate) struct Poll<C> {
+    /// What the files contained just before the search for the target.
     pub(crate) disk: Reading<C>,
     /// A mount is detached. `disk` is then the error that says so.
     pub(crate) detached: bool,
-    /// Held, with the files that a running client rereads read again.
+    /// The loaded credentials, updated from the files that a running client rereads.
     pub(crate) held: Option<C>,
-    pub(crate) target: Option<Sighting>,
+    pub(crate) target: Option<FoundTarget>,
 }
 
 /// A running target, with what was learnt when it was first found.
 #[derive(Clone, Copy)]
-pub(crate) struct Sighting {
+pub(crate) struct FoundTarget {
     pub(crate) instance: Instance,
     pub(crate) provenance: Provenance,
-    /// A read of the files just after it was found agreed with the read just before.
+    /// The files had the same content just before and just after the target was found.
     pub(crate) reads_agree: bool,
     pub(crate) other_kubeconfig: bool,
 }
 
-/// What one look changed.
+/// What one poll changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Change {
     pub(crate) disk: bool,
@@ -57,7 +57,8 @@ pub(super) struct Tracker<C> {
     target: Target,
     held_has_worked: bool,
     other_kubeconfig: bool,
-    /// What the last look read. Half a file can load, so a change counts once two reads agree.
+    /// What the last poll read. A half-written file may still parse, so a change counts only once
+    /// two reads agree.
     last_disk: Option<Reading<C>>,
     last_held: Option<C>,
     detached_since: Option<Duration>,
@@ -81,20 +82,20 @@ impl<C: Loaded> Tracker<C> {
         }
     }
 
-    pub(super) fn look(&mut self, look: Look<C>, now: Duration) -> Change {
+    pub(super) fn poll(&mut self, poll: Poll<C>, now: Duration) -> Change {
         let (held_before, running_before) = (self.held.clone(), self.target.instance());
-        let steady = self.last_disk.as_ref() == Some(&look.disk);
+        let steady = self.last_disk.as_ref() == Some(&poll.disk);
         // The mount table is never half written, so one read of it is enough.
-        let disk_changed = (steady || look.detached) && look.disk != self.disk;
+        let disk_changed = (steady || poll.detached) && poll.disk != self.disk;
         if disk_changed {
-            self.disk = look.disk.clone();
+            self.disk = poll.disk.clone();
         }
-        self.last_disk = Some(look.disk);
-        self.detached_since = look.detached.then(|| self.detached_since.unwrap_or(now));
-        self.follow_rereads(look.held, now);
+        self.last_disk = Some(poll.disk);
+        self.detached_since = poll.detached.then(|| self.detached_since.unwrap_or(now));
+        self.follow_rereads(poll.held, now);
 
-        let new_target = look.target.filter(|found| Some(found.instance) != running_before);
-        match (new_target, look.target, self.target) {
+        let new_target = poll.target.filter(|found| Some(found.instance) != running_before);
+        match (new_target, poll.target, self.target) {
             (Some(found), ..) => self.start_tracking(found, steady, now),
             (_, None, Target::Running(_, provenance)) => self.target = Target::Gone(provenance),
             (.., Target::Untracked) => self.follow_disk(),
@@ -105,7 +106,7 @@ impl<C: Loaded> Tracker<C> {
             disk: disk_changed,
             held: self.held != held_before,
             new_target: new_target.is_some(),
-            target_gone: running_before.is_some() && look.target.is_none(),
+            target_gone: running_before.is_some() && poll.target.is_none(),
         }
     }
 
@@ -117,8 +118,9 @@ impl<C: Loaded> Tracker<C> {
         self.last_held = held;
     }
 
-    /// While the files are changing, held stays empty until a later look.
-    fn start_tracking(&mut self, found: Sighting, steady: bool, now: Duration) {
+    /// Starts tracking a new target. If the files are still changing, `held` stays empty until a
+    /// later poll.
+    fn start_tracking(&mut self, found: FoundTarget, steady: bool, now: Duration) {
         self.held = self.disk.clone().ok().filter(|_| steady && found.reads_agree);
         let provenance = match found.provenance {
             Provenance::Observed if self.held.is_none() => Provenance::Assumed,
@@ -126,9 +128,11 @@ impl<C: Loaded> Tracker<C> {
         };
         self.target = Target::Running(found.instance, provenance);
 
-        (self.held_has_worked, self.other_kubeconfig) = (false, found.other_kubeconfig);
-        // Its token may have been replaced just before this look.
-        (self.last_held, self.reread_at) = (None, Some(now));
+        self.held_has_worked = false;
+        self.other_kubeconfig = found.other_kubeconfig;
+        // The target's token may have been replaced just before this poll.
+        self.last_held = None;
+        self.reread_at = Some(now);
     }
 
     pub(super) fn stop_tracking(&mut self) {
@@ -156,7 +160,7 @@ impl<C: Loaded> Tracker<C> {
         &self.disk
     }
 
-    /// `None` while there is nothing to take it from.
+    /// The credentials that the target has loaded, or `None` while they are unknown.
     pub(super) fn held(&self) -> Option<&C> {
         self.held.as_ref()
     }
@@ -175,7 +179,7 @@ impl<C: Loaded> Tracker<C> {
             disk,
             held_has_worked: self.held_has_worked,
             other_kubeconfig: self.other_kubeconfig,
-            // Without a held, the change of a token would go unseen.
+            // While the loaded credentials are unknown, a change of their token would go unnoticed.
             about_to_reread: self
                 .held
                 .as_ref()

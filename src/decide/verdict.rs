@@ -1,7 +1,7 @@
-//! The one judge, of the sidecar and of `scan`: from the facts about a client to its state, the
-//! action that it needs, and the conditions for a restart that it shows.
+//! Judges a client from the facts about it: its state, the action that it needs, and which restart
+//! conditions it meets. The sidecar and `scan` both use this.
 //!
-//! Hold this file against the tables in `docs/decisions.md`.
+//! The rules here follow the tables in `docs/decisions.md`, row by row.
 
 use std::time::Duration;
 
@@ -22,12 +22,12 @@ pub(crate) struct Verdict {
     conditions: [bool; 5],
 }
 
-/// The worse one sorts first.
+/// A client's state. Worse states sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum State {
     Broken,
-    /// It works, but on other credentials than those on disk, or on some that are at risk.
+    /// The client works, but its credentials are at risk, or differ from those on disk.
     Stale,
     Unknown,
     Ok,
@@ -41,7 +41,7 @@ pub(crate) enum Action {
     None,
 }
 
-/// A reason to restart the target. If several count, the first is given.
+/// A reason to restart the target. If several apply, the first one is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum Condition {
@@ -67,7 +67,7 @@ pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
         Condition::Broken => broken(round, situation),
         Condition::Renewed => renewed(round, situation),
         Condition::Unavailable => round.held().class() == Class::Unavailable,
-        // The target's health is asked apart from the rounds.
+        // The target's health is checked separately from the rounds.
         Condition::Target => false,
     };
     let conditions @ [is_curable, _, is_renewed, ..] = Condition::ALL.map(shows);
@@ -90,7 +90,8 @@ pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
     Verdict { state, action, at_risk, conditions }
 }
 
-/// The client's credentials do not work now. A probe of a late held says nothing of that.
+/// Whether the client's credentials fail right now. If the file changed before the sidecar started,
+/// the probe did not test what the client loaded, so only the client's own answer counts.
 fn fails(round: &Round, situation: &Situation) -> bool {
     let probe_fails = match round.held().class() {
         Class::Broken | Class::Denied => true,
@@ -110,25 +111,28 @@ fn disk_is_at_fault(round: &Round) -> bool {
     }
 }
 
-/// The expiry of a late held is that of a file which the target never loaded.
+/// If the file changed before the sidecar started, we never saw the loaded certificate, so its
+/// expiry is unknown.
 fn about_to_expire(round: &Round, situation: &Situation) -> bool {
     round.held_validity.is_about_to_end() && !situation.target.is_late()
 }
 
-/// Held fails or is about to, and a restart would load credentials that work.
+/// The loaded credentials fail or are about to, and a restart would load credentials that work.
 fn curable(round: &Round, situation: &Situation) -> bool {
     let held = round.held().class();
     let is_expiring =
         about_to_expire(round, situation) && probe_speaks_for_target(round, situation);
     if situation.disk.was_probably_replaced() {
-        // The host's file cannot be tested, so it is taken for a cure only where little can be lost.
+        // The host's new file cannot be tested, so it is presumed good only if the target has
+        // little to lose.
         let expires = is_expiring && !may_probe_wrong_file(round, situation);
         return expires || (held == Class::Broken && is_confirmed(round, situation));
     }
     let is_refused = matches!(held, Class::Broken | Class::Denied) && situation.disk.differs();
     let has_moved = held == Class::Unavailable && situation.disk == Disk::OtherRoute;
     let is_lost = match (round.answer, round.kept_works) {
-        // The target works for now. If held is only assumed, it may not be at risk at all.
+        // The target works for now. If we only assume what it has loaded, it may not be at risk at
+        // all.
         (Some(ProbeResult::Ok), _) | (None, true) => {
             is_refused && situation.target.provenance() == Some(Provenance::Observed)
         }
@@ -140,7 +144,7 @@ fn curable(round: &Round, situation: &Situation) -> bool {
     (is_lost && round.disk == ProbeResult::Ok) || (is_expiring && has_successor)
 }
 
-/// Held is broken, whatever disk has.
+/// The loaded credentials are broken, whatever the kubeconfig on disk contains.
 fn broken(round: &Round, situation: &Situation) -> bool {
     let is_guess = situation.target.held_is_assumed() && situation.target_is_stale();
     round.held().class() == Class::Broken
@@ -164,9 +168,9 @@ fn is_confirmed(round: &Round, situation: &Situation) -> bool {
             && !may_probe_wrong_file(round, situation))
 }
 
-/// Whether what the probe finds is true of the target too. If held is assumed, the target may hold
-/// an older file. An older certificate expires no later, so a refusal or an expiry applies to it too.
-/// A wrong CA or address may not.
+/// Whether the probe's result is true of the target too. If we only assume what the target has
+/// loaded, it may have loaded an older file. An older certificate expires no later, so a rejection
+/// or an expiry applies to that file too. A wrong CA or address may not.
 fn probe_speaks_for_target(round: &Round, situation: &Situation) -> bool {
     let is_about_client = matches!(round.probe, ProbeResult::Ok | ProbeResult::CredentialsRejected);
     !situation.target.held_is_assumed() || (situation.held_has_worked && is_about_client)
@@ -177,8 +181,9 @@ fn renewed(round: &Round, situation: &Situation) -> bool {
     situation.target_is_stale() && round.disk == ProbeResult::Ok && round.same_user
 }
 
-/// The target is not there, does not load the file that is probed, or would not start again.
-/// `probed` is disk's result, where a round has one: a file can load and its plugin still fail.
+/// Whether the target is gone, does not load the file that is probed, or would not start again.
+/// `probed` is the result for the kubeconfig on disk, if a round has one: a file can load, and its
+/// exec plugin still fail.
 pub(super) fn restart_is_ruled_out(probed: Option<ProbeResult>, situation: &Situation) -> bool {
     let would_not_start = match situation.disk {
         Disk::Detached(_) => !situation.disk.was_probably_replaced(),
@@ -216,7 +221,8 @@ impl Condition {
         self.into()
     }
 
-    /// These need no `--restart-on`, and never wait for the cooldown.
+    /// Whether this condition applies without `--restart-on`. Such a condition never waits for the
+    /// cooldown.
     pub(super) fn is_always_on(self) -> bool {
         matches!(self, Self::Curable | Self::Target)
     }

@@ -21,13 +21,14 @@ use crate::base::text;
 pub(super) struct Change {
     /// The pod without a sidecar.
     plain: Value,
-    /// From the record of the sidecar that it has now.
+    /// How the overwritten values were written, according to the record of the pod's current
+    /// sidecar.
     spellings: Spellings,
     /// The pod with the new sidecar, if it gets one.
     injected: Option<Value>,
 }
 
-/// `None` if the pod has no container to guard.
+/// Plans the injection into one pod. Returns `None` if the pod has no container to guard.
 pub(super) fn inject(
     pod: &Pod<'_>,
     given: &Options,
@@ -71,7 +72,7 @@ pub(super) fn inject(
     Ok(Some((plan, Change { plain, spellings, injected: Some(injected) })))
 }
 
-/// `None` if the pod has no sidecar.
+/// Plans the removal from one pod. Returns `None` if the pod has no sidecar.
 pub(super) fn remove(pod: &Pod<'_>) -> Result<Option<Change>, Error> {
     let record = Record::of(pod.value())?;
     if record.is_some() || pod.has_foreign_sidecar() {
@@ -85,8 +86,9 @@ pub(super) fn remove(pod: &Pod<'_>) -> Result<Option<Change>, Error> {
     Ok(Some(Change { plain, spellings: record.spellings, injected: None }))
 }
 
-/// A document's text with these changes, each to the pod at a JSON pointer. The old sidecars go
-/// first, so that the new ones are added to the text as it originally was.
+/// Returns a document's text with these changes applied. Each change comes with the JSON pointer of
+/// its pod. The old sidecars are removed first, so that the new ones are added to the original
+/// text.
 pub(super) fn apply(document: &Document, changes: &[(String, Change)]) -> Result<String, Error> {
     let (mut value, mut restore) = (document.value.clone(), Spellings::new());
     for (pod, change) in changes {
@@ -96,9 +98,10 @@ pub(super) fn apply(document: &Document, changes: &[(String, Change)]) -> Result
     }
     let (plain, _) = document.edited(&value, &restore)?;
 
-    let injected = || changes.iter().filter_map(|(pod, it)| Some((pod, it.injected.as_ref()?)));
+    let injected =
+        || changes.iter().filter_map(|(pod, change)| Some((pod, change.injected.as_ref()?)));
     injected().for_each(|(pod, injected)| put(&mut value, pod, injected.clone()));
-    // Only a first edit shows which spellings the records must keep.
+    // A trial edit shows which original spellings the records must keep.
     let (_, replaced) = plain.edited(&value, &Spellings::new())?;
     for (pod, injected) in injected() {
         let within = replaced.range(format!("{pod}/")..).map_while(|(pointer, text)| {
@@ -109,7 +112,8 @@ pub(super) fn apply(document: &Document, changes: &[(String, Change)]) -> Result
             Record { spellings: within.collect(), ..Record::of(injected)?.unwrap_or_default() };
         put(&mut value, &format!("{pod}{}", record::POINTER), record.text().into());
     }
-    // If the sidecars are as they should be, so is the text, with any comments added to them.
+    // If the sidecars need no change, keep the text as it is, with any comments that were added to
+    // them.
     let base = if value == document.value { document } else { &plain };
     Ok(base.edited(&value, &Spellings::new())?.0.text)
 }

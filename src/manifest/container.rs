@@ -20,7 +20,8 @@ use crate::{
     process::command_line::{CommandLine, Component},
 };
 
-/// Where the host's folder with the binary is mounted, and that folder's default.
+/// The mount path of the host's folder that holds the binary. It is also that folder's default path
+/// on the host.
 pub(super) const BIN_DIR: &str = "/opt/kube-authprobe";
 /// The name of the port at which Prometheus finds `/metrics`.
 const METRICS_PORT: &str = "authprobe";
@@ -60,7 +61,8 @@ pub(super) struct Sidecar<'a> {
 }
 
 impl Sidecar<'_> {
-    /// The flags that are worked out, and the operator's in place of any with the same name.
+    /// The sidecar's flags: those derived from the manifest, with the operator's replacing any of
+    /// the same name.
     pub(super) fn arguments(&self, refusals: &mut Refusals) -> Vec<String> {
         let mode = self.mode();
         let health = match mode {
@@ -73,7 +75,7 @@ impl Sidecar<'_> {
             if mode == Mode::Probe && self.target.is_bare() { "broken" } else { "curable" };
         let kubeconfig = self.credentials.kubeconfig.as_ref();
         let own_pod = "$(POD_NAMESPACE)/$(POD_NAME)/$(POD_UID)";
-        let worked_out = [
+        let derived = [
             ("events-for", self.credentials.reach_own_cluster.then(|| own_pod.into())),
             ("kubeconfig", kubeconfig.map(|path| path.to_string_lossy().into())),
             ("listen", Some(self.ports.listen.clone())),
@@ -86,12 +88,13 @@ impl Sidecar<'_> {
             ("target-process", Some(self.process.into())),
         ];
         let set =
-            worked_out.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+            derived.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
         let dry_run = (mode == Mode::Observe).then(|| "--dry-run".into());
         self.options.flags_over(set.chain(dry_run).collect())
     }
 
-    /// Without `--image` it has no image yet, as the patch copies the target's.
+    /// The sidecar's container. Without `--image` it has no image yet, because the patch copies the
+    /// target's.
     pub(super) fn container(&self, arguments: &[String], refusals: &mut Refusals) -> Value {
         let mut mounts = self.credentials.mounts.clone();
         let (mut command, mut pull_policy) = (Value::Null, Value::Null);
@@ -128,8 +131,9 @@ impl Sidecar<'_> {
         ])
     }
 
-    /// Makes the pod show `1/2` while the credentials fail. Only a component's pod gets it: another
-    /// may be behind a Service, which would lose all its replicas at once.
+    /// A readiness probe, which makes the pod show `1/2` while the credentials fail. Only the
+    /// scheduler and the controller-manager get one. Another client may be behind a Service, which
+    /// would lose all its replicas at once.
     fn readiness_probe(&self) -> Option<Value> {
         let is_component = self.target.command_line.component().is_some()
             || Component::ALL.iter().any(|component| component.name() == self.process);
@@ -139,7 +143,8 @@ impl Sidecar<'_> {
         })
     }
 
-    /// Keeps the pod's class of service, and satisfies a quota that the target satisfies.
+    /// Chooses resources that keep the pod's QoS class, and satisfy any quota that the target
+    /// satisfies.
     fn resources(&self) -> Value {
         // Pod-level resources decide the QoS class and the quota by themselves, and the containers'
         // requests must fit inside them. The sidecar shares that budget, which may have no room left.
@@ -163,7 +168,8 @@ impl Sidecar<'_> {
         self.options.mode.unwrap_or_default()
     }
 
-    /// The target's `--master`. kubelet fills in a `$(NAME)` for the sidecar too, but no shell runs.
+    /// The value of the target's `--master`. kubelet expands `$(NAME)` for the sidecar too, but
+    /// there is no shell to expand `$NAME`.
     fn server(&self) -> Result<Option<String>, Error> {
         match self.options.flag("--server").or(self.target.command_line.flag("master")) {
             Some(server)
@@ -175,7 +181,8 @@ impl Sidecar<'_> {
         }
     }
 
-    /// The client's variables, and those that the arguments and the mounts refer to.
+    /// The sidecar's environment: the target's variables that affect a Go client, and those that
+    /// the sidecar's arguments and mounts refer to.
     fn env(&self, arguments: &[String]) -> Result<Vec<Value>, Error> {
         let sub_paths = self.credentials.mounts.iter().map(|mount| mount.text("/subPathExpr"));
         let texts = arguments.iter().map(String::as_str).chain(sub_paths);
@@ -201,7 +208,8 @@ impl Sidecar<'_> {
         Ok(env)
     }
 
-    /// The target's user and confinement, with no more privilege than a signal needs.
+    /// Gives the sidecar the target's user and security profiles, with no more privilege than a
+    /// signal needs.
     fn security_context(&self) -> Result<Value, Error> {
         let copied = [
             "runAsUser",
@@ -220,7 +228,7 @@ impl Sidecar<'_> {
         let signals_other_user = may_differ && self.mode() == Mode::Signal;
         if signals_other_user && !may_be_root {
             return refuse(
-                "a signal needs the container's user, which only its image knows: \
+                "to send a signal, the sidecar must run as the container's user, which only its image knows: \
                  set runAsUser in the manifest, or use --mode probe",
             );
         }
@@ -237,7 +245,7 @@ impl Sidecar<'_> {
     }
 }
 
-/// One right without which the component cannot work.
+/// One RBAC permission without which the component cannot work.
 pub(crate) fn required_right(line: &CommandLine) -> Option<String> {
     match line.component()? {
         Component::Scheduler => Some("create pods/binding".into()),

@@ -22,7 +22,7 @@ use crate::{
 const IN_CLUSTER: &str = "in-cluster";
 /// Where a container has its service account's token and CA.
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const NAME_IT: &str =
+const ASK_FOR_KUBECONFIG: &str =
     "name the kubeconfig with --target-kubeconfig PATH, or --target-kubeconfig in-cluster";
 
 /// Reads a file by its path in the target's container.
@@ -30,14 +30,15 @@ pub(super) type Read<'a> = &'a dyn Fn(&Path) -> Result<Vec<u8>, String>;
 
 #[derive(Default)]
 pub(super) struct Credentials {
-    /// Its path in the container. Without one, the target uses the pod's service account.
+    /// The kubeconfig's path in the container. `None` means that the target uses the pod's service
+    /// account.
     pub(super) kubeconfig: Option<PathBuf>,
     /// The sidecar's `volumeMounts`.
     pub(super) mounts: Vec<Value>,
     /// The volume that `--mount-folder` adds.
     pub(super) volume: Option<Value>,
-    /// Whether they are known to reach the cluster that the pod runs in, so that Events can name the
-    /// pod. A hosted control plane's credentials reach the tenant's cluster instead.
+    /// Whether the credentials are known to be for the cluster that the pod runs in, so that Events
+    /// can name the pod. A hosted control plane's credentials are for the tenant's cluster instead.
     pub(super) reach_own_cluster: bool,
     pub(super) warnings: Vec<String>,
 }
@@ -55,7 +56,7 @@ impl Credentials {
         let Some(own_mount) = mounts.holding(&kubeconfig) else {
             return refuse(format!(
                 "the kubeconfig {} is in none of the container's mounts, so the sidecar cannot see it: \
-                 put it in a volume, or {NAME_IT}",
+                 put it in a volume, or {ASK_FOR_KUBECONFIG}",
                 shown(&kubeconfig)
             ));
         };
@@ -65,12 +66,13 @@ impl Credentials {
         let mut needed = vec![own_mount];
         let context = options.flag("--context").filter(|name| !name.is_empty());
         let parse = |bytes: Vec<u8>| {
-            Dependencies::of(&bytes, &kubeconfig, context).map_err(|it| it.detail.to_string())
+            Dependencies::of(&bytes, &kubeconfig, context)
+                .map_err(|finding| finding.detail.to_string())
         };
         match read(&kubeconfig).and_then(parse) {
             Ok(Dependencies { files, system_roots }) => {
                 if system_roots {
-                    needed.extend(root_places(target).filter_map(|place| mounts.holding(&place)));
+                    needed.extend(system_root_paths(target).filter_map(|place| mounts.holding(&place)));
                 }
                 for (field, file) in files {
                     let is_of_account = file.starts_with(SERVICE_ACCOUNT);
@@ -99,7 +101,8 @@ impl Credentials {
         Ok(Self { kubeconfig: Some(kubeconfig), ..credentials })
     }
 
-    /// Admission gives each container the token, unless the pod mounts it by hand.
+    /// For a target that uses its service account. Admission mounts the token in every container,
+    /// unless the pod mounts it by hand.
     fn of_service_account(
         target: &Target<'_>,
         mounts: &Mounts,
@@ -117,7 +120,7 @@ impl Credentials {
             }
             if given_kubeconfig(options).is_none() {
                 return refuse(format!(
-                    "names no kubeconfig and no service account, and a static pod has none: {NAME_IT}"
+                    "names no kubeconfig and no service account, and a static pod has none: {ASK_FOR_KUBECONFIG}"
                 ));
             }
         }
@@ -190,29 +193,33 @@ fn kubeconfig(
     let is_mentioned = mentions_kubeconfig(target, content.as_deref().unwrap_or_default());
     match (line.kubeconfig(|_| content), config) {
         (Kubeconfig::File(path), _) => absolute(target, &path).map(Some),
-        (_, Some((path, Err(why)))) => {
-            refuse(format!("cannot read its --config {path} ({}): {NAME_IT}", text::sanitize(&why)))
-        }
-        (Kubeconfig::InUnreadConfig(path), _) => {
-            refuse(format!("its --config {} is not a valid configuration: {NAME_IT}", shown(&path)))
-        }
-        _ if line.flag("master").is_some() => refuse(format!(
-            "has --master and no kubeconfig, and so no credentials to guard: {NAME_IT}"
+        (_, Some((path, Err(why)))) => refuse(format!(
+            "cannot read its --config {path} ({}): {ASK_FOR_KUBECONFIG}",
+            text::sanitize(&why)
         )),
-        _ if line.is_shell() => refuse(format!("its script may name a kubeconfig: {NAME_IT}")),
-        (_, None) if line.words().iter().any(|word| word.starts_with(['$', '`'])) => {
-            refuse(format!("a variable on the command line may hold a --kubeconfig: {NAME_IT}"))
+        (Kubeconfig::InUnreadConfig(path), _) => refuse(format!(
+            "its --config {} is not a valid configuration: {ASK_FOR_KUBECONFIG}",
+            shown(&path)
+        )),
+        _ if line.flag("master").is_some() => refuse(format!(
+            "has --master and no kubeconfig, and so no credentials to guard: {ASK_FOR_KUBECONFIG}"
+        )),
+        _ if line.is_shell() => {
+            refuse(format!("its script may name a kubeconfig: {ASK_FOR_KUBECONFIG}"))
         }
+        (_, None) if line.words().iter().any(|word| word.starts_with(['$', '`'])) => refuse(
+            format!("a variable on the command line may hold a --kubeconfig: {ASK_FOR_KUBECONFIG}"),
+        ),
         _ if is_mentioned => refuse(format!(
-            "its arguments, variables or --config mention a kubeconfig in a form that is not known: \
-             {NAME_IT}"
+            "its arguments, variables or --config mention a kubeconfig in a form that is not understood: \
+             {ASK_FOR_KUBECONFIG}"
         )),
         (Kubeconfig::Unnamed, _) => Ok(None),
     }
 }
 
-/// Whether anything hints at a kubeconfig. Every way in which a component gets one is known, but
-/// another program may have ways of its own.
+/// Whether the container mentions a kubeconfig anywhere. We know all the ways in which the
+/// scheduler and the controller-manager can be given one, but another program may have its own.
 fn mentions_kubeconfig(target: &Target<'_>, config: &[u8]) -> bool {
     let config = String::from_utf8_lossy(config);
     let variables = target.container.items("/env").iter().map(|variable| variable.text("/name"));
@@ -226,15 +233,15 @@ fn absolute(target: &Target<'_>, path: &Path) -> Result<PathBuf, Error> {
     let path = Path::new(target.container.text("/workingDir")).join(path);
     if path.is_relative() || path.to_string_lossy().contains(['$', '`']) {
         return refuse(format!(
-            "the path {} is relative, or holds a variable: give the kubeconfig's whole path with --target-kubeconfig",
+            "the path {} is relative, or holds a variable: give the kubeconfig's absolute path with --target-kubeconfig",
             shown(&path)
         ));
     }
     Ok(clean(&path))
 }
 
-/// Where Go looks for the system's roots in this container.
-fn root_places<'a>(target: &'a Target<'_>) -> impl Iterator<Item = PathBuf> + 'a {
+/// Where Go looks for the system's root CAs in this container.
+fn system_root_paths<'a>(target: &'a Target<'_>) -> impl Iterator<Item = PathBuf> + 'a {
     let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
         .into_iter()
         .filter_map(|name| target.container.named("/env", name));

@@ -1,4 +1,5 @@
-//! A file's documents. Each keeps its text, and a change to one edits that text.
+//! Splits a file into its documents. Each document keeps its original text, and a change is made by
+//! editing that text.
 
 use serde_json::Value;
 
@@ -38,7 +39,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     }
     let (mut documents, mut size, mut lines_above) = (Vec::new(), Size::default(), 0);
     for piece in pieces {
-        // The YAML reader is the one that explains a fault.
+        // If the JSON does not parse, the YAML parser is used, because its error explains the
+        // fault.
         let json = is_json.then(|| serde_json::from_str(piece).ok()).flatten();
         let value = json.map_or_else(|| read_yaml(piece, lines_above), Ok)?;
         size.add(&value, 0)?;
@@ -49,8 +51,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
 }
 
 impl Document {
-    /// This document edited to hold `value`, and how the values that it replaced were written.
-    /// `restore` is that from an earlier edit, which this one reverses.
+    /// Returns this document edited to hold `value`, and the original text of the values that were
+    /// replaced. To reverse an earlier edit, pass the texts that it returned as `restore`.
     pub(super) fn edited(
         &self,
         value: &Value,
@@ -59,7 +61,7 @@ impl Document {
         if *value == self.value {
             return Ok((self.clone(), Spellings::new()));
         }
-        // The former text no longer fits if another tool has laid the file out anew.
+        // The original text no longer fits if another tool has reformatted the file.
         self.edit(value, restore).or_else(|error| match restore.is_empty() {
             true => Err(error),
             false => self.edit(value, &Spellings::new()),
@@ -88,7 +90,7 @@ impl Document {
     }
 }
 
-/// JSON objects one after the other, as kubectl prints them; `None` for anything else.
+/// Splits a sequence of JSON objects, as kubectl prints them. Returns `None` for any other text.
 fn split_json(text: &str) -> Option<Vec<&str>> {
     let (mut pieces, mut rest) = (Vec::new(), text);
     while !rest.is_empty() && pieces.len() <= MAX_DOCUMENTS {
@@ -102,7 +104,7 @@ fn split_json(text: &str) -> Option<Vec<&str>> {
     Some(pieces)
 }
 
-/// Each piece but the first begins with its `---` line.
+/// Splits YAML into documents. Each one but the first begins with its `---` line.
 fn split_yaml(text: &str) -> Vec<&str> {
     let (mut pieces, mut start, mut end) = (Vec::new(), 0, 0);
     for line in lines(text) {
@@ -125,7 +127,8 @@ fn is_separator(line: &str) -> bool {
 }
 
 fn read_yaml(piece: &str, lines_above: usize) -> Result<Value, Error> {
-    // A second try, below blank lines, makes the error count its line from the top of the file.
+    // After an error, parse again with blank lines in front, so that the error's line number counts
+    // from the top of the file.
     yaml::parse(piece.as_bytes())
         .or_else(|_| yaml::parse(("\n".repeat(lines_above) + piece).as_bytes()))
         .map(|tree| tree.to_json())

@@ -1,8 +1,8 @@
 //! Changes a document's text so that it holds a new value, and leaves every other byte alone.
 //!
-//! It compares the old value with the new one, and turns each difference into one splice. Taking an
-//! entry out removes just the bytes that adding it inserts, so the reverse edit gives the old text.
-//! The caller reads the result back, which catches any YAML that these rules get wrong.
+//! It compares the old value with the new one, and turns each difference into one splice. Removing
+//! an entry deletes exactly the bytes that adding it inserts, so the reverse edit restores the old
+//! text. The caller parses the result again, which catches any YAML that these rules get wrong.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -11,20 +11,20 @@ use serde_json::{Map, Value, json};
 use super::spans::{NodeKind, Span, Style};
 use crate::base::yaml;
 
-/// How values were written before an edit replaced them: by JSON pointer, the text after the key.
-/// A value is left out if removal would write the same text anyway.
+/// How values were written before an edit replaced them. It maps each JSON pointer to the text that
+/// followed the key. A value is left out if removal would write the same text anyway.
 pub(super) type Spellings = BTreeMap<String, String>;
 
 pub(super) struct Edited {
     pub(super) text: String,
     pub(super) replaced: Spellings,
-    /// The place to blame if the text does not read back as it should: a changed value that has an
-    /// anchor, or else the first change.
+    /// The offset to report if the edited text does not parse to the new value. It is that of a
+    /// changed value with an anchor, or else of the first change.
     pub(super) suspect: usize,
 }
 
-/// `restore` has text to use for the changed values. An error is the offset of a value that cannot
-/// be changed.
+/// Edits `text` from the `old` value to the `new` one. A changed value that is in `restore` is
+/// written with the text found there. An error is the offset of a value that cannot be changed.
 pub(super) fn edit(
     text: &str,
     is_json: bool,
@@ -111,7 +111,8 @@ impl<'a> Editor<'a> {
                 }
                 self.change_mapping(span, *style, fields, pointer, old, new)
             }
-            // Labels are often an alias of the selector's. A merge adds to them in this place only.
+            // A pod's labels are often an alias of the selector's. A YAML merge adds a label here
+            // without changing the selector.
             (NodeKind::Alias, Value::Object(old), Value::Object(new))
                 if old.iter().all(|(key, value)| new.get(key) == Some(value)) =>
             {
@@ -147,7 +148,8 @@ impl<'a> Editor<'a> {
                     if old_left == new_left || old.get("name") == new.get("name") =>
                 {
                     self.change(span, &format!("{pointer}/{new_index}"), old, new)?;
-                    (index, new_index) = (index + 1, new_index + 1);
+                    index += 1;
+                    new_index += 1;
                 }
                 (_, Some(new)) if new_left > old_left => {
                     let previous = index.checked_sub(1).and_then(|index| items.get(index));
@@ -175,7 +177,8 @@ impl<'a> Editor<'a> {
         let is_kept =
             |field: &Span| field.name().is_some_and(|key| key == "<<" || new.contains_key(key));
         for (key, old_value) in old.iter().filter(|(key, value)| new.get(*key) != Some(value)) {
-            // The last of a repeated key counts. A key that is not here came from a merge.
+            // If a key is repeated, the last one counts. A key that is not found here came from a
+            // YAML merge.
             let found = fields.iter().enumerate().rfind(|(_, field)| field.name() == Some(key));
             let (index, field) = found.ok_or(span.range.start)?;
             match new.get(key) {
@@ -233,7 +236,7 @@ impl<'a> Editor<'a> {
         self.splices.push((at..at, lines.collect()));
     }
 
-    /// `follows_kept` says whether an entry before this one stays.
+    /// Removes one entry. `follows_kept` says whether any entry before it stays.
     fn remove(&mut self, entries: &[Span], index: usize, style: Style, follows_kept: bool) {
         let Some(entry) = entries.get(index) else { return };
         let previous = index.checked_sub(1).and_then(|index| entries.get(index));
@@ -258,7 +261,7 @@ impl<'a> Editor<'a> {
         text.get(1..text.trim_end().len().saturating_sub(1)).unwrap_or_default().into()
     }
 
-    /// The same on lines of their own, each with this indentation.
+    /// Like [`Self::flow`], but on separate lines that have this indentation.
     fn flow_lines(&self, entries: &Value, indent: &str) -> String {
         if !self.is_json {
             return format!("{indent}{}", self.flow(entries));
@@ -292,7 +295,7 @@ impl<'a> Editor<'a> {
         before.iter().rposition(|byte| b"\r\n".contains(byte)).map_or(0, |found| found + 1)
     }
 
-    /// The offset after the line break of the line in which a text that ends at `end` ends.
+    /// The offset of the next line's start, after a text that ends at `end`.
     fn line_end(&self, end: usize) -> usize {
         let last = end.saturating_sub(1);
         let rest = self.text.as_bytes().get(last..).unwrap_or_default();

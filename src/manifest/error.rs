@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::base::text;
 
-/// One line that says what is wrong, and names the flag that would settle it if there is one.
+/// One line that says what is wrong, and names the flag that would fix it if there is one.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Error(String);
@@ -32,7 +32,8 @@ impl Refusals {
         self.0.push(why.into());
     }
 
-    /// The value of a success. A failure is collected, and a default stands in for its value.
+    /// Returns the value of a success. For a failure, it stores the error and returns a default
+    /// value.
     pub(super) fn collect<T: Default>(&mut self, result: Result<T, Error>) -> T {
         result.inspect_err(|error| self.add(&error.0)).unwrap_or_default()
     }

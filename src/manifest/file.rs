@@ -19,14 +19,14 @@ use crate::base::text;
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 pub(crate) struct Manifest {
-    /// UTF-8's mark, if the file starts with it.
+    /// The UTF-8 byte order mark, if the file starts with one.
     prefix: &'static str,
     documents: Vec<Document>,
 }
 
 pub(crate) struct Injected {
     pub(crate) text: String,
-    /// One for each pod that has the sidecar now. There is at least one.
+    /// One plan for each pod that has the sidecar now. There is at least one.
     pub(crate) plans: Vec<Plan>,
 }
 
@@ -51,7 +51,8 @@ impl Manifest {
         self.documents.iter().flat_map(|document| Pod::all_in(&document.value)).collect()
     }
 
-    /// A pod that has the sidecar gets it anew, and keeps the options that are not given.
+    /// Adds the sidecar to each pod that has a container to guard. An existing sidecar is replaced,
+    /// and keeps the options that are not given.
     pub(crate) fn inject(
         &self,
         given: &Options,
@@ -125,7 +126,7 @@ impl Manifest {
     }
 }
 
-/// The quotes show a stray space, and the other spellings that look right and are not.
+/// Describes an object's kind. The quotes reveal a stray space or a similar typo.
 fn kind(object: &Value) -> String {
     text::sanitize(&format!("kind {:?} in {:?}", object.text("/kind"), object.text("/apiVersion")))
 }

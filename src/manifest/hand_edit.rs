@@ -1,4 +1,4 @@
-//! Changes made by hand to a sidecar's container, which injecting anew would undo.
+//! Finds manual changes to a sidecar's container, which injecting again would undo.
 
 use std::collections::BTreeSet;
 
@@ -17,13 +17,13 @@ pub(crate) struct HandEdit {
     pub(crate) is_certain: bool,
     /// Printable lines: `-` for what would be lost, and `+` for what would come back.
     pub(crate) lines: Vec<String>,
-    /// The lost flags. Given after `--`, they are kept.
+    /// The flags that would be lost. The operator can keep them by giving them after `--`.
     pub(crate) flags: Vec<String>,
 }
 
 impl HandEdit {
-    /// A three-way comparison of sidecars: the `present` one, the one that its record's options
-    /// give, and the `planned` one. `None` if the planned sidecar keeps every edit.
+    /// Compares three sidecars: the `present` one, the one that the `recorded` options would give,
+    /// and the `planned` one. Returns `None` if the planned sidecar keeps every manual edit.
     pub(super) fn find(
         record: &Record,
         present: &Value,
@@ -34,7 +34,7 @@ impl HandEdit {
         if record.sidecar_hash == Some(json::hash(&editable(present))) {
             return None;
         }
-        let arms_again = is_dry_run(present)
+        let enables_restarts = is_dry_run(present)
             && !is_dry_run(planned)
             && record.options.mode != Some(Mode::Observe);
         let [present, recorded, planned] =
@@ -47,15 +47,15 @@ impl HandEdit {
         let flags = lost.into_iter().filter(|setting| setting.field == "args");
         let flags = flags.map(|setting| setting.shown).filter(|flag| !Mode::sets(flag));
         (!lines.is_empty()).then(|| Self {
-            is_certain: record.sidecar_hash.is_some() || arms_again,
+            is_certain: record.sidecar_hash.is_some() || enables_restarts,
             lines,
             flags: flags.collect(),
         })
     }
 }
 
-/// The options of a pod's record. A sidecar that was put into a dry run by hand counts as
-/// observing, so that injecting anew does not arm it.
+/// The options in a pod's record. A sidecar that was given `--dry-run` by hand counts as being in
+/// mode `observe`, so that injecting again does not turn restarts back on.
 pub(super) fn installed_options(pod: &Value, record: &Record) -> Options {
     let observes = record::sidecar(pod).is_some_and(is_dry_run).then_some(Mode::Observe);
     Options { mode: observes.or(record.options.mode), ..record.options.clone() }
@@ -72,7 +72,8 @@ fn is_dry_run(sidecar: &Value) -> bool {
 struct Setting {
     field: String,
     value: String,
-    /// What may be printed of the value: a variable's value may be a password.
+    /// The part of the value that may be printed. A variable's value is left out, because it may be
+    /// a password.
     shown: String,
 }
 

@@ -1,8 +1,8 @@
 //! Adds the sidecar to a pod's manifest, or takes it out. Nothing here does I/O.
 //!
-//! Injecting first takes out any sidecar that is there. Then `plan` works out the sidecar for the
-//! pod as it was, and `patch` adds it, with the `record` that lets `removal` undo that. All of this
-//! works on values. Last, `edit` changes the file's text to match.
+//! Injecting first removes any sidecar that is already there. Then `plan` derives the sidecar from
+//! the original pod, and `patch` adds it, along with the `record` that lets `removal` undo the
+//! change. All of these work on parsed values. Finally, `edit` changes the file's text to match.
 
 mod change;
 mod container;

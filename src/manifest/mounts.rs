@@ -84,12 +84,12 @@ impl Mounts {
 }
 
 impl Mount {
-    /// Where it is in the container.
+    /// The mount's path in the container.
     pub(super) fn path(&self) -> PathBuf {
         clean(&Path::new("/").join(self.entry.text("/mountPath")))
     }
 
-    /// The sidecar's item of `volumeMounts` for the same files.
+    /// The entry for the sidecar's `volumeMounts` that shows the same files, read-only.
     pub(super) fn read_only(&self) -> Value {
         let copied = ["name", "mountPath", "subPath", "subPathExpr"];
         let copied = copied.map(|key| (key, self.entry.at(&format!("/{key}")).clone()));
@@ -111,7 +111,7 @@ impl Mount {
     }
 }
 
-/// A file of a `configMap` or `secret` volume, or of such a part of a projected volume.
+/// Reads a file from a `configMap` or `secret` volume, or from such a source of a projected volume.
 fn in_objects(volume: &Value, file: &Path, namespace: &str, objects: &[&Value]) -> Option<Vec<u8>> {
     let (kind, source) = match volume.get("configMap") {
         Some(source) => ("ConfigMap", source),

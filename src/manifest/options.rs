@@ -11,7 +11,7 @@ use crate::sidecar::RestartBy;
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Mode {
     Probe,
-    /// The default, because a dead sidecar then costs the target nothing.
+    /// This is the default, because in this mode the target keeps running even if the sidecar dies.
     #[default]
     Signal,
     Observe,
@@ -36,7 +36,7 @@ impl Mode {
     }
 }
 
-/// An option that is not given stays as it is installed, or else has its default.
+/// An option that is not given keeps its installed value, or else gets its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Options {
@@ -64,7 +64,7 @@ pub(crate) struct Options {
     /// Recording the binary's hash changes the manifest, so kubelet makes a new pod for a new binary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) binary_sha256: Option<String>,
-    /// Each is `--NAME=VALUE` or `--NAME`.
+    /// Flags for the sidecar, each written as `--NAME=VALUE` or `--NAME`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) sidecar_flags: Vec<String>,
 }
@@ -99,7 +99,8 @@ impl Options {
         self.sidecar_flags.iter().rev().find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
     }
 
-    /// The operator's flags, and those of `others` that have none of their names, sorted by name.
+    /// Merges the operator's flags with `others`, and sorts them by name. If both have a flag, the
+    /// operator's wins.
     pub(super) fn flags_over(&self, mut others: Vec<String>) -> Vec<String> {
         others.retain(|other| self.sidecar_flags.iter().all(|flag| name(flag) != name(other)));
         others.extend(self.sidecar_flags.iter().cloned());

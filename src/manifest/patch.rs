@@ -14,7 +14,8 @@ use super::{
 #[derive(Clone, Serialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 enum Operation {
-    /// In a mapping it replaces what is there. In a list it inserts, at the end for `-`.
+    /// In a mapping, this replaces any existing value. In a list it inserts, and the index `-`
+    /// means the end.
     Add {
         path: String,
         value: Value,
@@ -31,7 +32,7 @@ enum Operation {
 
 /// What a pod gains.
 pub(super) struct Additions {
-    /// It has no image if it runs in the target's.
+    /// The sidecar's container. It has no `image` if it is to run in the target's image.
     pub(super) sidecar: Value,
     pub(super) volumes: Vec<Value>,
     /// The `httpGet` for the target's liveness probe, in mode probe.
@@ -42,8 +43,8 @@ pub(super) struct Additions {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RecordIn {
     Annotation,
-    /// For a patch that others apply. It cannot know whether their pod has annotations, so it
-    /// would either fail or erase them.
+    /// In a variable of the sidecar, for a patch that is applied elsewhere. Such a patch cannot
+    /// know whether the pod has annotations, so adding one would either fail or erase the others.
     Sidecar,
 }
 
@@ -79,7 +80,8 @@ impl<'a> Patch<'a> {
             patch.add_metadata("labels", VERSION_LABEL, version.into());
         }
         if target.is_bare() && !target.pod.text("/metadata/uid").is_empty() {
-            // kubelet takes a static pod with the same UID for the old one, and can crash on it.
+            // kubelet mistakes a static pod with an unchanged UID for the old pod, and can crash on
+            // it.
             let uid = json::hash(&json!([patch.pod, patch.record.options]));
             patch.replace("/metadata/uid", uid.into());
         }
@@ -98,7 +100,8 @@ impl<'a> Patch<'a> {
     fn add_sidecar(&mut self, container: Value) {
         let target = self.target;
         let [own, next] = [target.index, target.index + 1].map(|i| format!("/spec/containers/{i}"));
-        // Containers go by their place. If another patch has moved the target, this one must fail.
+        // A JSON patch addresses containers by index. If another patch has moved the target, this
+        // one must fail.
         let path = format!("{}{own}/name", self.target.template);
         self.operations.push(Operation::Test { path, value: target.name().into() });
         let needs_image = container.get("image").is_none();

@@ -1,4 +1,4 @@
-//! Works out the sidecar for one pod.
+//! Derives the sidecar for one pod from its manifest.
 
 use std::{
     net::SocketAddr,
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::sidecar::Flags;
 
-/// What was worked out for one pod.
+/// The sidecar that was derived for one pod.
 pub(crate) struct Plan {
     /// The pod's kind and name, for a message.
     pub(crate) pod: String,
@@ -35,16 +35,17 @@ pub(crate) struct Plan {
     pub(crate) options: Options,
     /// The host's folder that must hold the binary, unless the sidecar has an image of its own.
     pub(crate) bin_dir: Option<PathBuf>,
-    /// Its path in the container. Without one, the target uses the pod's service account.
+    /// The kubeconfig's path in the container. `None` means that the target uses the pod's service
+    /// account.
     pub(crate) kubeconfig: Option<PathBuf>,
     /// Where a process in the pod's network reaches the sidecar.
     pub(crate) address: SocketAddr,
     pub(super) metrics_port: Option<u16>,
     pub(super) on_host_network: bool,
     pub(crate) arguments: Vec<String>,
-    /// What the sidecar makes of those.
+    /// Those arguments, parsed as the sidecar will parse them.
     pub(crate) flags: Flags,
-    /// The change from the Pod or the workload without the sidecar.
+    /// The JSON patch that adds the sidecar to the Pod or the workload.
     pub(crate) patch: Value,
     /// Whether the target is the pod's first container, as it is in what kubeadm writes.
     pub(crate) is_first_container: bool,
@@ -54,7 +55,8 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// The plan, and the target's pod with the sidecar. That pod must have none yet.
+    /// Returns the plan, and the target's pod with the sidecar added. The pod must not have a
+    /// sidecar yet.
     pub(super) fn make(
         pod: &Pod<'_>,
         target: &Target<'_>,
@@ -64,7 +66,7 @@ impl Plan {
         let mode = options.mode.unwrap_or_default();
         let mut refusals = Refusals::default();
         let process = refusals.collect(target.process(&options));
-        check_fit(target, &process, &options, &mut refusals);
+        check_options_fit_pod(target, &process, &options, &mut refusals);
         let ports = refusals.collect(Ports::choose(pod, target, &options));
         let options = Options { mode: Some(mode), port: Some(ports.port), ..options };
         let mounts = Mounts::of(target);
@@ -123,7 +125,12 @@ impl Plan {
 }
 
 /// Refuses options that cannot work in this pod, or would do it harm.
-fn check_fit(target: &Target<'_>, process: &str, options: &Options, refusals: &mut Refusals) {
+fn check_options_fit_pod(
+    target: &Target<'_>,
+    process: &str,
+    options: &Options,
+    refusals: &mut Refusals,
+) {
     let mode = options.mode.unwrap_or_default();
     if options.image.is_none() && !target.is_bare() {
         refusals.add("a workload may run on any node, so its sidecar needs an image: give --image");
@@ -133,7 +140,7 @@ fn check_fit(target: &Target<'_>, process: &str, options: &Options, refusals: &m
     if mode == Mode::Signal && target.pod.is_true("/spec/hostPID") {
         refusals.add("with hostPID, a signal could reach another pod's process: use --mode probe");
     }
-    if mode == Mode::Signal && !process.is_empty() && target.has_twin(process) {
+    if mode == Mode::Signal && !process.is_empty() && target.runs_in_another_container(process) {
         refusals.add(
             "another container runs the same program, so a signal could reach the wrong one: \
              use --mode probe",

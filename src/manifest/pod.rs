@@ -92,11 +92,12 @@ impl<'a> Pod<'a> {
         Some(Mounts::of(&self.target()?))
     }
 
-    /// The container that the sidecar guards, or would guard, if there is just one. In a pod
-    /// without a component, such as etcd's, it is the first.
+    /// The container that the sidecar guards, or would guard, if exactly one fits. In a pod without
+    /// a scheduler or a controller-manager, such as etcd's, it is the first container.
     fn target(&self) -> Option<Target<'a>> {
         let name = self.installed().ok().flatten().and_then(|options| options.container);
-        let first = self.value().items("/spec/containers").first().map(|it| it.text("/name"));
+        let first =
+            self.value().items("/spec/containers").first().map(|container| container.text("/name"));
         let name = name.as_deref().or(first.filter(|_| self.component().is_none()));
         Target::find(self.value(), self.template(), name).ok().flatten()
     }
@@ -107,7 +108,7 @@ impl<'a> Pod<'a> {
         Ok(record.map(|record| hand_edit::installed_options(self.value(), &record)))
     }
 
-    /// Whether a patch, such as those of release 0.1.0, has added a sidecar. It left no record.
+    /// Whether the pod has a sidecar without a record, as the patches of release 0.1.0 add it.
     pub(super) fn has_foreign_sidecar(&self) -> bool {
         let has = |list| self.value().named(list, SIDECAR).is_some();
         has("/spec/initContainers")
@@ -134,7 +135,7 @@ impl<'a> Pod<'a> {
     fn how_to_take_the_patch_out(&self) -> String {
         match self.component().filter(|_| self.is_bare()) {
             Some(component) => format!(
-                "Delete that patch from kubeadm's patches folder, and write the manifest anew with \
+                "Delete that patch from kubeadm's patches folder, and write the manifest again with \
                  `kubeadm init phase control-plane {} --config FILE`",
                 component.name().trim_start_matches("kube-")
             ),

@@ -20,14 +20,15 @@ pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The ports of etcd, the apiserver, kubelet and the two components. They are refused because, after
 /// a reboot, a sidecar could bind one before its owner does.
 const CONTROL_PLANE_PORTS: [u16; 7] = [2379, 2380, 2381, 6443, 10250, 10257, 10259];
-/// For other pods on the host's network. Each takes an even port, and the next one for metrics.
+/// The ports for all other pods on the host's network. Each pod takes an even port, and the next
+/// one for metrics.
 const OTHER_PORTS: Range<u16> = 10400..10600;
 
 #[derive(Default)]
 pub(super) struct Ports {
     /// The value of `--listen`.
     pub(super) listen: String,
-    /// The address that kubelet asks. Without one, it asks the pod's.
+    /// The address that kubelet probes. `None` means the pod's IP address.
     host: Option<IpAddr>,
     pub(super) port: u16,
     /// The value of `--metrics-listen`.
@@ -80,7 +81,8 @@ impl Ports {
         SocketAddr::new(self.host.unwrap_or(LOOPBACK), self.port)
     }
 
-    /// The port is a number, as a name resolves only in the container that is probed.
+    /// A probe's `httpGet` for this path on the sidecar. The port is a number, because a port's
+    /// name resolves only in the container that is probed.
     pub(super) fn http_get(&self, path: &str) -> Value {
         json::mapping([
             ("host", json!(self.host)),
@@ -92,7 +94,7 @@ impl Ports {
 }
 
 /// A node has one static pod of each component, and those have fixed ports. Any other pod on the
-/// host's network gets a port from a hash of its name, so that it is unlikely to meet another.
+/// host's network gets a port from a hash of its name, so that a clash is unlikely.
 fn default_port(pod: &Pod<'_>, target: &Target<'_>) -> u16 {
     let line = &target.command_line;
     let (port, secure_port) = match line.component() {
@@ -102,7 +104,7 @@ fn default_port(pod: &Pod<'_>, target: &Target<'_>) -> u16 {
     // A second scheduler on a node has both another name and another secure port.
     let is_first_of_node = line.component().is_some_and(|component| {
         pod.name() == component.name()
-            || line.flag("secure-port").is_none_or(|it| it == secure_port)
+            || line.flag("secure-port").is_none_or(|given| given == secure_port)
     });
     if !target.on_host_network() || (target.is_bare() && is_first_of_node) {
         return port;

@@ -1,4 +1,5 @@
-//! The URL that the target's liveness probe asks. In mode probe, the sidecar asks it in kubelet's place.
+//! Finds the URL of the target's liveness probe. In mode `probe`, the sidecar checks that URL in
+//! kubelet's place.
 
 use std::net::IpAddr;
 

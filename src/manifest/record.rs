@@ -15,12 +15,13 @@ use super::{
 };
 
 pub(super) const ANNOTATION: &str = "kube-authprobe/injection";
-/// Where it is in a pod. A JSON pointer spells a slash `~1`.
+/// The annotation's JSON pointer in a pod. A JSON pointer spells a slash `~1`.
 pub(super) const POINTER: &str = "/metadata/annotations/kube-authprobe~1injection";
 pub(super) const VARIABLE: &str = "KUBE_AUTHPROBE_INJECTION";
 const VERSION: u64 = 1;
 
-/// The names of what injecting adds. Removal finds them by these, so they belong to the format.
+/// The names of the things that injecting adds. Removal finds them by these names, so the names are
+/// part of the stored format.
 pub(super) const SIDECAR: &str = "kube-authprobe";
 pub(super) const BINARY_VOLUME: &str = "kube-authprobe-bin";
 pub(super) const FOLDER_VOLUME: &str = "kube-authprobe-kubeconfig";
@@ -35,7 +36,8 @@ pub(super) struct Record {
     /// The former value of each field that was overwritten, by the field's name. A field that did
     /// not exist has no entry.
     pub(super) replaced: Map<String, Value>,
-    /// The hash of [`editable_part`], which tells a later edit by hand. Release 0.2.0 stored none.
+    /// The hash of [`editable_part`], which reveals a later manual edit. Release 0.2.0 stored no
+    /// hash.
     pub(super) sidecar_hash: Option<String>,
     /// How the overwritten values were written, by their JSON pointers in the pod.
     #[serde(default, skip_serializing_if = "Spellings::is_empty")]
@@ -75,7 +77,7 @@ pub(super) fn metadata_pointer(mapping: &str, key: &str) -> String {
     format!("/metadata/{mapping}/{}", key.replace('/', "~1"))
 }
 
-/// Where a pod has its record, in words for a message, and the record's text.
+/// Finds a pod's record. Returns a description of its place, for use in a message, and its text.
 pub(super) fn find(pod: &Value) -> Option<(String, &str)> {
     if let Some(annotation) = pod.pointer(POINTER) {
         return Some((format!("the annotation {ANNOTATION}"), annotation.text("")));
@@ -88,8 +90,8 @@ pub(super) fn sidecar(pod: &Value) -> Option<&Value> {
     pod.named("/spec/containers", SIDECAR)
 }
 
-/// The sidecar's container without the record, and without an image that is the target's own:
-/// that one changes with each upgrade of Kubernetes.
+/// The sidecar's container without the record. The image is left out too if it is the target's own,
+/// because that image changes with each upgrade of Kubernetes.
 pub(super) fn editable_part(sidecar: &Value, options: &Options) -> Value {
     let env = sidecar.items("/env").iter().filter(|variable| variable.text("/name") != VARIABLE);
     let fields = sidecar.as_object().into_iter().flatten();

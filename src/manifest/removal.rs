@@ -1,5 +1,5 @@
-//! Takes the sidecar out of a pod. It undoes only what is still as injecting left it, so edits
-//! made since then stay.
+//! Removes the sidecar from a pod. Only the changes that injecting made are undone, so other edits
+//! since then stay.
 
 use serde_json::Value;
 
@@ -59,7 +59,8 @@ fn sidecar_ports(pod: &Value, record: &Record) -> Vec<u16> {
     flags.map(|flags| flags.listen.port()).into_iter().chain(record.options.port).collect()
 }
 
-/// A probe that went on asking the sidecar would have its container restarted for ever.
+/// Points the liveness probe back at the target. A probe that still pointed at the removed sidecar
+/// would get its container restarted for ever.
 fn restore_probe(pod: &mut Value, sidecar_ports: &[u16], record: &Record) -> Result<(), Error> {
     let mut may_restore = record.options.mode == Some(Mode::Probe);
     for index in 0..pod.items("/spec/containers").len() {

@@ -1,4 +1,4 @@
-//! Where each value of a document stands in its text.
+//! Finds the byte range of each value in a document's text.
 
 use std::ops::Range;
 
@@ -7,9 +7,10 @@ use libyaml_safer::{Event, EventData, MappingStyle, SequenceStyle};
 use crate::base::{finding::Finding, yaml};
 
 pub(super) struct Span {
-    /// From its anchor or tag, if it has one, to the end of its last value or its bracket.
+    /// The range starts at the value's anchor or tag, if it has one. It ends after the closing
+    /// bracket, or after the last nested value.
     pub(super) range: Range<usize>,
-    /// The key that it is the value of, and where that stands.
+    /// If this is a value in a mapping, the name and the range of its key.
     pub(super) key: Option<(String, Range<usize>)>,
     pub(super) has_anchor: bool,
     pub(super) kind: NodeKind,
@@ -36,8 +37,8 @@ impl Span {
         Self::of(text, &|_, parsed| parsed)
     }
 
-    /// The YAML parser reads JSON too, but not all of its escapes, characters and tabs. So it gets
-    /// a copy in which other bytes stand in for those.
+    /// The YAML parser reads JSON too, but rejects some of its escapes, characters and tabs. So it
+    /// is given a copy in which harmless bytes replace those.
     pub(super) fn of_json(text: &str) -> Result<Option<Self>, Finding> {
         let mut is_escaped = false;
         let plain = text.bytes().map(|byte| {
@@ -116,18 +117,18 @@ impl Span {
         self.key.as_ref().map(|(name, _)| name.as_str())
     }
 
-    /// Where it starts, with its key.
+    /// The offset at which the value starts, or its key if it has one.
     pub(super) fn start(&self) -> usize {
         self.key.as_ref().map_or(self.range.start, |(_, key)| key.start)
     }
 
-    /// What follows its key: the colon and the value.
+    /// The range that follows the key: the colon and the value.
     pub(super) fn after_key(&self) -> Range<usize> {
         self.key.as_ref().map_or(self.range.start, |(_, key)| key.end)..self.range.end
     }
 }
 
-/// Gives a key's name, from its place and from what the parser made of it.
+/// Returns a key's name, given its range and the text that the parser read there.
 type ReadKey<'a> = &'a dyn Fn(Range<usize>, String) -> String;
 
 fn range_of(event: &Event) -> Range<usize> {

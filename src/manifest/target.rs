@@ -37,9 +37,10 @@ pub(super) struct Target<'a> {
     /// Where that mapping is in its Pod or workload, as a JSON pointer.
     pub(super) template: &'static str,
     pub(super) container: &'a Value,
-    /// Its place in `containers`.
+    /// The container's index in `containers`.
     pub(super) index: usize,
-    /// The client's own, behind any wrapper, with the manifest's variables filled in.
+    /// The client's own command line, without any wrapper, and with the manifest's variables
+    /// expanded.
     pub(super) command_line: CommandLine,
 }
 
@@ -75,7 +76,7 @@ impl<'a> Target<'a> {
         self.container.text("/name")
     }
 
-    /// Whether it is in a Pod, and not in a workload's template.
+    /// Whether the container is in a Pod, and not in a workload's template.
     pub(super) fn is_bare(&self) -> bool {
         self.template.is_empty()
     }
@@ -102,7 +103,7 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The name by which the sidecar finds it among the pod's processes.
+    /// The name by which the sidecar finds the target among the pod's processes.
     pub(super) fn process(&self, options: &Options) -> Result<String, Error> {
         match options.flag("--target-process").or(program(&self.command_line)) {
             Some(name) if !name.is_empty() && !name.contains('$') => Ok(name.into()),
@@ -114,7 +115,7 @@ impl<'a> Target<'a> {
     }
 
     /// Whether another of the pod's containers runs this program too.
-    pub(super) fn has_twin(&self, process: &str) -> bool {
+    pub(super) fn runs_in_another_container(&self, process: &str) -> bool {
         let others = self.pod.items("/spec/containers").iter().enumerate();
         others.filter(|(index, _)| *index != self.index).any(|(_, container)| {
             program(&CommandLine::new(words(container)).unwrapped()) == Some(process)
@@ -122,13 +123,16 @@ impl<'a> Target<'a> {
     }
 }
 
-/// The client's program. `None` if the command only starts the client, in a way that is not known.
+/// The name of the client's program. `None` if the command is a launcher whose arguments are not
+/// understood.
 fn program(line: &CommandLine) -> Option<&str> {
     let (name, arguments) = (line.program(), line.words().get(1..)?);
     let is_in_path = |c: char| c.is_ascii_alphanumeric() || "-_./=".contains(c);
     let names_component = (arguments.iter().flat_map(|word| word.split(|c| !is_in_path(c))))
         .filter(|word| !word.contains('='))
-        .any(|path| Component::ALL.iter().any(|it| Path::new(path).ends_with(it.name())));
+        .any(|path| {
+            Component::ALL.iter().any(|component| Path::new(path).ends_with(component.name()))
+        });
     let mut before_flags = arguments.iter().take_while(|word| !word.starts_with('-'));
     let is_launcher = before_flags.any(|word| word.starts_with('/'))
         || line.is_shell()

@@ -1,4 +1,5 @@
-//! `$(NAME)` in a container's arguments and variables, which kubelet fills in from its `env`.
+//! Handles `$(NAME)` in a container's arguments and variables, which kubelet expands from the
+//! container's `env`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,8 @@ use super::json::Fields;
 /// in length with every line.
 const MAX_EXPANDED: usize = 64 << 10;
 
-/// Does what kubelet does: `$$` becomes `$`, and a name without a value stays as it is written.
+/// Expands variables as kubelet does: `$$` becomes `$`, and a name without a value stays as it is
+/// written.
 pub(super) fn substitute(text: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
     let (mut done, mut rest) = (String::new(), text);
     // No reference can begin after the last bracket, so the search for one stops there.
@@ -44,7 +46,8 @@ pub(super) fn references(text: &str) -> BTreeSet<String> {
     names
 }
 
-/// Fills in the variables whose values the manifest gives. Those that come from elsewhere stay.
+/// Expands the variables whose values are in the manifest. References to any other variable stay as
+/// they are.
 pub(super) fn expand(words: &[String], env: &[Value]) -> Vec<String> {
     let mut room = MAX_EXPANDED;
     let mut fill = |text: &str, known: &BTreeMap<&str, String>| {

@@ -17,7 +17,7 @@ use crate::{
     process::signal::Obstacle,
 };
 
-/// How often something that is still wrong is said again.
+/// How often a problem that persists is logged again.
 pub(super) const REMINDER: Duration = Duration::from_secs(300);
 
 pub(super) struct ChangeLog {
@@ -34,14 +34,19 @@ impl ChangeLog {
         if remind {
             self.reminded = Instant::now();
         }
-        target(old, new, remind);
-        signal(old, new, remind);
-        set("held", &old.held, &new.held, remind);
-        // While one probe serves both, one line does too.
-        let apart = |it: &Snapshot| state(&it.held) != state(&it.disk);
+        log_target(old, new, remind);
+        log_signal(old, new, remind);
+        log_credentials("held", &old.held, &new.held, remind);
+        // While both sets of credentials have the same state, one log line covers both.
+        let apart = |snapshot: &Snapshot| state(&snapshot.held) != state(&snapshot.disk);
         if apart(new) || apart(old) {
             let unlogged = CredentialStatus::default();
-            set("disk", if apart(old) { &old.disk } else { &unlogged }, &new.disk, remind);
+            log_credentials(
+                "disk",
+                if apart(old) { &old.disk } else { &unlogged },
+                &new.disk,
+                remind,
+            );
         }
         for ((query, now), (_, before)) in new.dns.iter().zip(&old.dns) {
             match now {
@@ -50,10 +55,11 @@ impl ChangeLog {
                 _ => {}
             }
         }
-        verdict(old, new, remind);
+        log_verdict(old, new, remind);
         if new.rounds != old.rounds {
-            let name =
-                |set: &CredentialStatus| set.finding.as_ref().map(|finding| finding.result.name());
+            let name = |status: &CredentialStatus| {
+                status.finding.as_ref().map(|finding| finding.result.name())
+            };
             debug!(
                 round = new.rounds,
                 held = name(&new.held),
@@ -64,7 +70,7 @@ impl ChangeLog {
     }
 }
 
-fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
+fn log_target(old: &Snapshot, new: &Snapshot, remind: bool) {
     let changed = new.situation.target != old.situation.target;
     match new.situation.target {
         Target::Running(_, provenance) if changed => {
@@ -75,15 +81,15 @@ fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
                 Provenance::Assumed => info!(
                     pid,
                     socket,
-                    "found the target; the files may have changed since its start, so what it holds is assumed"
+                    "found the target; the files may have changed since it started, so the sidecar can only assume which credentials it loaded"
                 ),
                 Provenance::Late => warn!(
                     pid,
-                    "found the target; the files changed after its start, so what it holds is assumed"
+                    "found the target; the files changed after it started, so the sidecar can only assume which credentials it loaded"
                 ),
             }
         }
-        Target::Gone(_) if changed => info!("the target has ended"),
+        Target::Gone(_) if changed => info!("the target has exited"),
         Target::Gone(_) if remind => warn!("the target has not come back"),
         _ => {}
     }
@@ -92,21 +98,21 @@ fn target(old: &Snapshot, new: &Snapshot, remind: bool) {
             target_loads = theirs,
             sidecar_reads = &*new.source,
             cure = "give the sidecar the target's kubeconfig",
-            "the target loads another kubeconfig than the sidecar tests, so the probes restart nothing"
+            "the target loads another kubeconfig than the sidecar tests, so a failed probe will not restart it"
         );
     }
     if new.situation.disk.differs() && !old.situation.disk.differs() {
-        info!("the files have changed in a way that the target sees only at a restart");
+        info!("the files have changed in a way that the target will see only after a restart");
     }
 }
 
-fn signal(old: &Snapshot, new: &Snapshot, remind: bool) {
+fn log_signal(old: &Snapshot, new: &Snapshot, remind: bool) {
     let Some(obstacle) = &new.signal_obstacle else {
         return;
     };
     let target = new.situation.target;
     let is_news = match obstacle {
-        // Once there has been a target, its absence is the normal gap in a restart.
+        // If a target has been seen before, its absence is just the normal gap during a restart.
         Obstacle::NoTarget if target.is_tracked() && target.socket().is_none() => return,
         Obstacle::NoTarget => old.rounds == 0 && new.rounds == 1,
         _ => new.signal_obstacle != old.signal_obstacle,
@@ -120,15 +126,20 @@ fn signal(old: &Snapshot, new: &Snapshot, remind: bool) {
     }
 }
 
-/// What must change for a new line to be logged. A detail such as a port or a clock's skew may
-/// differ in every round, so details count only where they are about the files.
-fn state(set: &CredentialStatus) -> Option<impl PartialEq + '_> {
-    let (outcome, finding) = set.outcome.as_ref().zip(set.finding.as_ref())?;
+/// The parts of a status whose change is worth a new log line. The detail text is included only if
+/// it is about the files, because a port number or a clock skew may differ in every round.
+fn state(status: &CredentialStatus) -> Option<impl PartialEq + '_> {
+    let (outcome, finding) = status.outcome.as_ref().zip(status.finding.as_ref())?;
     let about_files = outcome.evidence.server.is_none().then_some(&finding.detail);
-    Some((finding.result, finding.step, set.at_risk, &outcome.evidence.client, about_files))
+    Some((finding.result, finding.step, status.at_risk, &outcome.evidence.client, about_files))
 }
 
-fn set(credentials: &str, old: &CredentialStatus, new: &CredentialStatus, remind: bool) {
+fn log_credentials(
+    credentials: &str,
+    old: &CredentialStatus,
+    new: &CredentialStatus,
+    remind: bool,
+) {
     let (Some(outcome), Some(finding)) = (&new.outcome, &new.finding) else {
         return;
     };
@@ -164,12 +175,12 @@ fn set(credentials: &str, old: &CredentialStatus, new: &CredentialStatus, remind
     }
 }
 
-fn verdict(old: &Snapshot, new: &Snapshot, remind: bool) {
+fn log_verdict(old: &Snapshot, new: &Snapshot, remind: bool) {
     if new.restarts.is_empty() && !old.restarts.is_empty() {
         info!("no restart is asked for any more");
     }
-    let state = |it: &Snapshot| {
-        it.disposition().map(|(disposition, restart)| {
+    let state = |snapshot: &Snapshot| {
+        snapshot.disposition().map(|(disposition, restart)| {
             (disposition == Disposition::Requested, restart.condition)
         })
     };

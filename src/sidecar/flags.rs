@@ -1,4 +1,4 @@
-//! The sidecar's flags. Whoever needs to understand a sidecar's command line reads it here.
+//! The sidecar's flags. All code that needs to understand a sidecar's command line parses it here.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -27,11 +27,11 @@ const REPORTS: &str = "Routes and Events";
 pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) probe: ProbeFlags,
-    /// The base name of the client's program, or none [default: kube-scheduler]
+    /// The file name of the client's program, or none to track no process [default: kube-scheduler]
     #[arg(long, env = "AUTHPROBE_TARGET_PROCESS", value_name = "NAME", help_heading = TARGET)]
     #[arg(value_parser = base_name)]
     pub(crate) target_process: Option<String>,
-    /// The client's own health route, which is passed through to /healthz
+    /// The URL of the client's own health check; /healthz fails when it does
     #[arg(long, env = "AUTHPROBE_TARGET_HEALTH", value_name = "URL", help_heading = TARGET)]
     #[arg(hide_env_values = true)]
     pub(crate) target_health: Option<Endpoint>,
@@ -39,15 +39,15 @@ pub(crate) struct Flags {
     #[arg(long, env = "AUTHPROBE_ASK_TARGET", value_name = "WHEN", help_heading = TARGET)]
     #[arg(default_value = "auto", value_parser = ask_target, hide_env_values = true)]
     pub(crate) ask_target: AskTarget,
-    /// The time from one round to the next, from 100ms to 1d
+    /// The time between two rounds of probes, from 100ms to 1d
     #[arg(long, env = "AUTHPROBE_INTERVAL", value_name = "DURATION", help_heading = RESTARTS)]
     #[arg(default_value = "5s", value_parser = interval)]
     pub(crate) interval: Duration,
-    /// How many rounds must show a condition before a restart
+    /// How many rounds in a row must show a condition before the client is restarted
     #[arg(long, env = "AUTHPROBE_FAILURE_THRESHOLD", value_name = "N", help_heading = RESTARTS)]
     #[arg(default_value = "3", value_parser = value_parser!(u32).range(1..))]
     pub(crate) failure_threshold: u32,
-    /// The conditions that restart the client; curable and target always do
+    /// The conditions that restart the client, in addition to curable and target
     #[arg(long, env = "AUTHPROBE_RESTART_ON", value_name = "LIST", help_heading = RESTARTS)]
     #[arg(default_value = "broken", value_delimiter = ',')]
     pub(crate) restart_on: Vec<Condition>,
@@ -55,21 +55,23 @@ pub(crate) struct Flags {
     #[arg(long, env = "AUTHPROBE_RESTART_BY", value_name = "WAY", help_heading = RESTARTS)]
     #[arg(default_value = "probe")]
     pub(crate) restart_by: RestartBy,
-    /// After a restart that the sidecar asked for, how long broken, renewed and unavailable wait
+    /// After a restart that did not help, how long to wait before broken, renewed or unavailable
+    /// may cause another
     #[arg(long, env = "AUTHPROBE_COOLDOWN", value_name = "DURATION", help_heading = RESTARTS)]
     #[arg(default_value = "15m", value_parser = at_least::<0>)]
     pub(crate) cooldown: Duration,
-    /// Log and export the verdict, but let only --target-health fail /healthz
+    /// Report restarts in the log and the metrics without causing them; only --target-health can
+    /// fail /healthz
     #[arg(long, env = "AUTHPROBE_DRY_RUN", help_heading = RESTARTS)]
     pub(crate) dry_run: bool,
-    /// Where to serve the routes
+    /// The address on which to serve /healthz, /livez, /readyz, /status and /metrics
     #[arg(long, env = "AUTHPROBE_LISTEN", value_name = "ADDR", help_heading = REPORTS)]
     #[arg(default_value = ":10279")]
     pub(crate) listen: ListenAddress,
-    /// Also serve /metrics, alone, on this address
+    /// A second address, which serves only /metrics
     #[arg(long, env = "AUTHPROBE_METRICS_LISTEN", value_name = "ADDR", help_heading = REPORTS)]
     pub(crate) metrics_listen: Option<ListenAddress>,
-    /// Post an Event on this pod for each restart, which kubectl describe shows
+    /// Post an Event on this pod for each restart, so that kubectl describe shows it
     #[arg(long, env = "AUTHPROBE_EVENTS_FOR", value_name = "NAMESPACE/POD/UID", help_heading = REPORTS)]
     pub(crate) events_for: Option<events::Pod>,
     /// A DNS query that must be answered for /readyz to pass; repeatable
@@ -89,8 +91,8 @@ struct SidecarCommand {
 }
 
 impl Flags {
-    /// Reads another sidecar's arguments and variables as that sidecar would. `words` come without
-    /// the program's name. The error is one line.
+    /// Parses another sidecar's arguments and environment variables as that sidecar would. `words`
+    /// must not include the program's name. An error is a single line.
     pub(crate) fn read(
         words: &[String],
         variable: impl Fn(&str) -> Option<String>,
@@ -149,11 +151,11 @@ impl ValueEnum for Condition {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(PossibleValue::new(self.name()).help(match self {
             Self::Curable => {
-                "The client's credentials fail or are about to expire, and the file has others that work (always on)"
+                "The client's credentials fail or are about to expire, and the kubeconfig on disk has credentials that work (always on)"
             }
-            Self::Broken => "The client's credentials fail, whatever the file has",
+            Self::Broken => "The client's credentials fail, whether or not the kubeconfig on disk works",
             Self::Renewed => {
-                "The file has changed since the client loaded it, and the new one works"
+                "The kubeconfig has changed since the client loaded it, and the new one works"
             }
             Self::Unavailable => "The apiserver cannot be reached, or is not ready",
             Self::Target => "The client fails --target-health (always on)",

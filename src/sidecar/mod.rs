@@ -1,4 +1,5 @@
-//! The running sidecar. Its loops feed the decider and publish a snapshot, which the ports serve.
+//! The running sidecar. Its loops feed the decider and publish a snapshot, which the HTTP server
+//! reads.
 
 mod change_log;
 mod flags;
@@ -14,7 +15,7 @@ mod supervisor;
 mod watcher;
 
 pub(crate) use flags::Flags;
-pub(crate) use loops::looks::Remount;
+pub(crate) use loops::polls::Remount;
 pub(crate) use settings::{AskTarget, RestartBy, Settings, TargetProcess};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use status::Status;

@@ -1,4 +1,4 @@
-//! What the sidecar's flags come to.
+//! The sidecar's settings, as its flags determine them.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -32,33 +32,34 @@ pub(crate) struct Settings {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum RestartBy {
-    /// Fail /healthz, at which the client's liveness probe points
+    /// Fail /healthz, so that the client's liveness probe fails and kubelet restarts it
     #[default]
     Probe,
-    /// End the client with SIGTERM, and leave its probes as they are
+    /// Stop the client with SIGTERM, and leave its probes as they are
     Signal,
 }
 
 /// Which process is the target.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum TargetProcess {
-    /// The scheduler, if there is one in view.
+    /// The scheduler, if one is visible.
     Default,
-    /// The operator named it, so `/readyz` fails without it.
+    /// The operator named the process, so `/readyz` fails while it is absent.
     Named(String),
     None,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum AskTarget {
-    /// If its command line shows that it can be asked.
+    /// Ask the target if its command line shows that it can be asked, or if only its socket is
+    /// visible.
     Auto,
     Never,
     At(SecurePort),
 }
 
 impl Settings {
-    /// The address and the port of the socket that stands for a target whose process is not in view.
+    /// The address and the port of the socket to watch if the target's process is not visible.
     pub(super) fn target_socket(&self) -> Option<(Option<IpAddr>, u16)> {
         self.process.name()?;
         match &self.health {
@@ -68,7 +69,7 @@ impl Settings {
     }
 
     pub(super) fn component(&self) -> Option<Component> {
-        Component::ALL.into_iter().find(|it| Some(it.name()) == self.process.name())
+        Component::ALL.into_iter().find(|component| Some(component.name()) == self.process.name())
     }
 }
 
@@ -90,7 +91,7 @@ impl TargetProcess {
 
 #[cfg(test)]
 impl Settings {
-    /// The defaults, with no target process and one required right.
+    /// The defaults, with no target process and one required RBAC permission.
     pub(super) fn for_test() -> Self {
         let rights = vec!["create pods".parse().unwrap()];
         let restart_on = vec![crate::decide::verdict::Condition::Broken];

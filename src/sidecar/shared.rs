@@ -1,4 +1,5 @@
-//! What the loops share. They all run on one thread, and hold no borrow across an `await`.
+//! The state that the loops share. They all run on one thread, and hold no borrow across an
+//! `await`.
 
 use std::{
     cell::{Cell, RefCell},
@@ -25,10 +26,10 @@ pub(super) struct Shared {
     pub(super) settings: Settings,
     pub(super) loader: Loader,
     pub(super) decider: RefCell<Decider<Credentials>>,
-    /// Where the present target can be asked, if it can.
+    /// The port on which the current target can be asked about its credentials, if there is one.
     pub(super) secure_port: RefCell<Option<(SecurePort, PortTrust)>>,
     /// The first reads of the files and the first search for the target are done.
-    pub(super) has_looked: Cell<bool>,
+    pub(super) has_polled: Cell<bool>,
     pub(super) unsent_events: RefCell<VecDeque<Event>>,
     pub(super) snapshots: Sender<Arc<Snapshot>>,
     change_log: RefCell<ChangeLog>,
@@ -40,7 +41,7 @@ impl Shared {
         Self {
             decider: RefCell::new(Decider::new(&settings.policy)),
             secure_port: RefCell::default(),
-            has_looked: Cell::new(false),
+            has_polled: Cell::new(false),
             unsent_events: RefCell::default(),
             snapshots: Sender::new(Arc::new(Snapshot::new(&settings, loader.source().to_string()))),
             change_log: RefCell::new(ChangeLog::new()),
@@ -86,9 +87,9 @@ impl Shared {
     }
 }
 
-/// Its first tick is at once, and ticks that were missed are not made up for.
-pub(super) fn pace(period: Duration) -> Interval {
-    let mut pace = interval(period);
-    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    pace
+/// A timer whose first tick comes at once, and which does not make up for missed ticks.
+pub(super) fn ticker(period: Duration) -> Interval {
+    let mut ticker = interval(period);
+    ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticker
 }

@@ -1,4 +1,5 @@
-//! All that the routes, the metrics, the Events and the log may say.
+//! A snapshot of the sidecar's state. The HTTP routes, the metrics, the Events and the log are all
+//! made from it.
 
 use std::{
     collections::BTreeMap,
@@ -41,7 +42,7 @@ pub(crate) struct Snapshot {
     pub(super) expected_process: Option<Arc<str>>,
     pub(super) started: i64,
     pub(super) stalls_after: Duration,
-    /// When the last round ended, or else the sidecar started.
+    /// When the last round ended. Before the first round, it is when the sidecar started.
     pub(super) last_round: Instant,
     pub(super) rounds: u64,
     pub(super) held: CredentialStatus,
@@ -52,7 +53,7 @@ pub(crate) struct Snapshot {
     pub(super) target_restarts: u64,
     pub(super) signal_obstacle: Option<Obstacle>,
     pub(super) dns: Vec<(dns::Query, Result<(), String>)>,
-    /// The conditions that ask for a restart, before `--dry-run`.
+    /// The conditions that ask for a restart. `--dry-run` does not empty this list.
     pub(super) restarts: Vec<Restart>,
     /// A restart that waits for the cooldown.
     pub(super) waiting: Option<Restart>,
@@ -64,11 +65,11 @@ pub(crate) struct Snapshot {
     pub(super) failures_served: Arc<AtomicU32>,
 }
 
-/// Held or disk.
+/// The status of one set of credentials: those that the target has loaded, or those on disk.
 #[derive(Clone, Default)]
 pub(super) struct CredentialStatus {
-    /// Its result. For held, the target's answer may have replaced that of the probe. `None` until
-    /// a round has ended for this target.
+    /// The result, or `None` until a round has ended for this target. For the loaded credentials,
+    /// the target's answer may have replaced the probe's result.
     pub(super) finding: Option<Finding>,
     pub(super) at_risk: bool,
     /// The sidecar's own probe.
@@ -83,9 +84,9 @@ pub(super) struct TargetFacts {
     /// `None` without `--target-health`.
     pub(super) health: Option<Health>,
     pub(super) answer: Option<ProbeResult>,
-    /// The certificate on its own port.
+    /// The serving certificate on the target's own port.
     pub(super) certificate: Option<Arc<Certificate>>,
-    /// The kubeconfig that it loads, if that is not the sidecar's.
+    /// The kubeconfig that the target loads, if that is not the sidecar's.
     pub(super) other_kubeconfig: Option<String>,
 }
 
@@ -97,7 +98,7 @@ pub(super) struct Restart {
     pub(super) cure: Arc<str>,
 }
 
-/// What becomes of a restart that the evidence calls for.
+/// Whether a restart that the evidence calls for is really requested.
 #[derive(PartialEq)]
 pub(super) enum Disposition {
     Requested,
@@ -112,11 +113,11 @@ pub(super) struct Probed {
 
 pub(super) struct Answer {
     pub(super) finding: Finding,
-    /// A restart on this answer has been tried already.
-    pub(super) spent: bool,
+    /// A restart has already been tried for this answer, and did not help.
+    pub(super) already_tried: bool,
 }
 
-/// Shared by all snapshots.
+/// The histograms of probe durations, which all snapshots share.
 pub(super) type Durations = Family<[(&'static str, &'static str); 1], Histogram>;
 
 fn durations() -> Durations {
@@ -132,7 +133,7 @@ fn durations() -> Durations {
 fn name_both_causes(finding: Finding) -> Finding {
     let cure = format!(
         "this kubeconfig has never worked, and the target does not confirm the failure. Either the \
-         target loaded another file: check the sidecar's --kubeconfig, and set \
+         target loaded another file: check the sidecar's --kubeconfig, and status \
          shareProcessNamespace: true. Or this file is broken: {}",
         finding.cure
     );
@@ -178,11 +179,13 @@ impl Snapshot {
         }
     }
 
-    /// Nothing that was found about one target may be served for its successor.
+    /// Clears the facts about the previous target, so that none is reported for its successor.
     pub(super) fn forget_target(&mut self) {
-        for set in [&mut self.held, &mut self.disk] {
-            *set =
-                CredentialStatus { last_success: set.last_success, ..CredentialStatus::default() };
+        for status in [&mut self.held, &mut self.disk] {
+            *status = CredentialStatus {
+                last_success: status.last_success,
+                ..CredentialStatus::default()
+            };
         }
         let health = self.target.health.as_ref().map(|_| Health::Unknown(NOT_YET.into()));
         self.target = TargetFacts { health, ..TargetFacts::default() };
@@ -198,26 +201,32 @@ impl Snapshot {
         if self.situation.target.is_late() {
             // These dates are those of a file that the target never loaded.
             let evidence = &mut Arc::make_mut(&mut held.outcome).evidence;
-            (evidence.client, evidence.authority, evidence.token_expiry) = (None, None, None);
+            evidence.client = None;
+            evidence.authority = None;
+            evidence.token_expiry = None;
         }
-        for (name, set, probed) in [("held", &mut self.held, held), ("disk", &mut self.disk, disk)]
+        for (name, status, probed) in
+            [("held", &mut self.held, held), ("disk", &mut self.disk, disk)]
         {
             let Outcome { finding, evidence, .. } = &*probed.outcome;
             if finding.result == ProbeResult::Ok {
-                set.last_success = Some(evidence.time);
+                status.last_success = Some(evidence.time);
             }
             if evidence.server.is_some() {
                 let histogram = self.durations.get_or_create(&[("credentials", name)]);
                 histogram.observe(probed.took.as_secs_f64());
             }
-            (set.finding, set.outcome) = (Some(finding.clone()), Some(probed.outcome));
+            status.finding = Some(finding.clone());
+            status.outcome = Some(probed.outcome);
         }
         self.held.at_risk = judge(round, &self.situation).at_risk;
-        // Where both found the same, the probe's words are kept, as they say more.
-        if let Some(Answer { finding, spent }) = answer.filter(|_| round.held() != round.probe) {
+        // If the probe and the answer agree, the probe's text is kept, because it has more detail.
+        if let Some(Answer { finding, already_tried }) =
+            answer.filter(|_| round.held() != round.probe)
+        {
             self.held.finding = Some(match finding.result {
                 ProbeResult::Ok => finding,
-                _ if spent => finding.with_cure(
+                _ if already_tried => finding.with_cure(
                     "a restart did not help: check that the target loads the same files as the sidecar",
                 ),
                 _ if round.disk == ProbeResult::Ok => finding.with_cure(RESTART),
@@ -240,10 +249,11 @@ impl Snapshot {
         self.waiting = waiting.map(|condition| self.explain(condition));
     }
 
-    /// When the first of held's certificates expires, in words.
+    /// Describes when the first of the loaded certificates expires.
     pub(super) fn held_expiry(&self) -> Option<String> {
         let evidence = &self.held.outcome.as_ref()?.evidence;
-        let first = evidence.expiring_certificates().min_by_key(|it| it.not_after)?;
+        let first =
+            evidence.expiring_certificates().min_by_key(|certificate| certificate.not_after)?;
         let (left, end) =
             (text::span(first.not_after - evidence.time), text::timestamp(first.not_after));
         Some(format!("the target's certificate \"{}\" expires in {left}, at {end}", first.subject))
@@ -253,7 +263,7 @@ impl Snapshot {
         self.last_round.elapsed() > self.stalls_after
     }
 
-    /// The verdict is out of date, or about a process that has just ended.
+    /// Whether the verdict is out of date, or is about a process that has just exited.
     fn verdict_is_void(&self) -> bool {
         self.stalled() || self.target.has_ended()
     }
@@ -262,9 +272,12 @@ impl Snapshot {
         if self.restarts.is_empty() || self.verdict_is_void() { &[] } else { &self.restarts }
     }
 
-    /// The restart for which `/healthz` fails. A dry run still passes the target's own health on.
+    /// The restart that makes `/healthz` fail. Even in a dry run, a failure of the target's own
+    /// health check does.
     pub(super) fn failing_healthz(&self) -> Option<&Restart> {
-        self.current_restarts().iter().find(|it| !self.dry_run || it.condition == Condition::Target)
+        self.current_restarts()
+            .iter()
+            .find(|restart| !self.dry_run || restart.condition == Condition::Target)
     }
 
     pub(super) fn disposition(&self) -> Option<(Disposition, &Restart)> {
@@ -282,13 +295,13 @@ impl Snapshot {
         }
     }
 
-    /// Puts a condition into words.
+    /// Describes why a condition holds, and what cures it.
     fn explain(&self, condition: Condition) -> Restart {
         let held = match &self.held.finding {
             Some(held)
                 if condition == Condition::Broken && held.result.class() != Class::Broken =>
             {
-                self.held.outcome.as_ref().and_then(|it| it.evidence.file_faults.first())
+                self.held.outcome.as_ref().and_then(|outcome| outcome.evidence.file_faults.first())
             }
             held => held.as_ref(),
         };

@@ -1,4 +1,5 @@
-//! On demand: the real loops, with no pause between rounds, while the credentials rotate.
+//! A soak test that runs on demand: the real loops, with no pause between rounds, while the
+//! credentials rotate.
 
 use std::time::Duration;
 

@@ -13,7 +13,7 @@ use crate::{
 pub(crate) struct Status {
     /// The one thing that an operator should know first.
     pub(crate) summary: String,
-    /// Whether a restart is asked for, before `--dry-run`.
+    /// Whether a restart is called for, even if `--dry-run` prevents it.
     pub(crate) restart: bool,
     pub(crate) reason: Option<String>,
     pub(crate) cure: Option<String>,
@@ -65,7 +65,7 @@ pub(crate) struct ProbeStatus {
 pub(crate) struct TargetStatus {
     pub(crate) tracked: bool,
     pub(crate) pid: Option<u32>,
-    /// The address of its socket, where that is followed in place of its process.
+    /// The address of the target's socket, if the sidecar watches that in place of its process.
     pub(crate) socket: Option<String>,
     pub(crate) restarts: u64,
     pub(crate) answer: Option<ProbeResult>,

@@ -11,7 +11,7 @@ use tokio::{
 use super::{
     loops::{
         dns, events, health,
-        looks::{self, Remount},
+        polls::{self, Remount},
         rounds, signals,
     },
     settings::Settings,
@@ -42,14 +42,15 @@ impl Sidecar {
         for index in 0..self.0.settings.dns.len() {
             loops.spawn_local(supervise(shared(), move |shared| dns::run(shared, index)));
         }
-        let remount = loops.run_until(supervise(shared(), looks::run)).await;
+        let remount = loops.run_until(supervise(shared(), polls::run)).await;
         events::leave_unsent(&self.0);
         remount
     }
 }
 
-/// An exit would get the target restarted, so a panic must not end the sidecar. The verdict is
-/// withdrawn, since the loop that would have cleared it may be the one that fails.
+/// Runs a loop, and starts it again if it panics. A panic must not stop the sidecar, because
+/// kubelet might then restart the target. The verdict is withdrawn, since the loop that panicked
+/// may be the one that would have cleared it.
 async fn supervise<F>(shared: Rc<Shared>, run: impl Fn(Rc<Shared>) -> F) -> F::Output
 where
     F: Future + 'static,

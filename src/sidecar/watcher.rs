@@ -1,5 +1,5 @@
-//! Takes one [`Look`] at the files and the processes. Every read that may hang is made on another
-//! thread.
+//! Reads the files and searches for the target, to make one [`Poll`]. Every read that may hang runs
+//! on another thread.
 
 use std::{fs, net::IpAddr, os::unix::fs::MetadataExt, path::Path, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{
     },
     decide::{
         situation::{Instance, Provenance},
-        tracker::{Loaded, Look, Sighting},
+        tracker::{FoundTarget, Loaded, Poll},
     },
     kubeconfig::{Credentials, Loader},
     process::{
@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-/// For one read of all files, or one search of `/proc`.
+/// The time limit for one read of all the files, or for one search of `/proc`.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const CONFIG_LIMIT: u64 = 4 << 20;
 
@@ -49,12 +49,14 @@ pub(super) struct Watcher {
     loader: Loader,
     mounts: Mounts,
     name: Option<String>,
-    /// Where the target's socket would be. `None` once its process has been seen.
+    /// The address and port on which the target would listen. `None` once its process has been
+    /// seen.
     socket: Option<(Option<IpAddr>, u16)>,
-    /// An earlier look found no socket there, or an older one. So a new one has only just appeared.
+    /// An earlier poll found no socket on that port, or a different one. So a socket that is found
+    /// now has only just been opened.
     port_was_watched: bool,
-    target: Option<Sighting>,
-    /// The target's. A kernel before 5.3 gives none.
+    target: Option<FoundTarget>,
+    /// A pidfd for the target. Kernels before 5.3 have none.
     handle: Option<Arc<Handle>>,
     files: Blocking,
     processes: Blocking,
@@ -65,14 +67,14 @@ enum Found {
     Socket(Listener),
 }
 
-/// A target that was found in this look.
+/// A target that was found in this poll.
 #[derive(Default)]
 pub(super) struct NewTarget {
     pub(super) handle: Option<Arc<Handle>>,
     pub(super) started_after_sidecar: bool,
-    /// `None` if only its socket is in view.
+    /// `None` if only the target's socket is visible.
     pub(super) command_line: Option<CommandLine>,
-    /// The kubeconfig that it loads, if that is not the sidecar's.
+    /// The kubeconfig that the target loads, if that is not the sidecar's.
     pub(super) other_kubeconfig: Option<String>,
 }
 
@@ -96,16 +98,16 @@ impl Watcher {
         }
     }
 
-    pub(super) async fn look(
+    pub(super) async fn poll(
         &mut self,
         held: Option<Credentials>,
-    ) -> (Look<Credentials>, Option<NewTarget>) {
+    ) -> (Poll<Credentials>, Option<NewTarget>) {
         self.target = self.target.filter(|target| self.still_runs(target.instance));
         if self.target.is_none() {
             // What a new target has loaded depends on whether the mount is detached right now.
             self.mounts.expire();
         }
-        let look = self.read(held).await;
+        let poll = self.read(held).await;
         let mut new_target = None;
         // As process 1, the sidecar has a process namespace of its own, where no target will appear.
         let may_find_process = self.socket.is_some() && std::process::id() != 1;
@@ -116,21 +118,22 @@ impl Watcher {
                 Found::Process(process, line) => self.examine_process(process, line).await,
                 Found::Socket(listener) => self.examine_socket(listener),
             };
-            let reads_agree = self.read(None).await.disk == look.disk;
+            let reads_agree = self.read(None).await.disk == poll.disk;
             let other_kubeconfig = new.other_kubeconfig.is_some();
-            self.target = Some(Sighting { instance, provenance, reads_agree, other_kubeconfig });
+            self.target = Some(FoundTarget { instance, provenance, reads_agree, other_kubeconfig });
             self.handle.clone_from(&new.handle);
             new_target = Some(new);
         }
 
-        (Look { target: self.target, ..look }, new_target)
+        (Poll { target: self.target, ..poll }, new_target)
     }
 
     pub(super) fn ignore_sockets(&mut self) {
-        (self.socket, self.target) = (None, None);
+        self.socket = None;
+        self.target = None;
     }
 
-    /// If that cannot be told, it is taken to.
+    /// Whether the target still runs. If the check fails, the answer is yes.
     fn still_runs(&self, target: Instance) -> bool {
         match (target, &self.handle) {
             (_, Some(handle)) => !handle.has_ended(),
@@ -139,9 +142,9 @@ impl Watcher {
         }
     }
 
-    /// A look at the files alone.
-    pub(super) async fn read(&mut self, held: Option<Credentials>) -> Look<Credentials> {
-        // The read works on copies, so that one that hangs takes nothing with it.
+    /// Reads the files, without searching for the target.
+    pub(super) async fn read(&mut self, held: Option<Credentials>) -> Poll<Credentials> {
+        // The read works on copies, so that the originals are not lost if it hangs.
         let (mut loader, mut mounts) = (self.loader.clone(), self.mounts.clone());
         let read = move || {
             let mut disk = loader.load();
@@ -154,15 +157,16 @@ impl Watcher {
                 disk =
                     Err(ProbeResult::Unreadable.at(Step::File, why).within(path).with_cure(cure));
             }
-            let look = Look { disk, held, detached: detached.is_some(), target: None };
-            (loader, mounts, look)
+            let poll = Poll { disk, held, detached: detached.is_some(), target: None };
+            (loader, mounts, poll)
         };
         match self.files.run(TIME_LIMIT, read).await {
-            Ok((loader, mounts, look)) => {
-                (self.loader, self.mounts) = (loader, mounts);
-                look
+            Ok((loader, mounts, poll)) => {
+                self.loader = loader;
+                self.mounts = mounts;
+                poll
             }
-            Err(why) => Look {
+            Err(why) => Poll {
                 disk: Err(self.loader.failed(&why)),
                 held: None,
                 detached: false,
@@ -173,7 +177,8 @@ impl Watcher {
 
     async fn find(&mut self) -> Option<Found> {
         let name = self.name.clone()?;
-        // The socket comes first, as a process that starts during the search would have one.
+        // Search for the socket first. If one is found, its process already exists, and the search
+        // for processes cannot miss it.
         let socket = self.socket.filter(|_| self.target.is_none());
         let listener = socket.and_then(|(address, port)| Listener::find(address, port).ok());
         self.port_was_watched |= listener == Some(None);
@@ -181,7 +186,8 @@ impl Watcher {
             let named = table::all_named(&name).ok()?;
             match container::oldest_in_own_pod(&named) {
                 Some(process) => Some(Found::Process(process, process.command_line().ok()?)),
-                // If another pod's process is in view, the socket is most likely that one's.
+                // If another pod's process is visible, the socket most likely belongs to that
+                // process.
                 None => listener?.filter(|_| named.is_empty()).map(Found::Socket),
             }
         };
@@ -197,7 +203,7 @@ impl Watcher {
         let (loader, line) = (self.loader.clone(), command_line.clone());
         let examine = move || {
             (
-                by_file_times(process, &loader),
+                provenance_from_file_times(process, &loader),
                 other_kubeconfig(process, &line, loader.source().file()),
             )
         };
@@ -212,7 +218,8 @@ impl Watcher {
         (Instance::Process(process), provenance, new)
     }
 
-    /// A component opens its port just after it has read its kubeconfig.
+    /// A component opens its port just after it has read its kubeconfig. So if we saw the socket
+    /// appear, we know what the component loaded.
     fn examine_socket(&mut self, listener: Listener) -> (Instance, Provenance, NewTarget) {
         let has_appeared = std::mem::replace(&mut self.port_was_watched, true);
         let provenance = if has_appeared { Provenance::Observed } else { Provenance::Assumed };
@@ -225,11 +232,12 @@ impl Watcher {
     }
 }
 
-/// What the times of the files that a client reads once say about the target's start.
+/// Compares the target's start time with the timestamps of the files that a client reads only once.
 ///
-/// Only a write from before the sidecar's own start makes it late. A later one may be the work of
-/// a wrapper that writes the file and then becomes the target, and would do so after each restart.
-fn by_file_times(target: Process, loader: &Loader) -> Provenance {
+/// The result is `Late` only for a write from before the sidecar's own start. A later write may
+/// come from a wrapper script that writes the file and then executes the target, as it would after
+/// each restart.
+fn provenance_from_file_times(target: Process, loader: &Loader) -> Provenance {
     let read_once = loader.files().filter(|(_, reread)| !reread).map(|(file, _)| file);
     let changed: Vec<_> = read_once
         .filter(|file| !target.postdates(file) && !mounts::is_projected(file, loader.token_file()))
@@ -267,7 +275,7 @@ fn other_kubeconfig(
     let may_be_same = |theirs: &Path, own: &Path| {
         theirs == own
             || (theirs.is_relative() && theirs.file_name() == own.file_name())
-            || identity(theirs).is_some_and(|it| Some(it) == identity(own))
+            || identity(theirs).is_some_and(|file| Some(file) == identity(own))
             || mounts::is_same_file(target.pid, theirs, own)
     };
     match (command_line.kubeconfig(read), own) {

@@ -15,16 +15,18 @@ pub(crate) struct InjectionFlags {
     /// How the client gets restarted [default: signal]
     #[arg(long, env = "AUTHPROBE_MODE", value_name = "MODE")]
     mode: Option<Mode>,
-    /// The sidecar's image [default: the client's own, with the binary from --bin-dir]
+    /// The sidecar's image [default: the client's own image, running the binary from --bin-dir]
     #[arg(long, env = "AUTHPROBE_IMAGE", value_name = "REF", value_parser = one_word)]
     image: Option<String>,
     /// The container to guard [default: the one that runs kube-scheduler or kube-controller-manager]
     #[arg(long, env = "AUTHPROBE_CONTAINER", value_name = "NAME", value_parser = one_word)]
     container: Option<String>,
-    /// The kubeconfig's path in that container, or in-cluster [default: as its command line says]
+    /// The kubeconfig's path in that container, or in-cluster for its service account [default:
+    /// taken from its command line]
     #[arg(long, env = "AUTHPROBE_TARGET_KUBECONFIG", value_name = "PATH")]
     target_kubeconfig: Option<String>,
-    /// Mount the kubeconfig's host folder in place of the file, for tools that renew by rename
+    /// Mount the kubeconfig's folder instead of the single file, so that the sidecar sees a file
+    /// that is replaced by rename
     #[arg(long, env = "AUTHPROBE_MOUNT_FOLDER")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -37,7 +39,7 @@ pub(crate) struct InjectionFlags {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     metrics: Option<bool>,
-    /// Flags for the sidecar, in place of those that are worked out
+    /// Flags for the sidecar; each replaces the derived flag of the same name
     #[arg(last = true, value_name = "SIDECAR FLAGS")]
     sidecar_flags: Vec<String>,
 }
@@ -48,13 +50,13 @@ impl InjectionFlags {
         let sidecar_flags = joined(&self.sidecar_flags).map_err(usage)?;
         manifest::flags::of_arguments(&sidecar_flags).map_err(usage)?;
         // An unset shell variable must not bring back the sidecar's own default.
-        if let Some(flag) = sidecar_flags.iter().find(|it| {
-            ["--kubeconfig=", "--restart-on="].contains(&it.trim_end_matches([',', ' ']))
+        if let Some(flag) = sidecar_flags.iter().find(|flag| {
+            ["--kubeconfig=", "--restart-on="].contains(&flag.trim_end_matches([',', ' ']))
         }) {
             return Err(usage(format!("{flag} has no value")));
         }
         if sidecar_flags.iter().any(|flag| Mode::sets(flag)) {
-            return Err(usage("--mode sets --restart-by and --dry-run: give that instead".into()));
+            return Err(usage("--mode sets --restart-by and --dry-run: use --mode instead".into()));
         }
         Ok(Options {
             mode: self.mode,
@@ -70,7 +72,7 @@ impl InjectionFlags {
     }
 }
 
-/// Writes each `--NAME VALUE` as `--NAME=VALUE`. The sidecar takes no word that stands alone.
+/// Rewrites each `--NAME VALUE` as `--NAME=VALUE`. The sidecar has no positional arguments.
 fn joined(words: &[String]) -> Result<Vec<String>, String> {
     let mut words = words.iter().map(|word| word.trim()).peekable();
     let mut flags = Vec::new();
@@ -95,7 +97,9 @@ impl ValueEnum for Mode {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(PossibleValue::new(self.name()).help(match self {
             Self::Probe => "Point the client's liveness probe at the sidecar",
-            Self::Signal => "Leave its probes alone, and let the sidecar end it with SIGTERM",
+            Self::Signal => {
+                "Leave the client's probes alone, and let the sidecar stop it with SIGTERM"
+            }
             Self::Observe => "Restart nothing, and only report what would be done",
         }))
     }

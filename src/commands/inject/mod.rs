@@ -1,4 +1,5 @@
-//! `inject`: manifests in, manifests out, and a line about each on stderr.
+//! `inject`: reads manifests, prints them with the sidecar added, and describes each change on
+//! stderr.
 
 mod flags;
 
@@ -20,7 +21,7 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-Options that are not given stay as they are in a manifest that has the sidecar.
+If the manifest already has the sidecar, any option that you do not give keeps its value.
 
 Examples:
   See what a static pod would become:
@@ -45,14 +46,14 @@ pub(crate) struct Flags {
     /// What to print
     #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "manifest")]
     output: Output,
-    /// Take the sidecar out, and put back what it replaced
+    /// Remove the sidecar, and restore the fields that it replaced
     #[arg(long, env = "AUTHPROBE_REMOVE")]
     remove: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Output {
-    /// The input, with the sidecar
+    /// The input, with the sidecar added
     Manifest,
     /// The change to one pod, as a JSON patch for kubeadm
     Patch,
@@ -91,7 +92,7 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     }
 }
 
-/// Injects with this machine's files at hand.
+/// Injects the sidecar. Files that the pods mount by hostPath are read from this machine.
 fn inject(manifest: &Manifest, options: &Options) -> Result<Injected, Error> {
     let read_host = |path: &Path| match file::read(path, manifest::LIMIT) {
         Ok(content) => Ok(content.to_vec()),
@@ -125,17 +126,19 @@ fn injected(manifest: &Manifest, options: &Options, output: Output) -> Result<Pr
     match (output, &plans[..]) {
         (Output::Manifest, _) => Ok(Printed { text, notes }),
         (Output::Patch, [plan]) => {
-            notes.extend(fleet_warnings(plan).into_iter().map(|it| format!("warning: {it}")));
+            notes.extend(
+                fleet_warnings(plan).into_iter().map(|warning| format!("warning: {warning}")),
+            );
             Ok(Printed { text: format!("{:#}\n", plan.patch), notes })
         }
         (Output::Patch, _) => Err(Error::new(format!(
-            "has {} pods to guard, and --output patch is for one",
+            "has {} pods to guard, but --output patch works on only one",
             plans.len()
         ))),
     }
 }
 
-/// A patch is made on one node and applied on many.
+/// Warnings about a patch, which is made on one node but applied on many.
 fn fleet_warnings(plan: &Plan) -> Vec<String> {
     let mut warnings = Vec::new();
     if plan.mode == Mode::Probe {
@@ -147,7 +150,7 @@ fn fleet_warnings(plan: &Plan) -> Vec<String> {
         ));
     }
     let address = plan.flags.target_health.as_ref().and_then(|health| health.server.address());
-    if let Some(address) = address.filter(|it| !it.is_loopback() && !it.is_unspecified()) {
+    if let Some(address) = address.filter(|ip| !ip.is_loopback() && !ip.is_unspecified()) {
         warnings.push(format!(
             "this patch asks {address} for the client's health, so it fits only that node"
         ));
@@ -185,7 +188,7 @@ fn describe(plan: &Plan) -> Vec<String> {
 
 fn undone_edit(edit: &HandEdit) -> String {
     let advice = if edit.flags.is_empty() { "" } else { "; to keep a flag, give it after --" };
-    format!("this undoes changes made to the sidecar since: {}{advice}", edit.lines.join(", "))
+    format!("this undoes manual changes to the sidecar: {}{advice}", edit.lines.join(", "))
 }
 
 fn removed(manifest: &Manifest) -> Result<Printed, Error> {

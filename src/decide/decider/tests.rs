@@ -1,4 +1,4 @@
-//! The guards whose times are too long to wait for in a test of the program.
+//! Tests of the rules whose delays are too long to wait for in a test of the whole program.
 
 use super::*;
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     },
     decide::{
         situation::{Instance, Provenance},
-        tracker::Sighting,
+        tracker::FoundTarget,
         verdict::Condition::*,
     },
     process::{Process, socket::Listener},
@@ -17,7 +17,8 @@ use crate::{
 const COOLDOWN: u64 = 900;
 const TIMED_AND_ASKED: RoundTiming = RoundTiming { timed: true, asked: true };
 
-/// What a client reads once, and what it rereads. With 0 for that, it rereads nothing.
+/// Test credentials: the part that a client reads once, and the part that it rereads. A second part
+/// of 0 means that it rereads nothing.
 impl Loaded for (u8, u8) {
     fn differs(&self, other: &Self) -> bool {
         self.0 != other.0
@@ -37,7 +38,7 @@ struct Node {
     now: u64,
     files: (u8, u8),
     pid: Option<u32>,
-    /// The pid then stands for the inode of a socket.
+    /// If true, `pid` is used as the inode of a socket.
     by_socket: bool,
     mount: Mount,
 }
@@ -67,10 +68,10 @@ impl Node {
         node
     }
 
-    fn look(&mut self) {
+    fn poll(&mut self) {
         self.now += 1;
         let held = self.decider.held().map(|held| (held.0, self.files.1));
-        let target = self.pid.map(|pid| Sighting {
+        let target = self.pid.map(|pid| FoundTarget {
             instance: match self.by_socket {
                 true => Instance::Socket(Listener::with_inode(pid)),
                 false => Instance::Process(Process { started: 0, pid }),
@@ -83,11 +84,12 @@ impl Node {
             Mount::ShowsFile => Ok(self.files),
             _ => Err(ProbeResult::Unreadable.at(Step::File, "")),
         };
-        let look = Look { disk, detached: self.mount == Mount::Detached, held, target };
-        self.decider.look(look, Duration::from_secs(self.now));
+        let poll = Poll { disk, detached: self.mount == Mount::Detached, held, target };
+        self.decider.poll(poll, Duration::from_secs(self.now));
     }
 
-    /// A look and a round each second. Gives what asks for a restart at the end.
+    /// Runs one poll and one round each second. Returns the conditions that ask for a restart at
+    /// the end.
     fn run(
         &mut self,
         seconds: u64,
@@ -95,11 +97,12 @@ impl Node {
         answer: Option<ProbeResult>,
     ) -> Vec<Condition> {
         for _ in 0..seconds {
-            self.look();
+            self.poll();
             let now = Duration::from_secs(self.now);
             let plan = self.decider.begin(now);
-            let answer = answer
-                .filter(|answer| self.decider.admits(*answer, PortTrust::Vouched, probe, now));
+            let answer = answer.filter(|answer| {
+                self.decider.accepts_answer(*answer, PortTrust::Known, probe, now)
+            });
             let round = Round { answer, ..Round::with(probe, probe) };
             self.decider.end(&plan, round, TIMED_AND_ASKED, now);
         }
@@ -135,7 +138,7 @@ fn a_renewal_stops_counting_when_the_file_changes_again_until_that_one_has_passe
     node.files = (1, 0);
     assert_eq!(node.run(4, Works, None), [Renewed]);
     node.files = (2, 0);
-    (0..2).for_each(|_| node.look());
+    (0..2).for_each(|_| node.poll());
     assert_eq!(node.decider.restarts(Duration::from_secs(node.now)).next(), None);
     assert_eq!(node.run(1, Works, None), [Renewed]);
 }
@@ -151,7 +154,7 @@ fn a_socket_that_outlives_ten_failures_and_two_minutes_is_not_the_targets() {
         let mut node = Node { by_socket, ..Node::new(Some(1)) };
         assert_eq!(node.run(3 + seconds, Rejected, None), [Broken]);
         let now = Duration::from_secs(node.now);
-        assert_eq!(node.decider.disowns_socket(failures, now), expected);
+        assert_eq!(node.decider.gives_up_on_socket(failures, now), expected);
         assert_eq!(node.decider.situation(now).target.is_tracked(), !expected);
         assert_eq!(node.decider.restarts(now).next().is_none(), expected);
     }
@@ -160,9 +163,14 @@ fn a_socket_that_outlives_ten_failures_and_two_minutes_is_not_the_targets() {
 #[test]
 fn a_guessed_port_only_confirms_a_probe_that_fails() {
     let decider = Node::new(Some(1)).decider;
-    let admits = |answer, probe| decider.admits(answer, PortTrust::Guessed, probe, Duration::ZERO);
-    assert!(admits(Rejected, Rejected));
-    assert!(!admits(Rejected, Works) && !admits(Works, Rejected) && !admits(Works, Works));
+    let accepts_answer =
+        |answer, probe| decider.accepts_answer(answer, PortTrust::Guessed, probe, Duration::ZERO);
+    assert!(accepts_answer(Rejected, Rejected));
+    assert!(
+        !accepts_answer(Rejected, Works)
+            && !accepts_answer(Works, Rejected)
+            && !accepts_answer(Works, Works)
+    );
 }
 
 #[test]

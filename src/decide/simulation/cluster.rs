@@ -1,4 +1,4 @@
-//! The apiservers, and what they make of a client's credentials.
+//! The simulated apiservers, and how they respond to a client's credentials.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub(super) struct Config {
     /// The generation of the serving CA that it trusts.
     pub(super) ca: u32,
     pub(super) address: u32,
-    /// Without them it is another user, who may not even make reviews.
+    /// If false, the file is another user's, who has no RBAC permission even to send reviews.
     pub(super) has_rights: bool,
     /// The generation of its token, which a running client rereads.
     pub(super) token: Option<u32>,
@@ -42,20 +42,20 @@ pub(super) struct Cluster {
     pub(super) outage: Range<u32>,
     /// Before some outages, the authenticator fails first and every token gets a 401.
     pub(super) authenticator_down: Range<u32>,
-    /// Until then, half of the sidecar's new connections meet an apiserver that gives this result.
-    /// The target stays with a sound one.
+    /// Until this time, half of the sidecar's new connections reach an apiserver that gives this
+    /// result. The target stays connected to a healthy one.
     pub(super) faulty_backend: Option<(u32, ProbeResult)>,
     pub(super) serving_ca: u32,
     pub(super) address: u32,
     pub(super) clients_refused: bool,
     /// What the token file holds.
     pub(super) token: Option<u32>,
-    /// From then on, older tokens are refused.
+    /// The time from which older tokens are refused.
     pub(super) revoked: u32,
 }
 
 impl Cluster {
-    /// Four files in ten have a flaw.
+    /// Issues a new kubeconfig. Up to four in ten have a flaw.
     pub(super) fn issue(&self, setup: &Setup, rng: &mut Rng) -> Config {
         let (flaw, short_life) = (rng.u8(..10), rng.u32(1..200));
         let life = if flaw == 0 && setup.lives_vary { short_life } else { setup.life };
@@ -74,7 +74,8 @@ impl Cluster {
         Config { token: self.token, ..config }
     }
 
-    /// Whether a client has a connection now. One that is open does not check the server again.
+    /// Whether a client has a connection now. A connection that is already open does not verify the
+    /// server's certificate again.
     pub(super) fn connects(&self, config: &Config, open: bool) -> bool {
         self.is_reached(config) && (open || config.ca == self.serving_ca)
     }
@@ -96,7 +97,8 @@ impl Cluster {
         self.result_when_up(config, open) == ProbeResult::Ok
     }
 
-    /// What a request gets from a sound apiserver, on a connection that is open or on a new one.
+    /// The result of a request to a healthy apiserver, on a connection that is already open or on a
+    /// new one.
     pub(super) fn result(&self, config: &Config, open: bool) -> ProbeResult {
         match self.result_when_up(config, open) {
             _ if !self.is_reached(config) => ProbeResult::Unreachable,
@@ -120,7 +122,7 @@ impl Cluster {
         }
     }
 
-    /// What one of the sidecar's new connections gets.
+    /// The result of a probe by the sidecar, on a new connection.
     pub(super) fn probe(&self, config: &Config, rng: &mut Rng) -> ProbeResult {
         match self.faulty_backend {
             Some((until, fault))

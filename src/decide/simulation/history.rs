@@ -1,4 +1,4 @@
-//! One seeded history: events befall the node, the sidecar decides, and kubelet obeys.
+//! One seeded history: events happen on the node, the sidecar decides, and kubelet acts on that.
 
 use fastrand::Rng;
 
@@ -11,10 +11,11 @@ use super::{
 };
 use crate::decide::verdict::Condition;
 
-/// Events come only in this first part.
-const EVENTFUL: u32 = 400;
-/// The rest leaves time for the last outage, for kubelet's back-off and for a cure.
-const LENGTH: u32 = EVENTFUL + 325 + 300 + CURE_DUE_WITHIN;
+/// Events happen only during this many seconds at the start of a history.
+const EVENTS_END: u32 = 400;
+/// The rest of a history leaves time for the last outage to end, for kubelet's back-off and for a
+/// cure.
+const LENGTH: u32 = EVENTS_END + 325 + 300 + CURE_DUE_WITHIN;
 
 /// The liveness probe of the shipped manifests.
 const PROBE_PERIOD: u32 = 10;
@@ -28,12 +29,12 @@ struct History<'a> {
     failed_probes: u32,
     oracle: Oracle,
     forbids_harm: bool,
-    /// When this sidecar had the last target restarted as `broken`, if none has worked since.
+    /// When this sidecar last had a target restarted as `broken`, if no target has worked since.
     failed_restart: Option<u32>,
     restarts: Vec<(u32, Option<Condition>)>,
 }
 
-/// An error tells the whole story.
+/// Runs one history. An error describes the rule that was broken, and all that led up to it.
 pub(super) fn run(setup: &Setup, mut events: Rng, forbids_harm: bool) -> Result<Tally, String> {
     let mut tally = Tally::default();
     let mut history = History {
@@ -49,14 +50,14 @@ pub(super) fn run(setup: &Setup, mut events: Rng, forbids_harm: bool) -> Result<
     };
     let pace = events.u32(10..200);
     for now in 1..LENGTH {
-        let has_event = now < EVENTFUL && events.u32(..pace) == 0;
+        let has_event = now < EVENTS_END && events.u32(..pace) == 0;
         history.second(now, has_event.then_some(&mut events), &mut tally).map_err(|why| {
             let started = history.sidecar.as_ref().map(|sidecar| sidecar.started);
             let History { world, restarts, .. } = &history;
             format!("{why}\nrestarts: {restarts:?}\nthe sidecar started: {started:?}\n{world:?}")
         })?;
         let is_over =
-            now > EVENTFUL && history.world.is_at_rest_since(now - CURE_DUE_WITHIN, LENGTH);
+            now > EVENTS_END && history.world.is_at_rest_since(now - CURE_DUE_WITHIN, LENGTH);
         if is_over || history.world.is_lost() {
             break;
         }
@@ -111,15 +112,17 @@ impl History<'_> {
         let asked = self.sidecar.as_ref().and_then(|sidecar| sidecar.verdict);
         let Some(target) = &world.target else {
             self.failed_probes = 0;
-            // A file that works just before a start can pass for the new target's recovery.
-            let is_good = world.would_load().is_some_and(|it| world.cluster.accepts(&it, false));
+            // If the file works just before a target starts, the sidecar may take that for the new
+            // target's recovery.
+            let is_good =
+                world.would_load().is_some_and(|config| world.cluster.accepts(&config, false));
             self.failed_restart.take_if(|_| is_good);
             return Ok(());
         };
         if self.oracle.misses_cure(world, target, self.sidecar.is_some()) {
             tally.note(Count::Missed);
         }
-        // The sidecar may probe the file in place of what the target holds.
+        // The sidecar may probe the file in place of the credentials that the target has loaded.
         let configs = [Some(world.cluster.with_token(target.config)), world.would_load()];
         if configs.iter().flatten().any(|config| world.cluster.accepts(config, target.connected)) {
             self.failed_restart = None;
@@ -137,8 +140,8 @@ impl History<'_> {
         };
         if restarts && target.ends.is_none() {
             self.restarts.push((now, asked));
-            let count =
-                asked.map_or(Ok(Count::SidecarDown), |it| self.oracle.restart(world, it))?;
+            let count = asked
+                .map_or(Ok(Count::SidecarDown), |reason| self.oracle.restart(world, reason))?;
             if count == Count::Harmful
                 && self.forbids_harm
                 && !self.oracle.harm_is_unavoidable(world)

@@ -1,8 +1,8 @@
 //! Seeded histories of a node, in which the real decider decides and a model of kubelet obeys.
 //!
-//! The oracle sorts each restart by what was true in the simulated world, and notes each cure that
-//! does not come. With no flag given, no restart may be harmful. Every other count has a cap.
-//! `scripts/mutants` shows which faults in the rules this catches.
+//! The oracle classifies each restart by what was true in the simulated world, and notes each cure
+//! that does not come. With the default flags no restart may be harmful, and every other count has
+//! an upper limit. `scripts/mutants` shows which bugs in the rules this catches.
 
 mod cluster;
 mod history;
@@ -32,7 +32,7 @@ fn a_million_histories() {
     report(std::env::var("HISTORIES").map_or(1_000_000, |count| count.parse().unwrap()));
 }
 
-/// Prints the table of `docs/benchmarks.md`, and then holds each count against its cap.
+/// Prints the table of `docs/benchmarks.md`, and then checks each count against its upper limit.
 fn report(most_histories: u64) {
     println!("| For 100,000 histories | Run | {:?}", Count::ALL);
     let mut excesses = Vec::new();
@@ -42,7 +42,8 @@ fn report(most_histories: u64) {
         let rates = Count::ALL.map(|count| (tally.get(count) * 100_000).div_ceil(histories));
         println!("| {} | {histories} | {rates:?}", scenario.name);
         for (count, measured) in Count::ALL.into_iter().zip(scenario.measured) {
-            // The measured rate, 5 % more, and room for chance. A rate of 0 has no room.
+            // The limit is the measured rate, plus 5 %, plus a margin for chance. A rate of 0 gets
+            // no margin.
             let expected = (measured * histories) as f64 / 1e5;
             let cap = (1.05 * expected + 5.0 * expected.sqrt()).ceil() as u64;
             if count != Count::Cure && tally.get(count) > cap {
@@ -58,7 +59,7 @@ fn report(most_histories: u64) {
     assert!(excesses.is_empty(), "{excesses:#?}");
 }
 
-/// Runs the first so many seeds on all cores.
+/// Runs the seeds `0..histories`, on all cores.
 fn simulate(scenario: &Scenario, histories: u64) -> Tally {
     let history = |seed| {
         let mut rng = Rng::with_seed(seed);

@@ -1,5 +1,5 @@
-//! Holds each restart, and each restart that does not come, against the truth. It learns nothing
-//! from the sidecar but the reason that it gives for a restart.
+//! Checks each restart, and each missing restart, against what is true in the simulated world. The
+//! only thing that it learns from the sidecar is the reason for a restart.
 
 use super::{
     cluster::Config,
@@ -9,21 +9,23 @@ use super::{
 };
 use crate::decide::verdict::Condition;
 
-/// The time for a recovery to reach `/healthz`: a slow round, the interval and another slow round.
-/// A target that failed within this time does not count as working yet.
-const NEWS_TAKES: u32 = 15;
-/// The grace for a detached mount, three slow rounds, and kubelet's four probes.
+/// How long a recovery can take to show in `/healthz`: a slow round, the interval and another slow
+/// round. A target that failed less than this long ago does not count as working yet.
+const RECOVERY_DELAY: u32 = 15;
+/// The time allowed for a cure: the wait on a detached mount, three slow rounds, and kubelet's four
+/// probes.
 pub(super) const CURE_DUE_WITHIN: u32 = 120 + 30 + 40;
 
 /// What is known about the present target.
 #[derive(Default)]
 pub(super) struct Oracle {
-    /// When it loaded its file.
+    /// When the target loaded its kubeconfig.
     loaded: u32,
-    /// Until then it counts as failing.
+    /// The target counts as failing until this time.
     fails_until: u32,
-    /// Until then it counts as about to fail: its next connection would fail, or its certificate
-    /// has under 10 minutes and under a tenth of its life left.
+    /// The target counts as about to fail until this time. That means that its next connection
+    /// would fail, or that its certificate has less than 10 minutes and less than a tenth of its
+    /// validity period left.
     at_risk_until: u32,
     /// For how many seconds in a row a restart would have cured it.
     curable_for: u32,
@@ -41,19 +43,19 @@ impl Oracle {
         }
         let (cluster, now) = (&world.cluster, world.cluster.now);
         self.follow_file(world);
-        // A token that it is about to reread is no fault of its own.
+        // An old token does not count as a failure, because the target will reread it by itself.
         let config = cluster.with_token(target.config);
         let is_frozen = now < target.frozen_until;
         let is_refused = !cluster.is_down() && !cluster.accepts(&config, target.connected);
-        // An outage makes no target fail, and mends none.
+        // An outage neither breaks a working target nor repairs a failing one.
         let stays_failed = cluster.is_down() && now < self.fails_until;
         if is_frozen || is_refused || cluster.refuses_all_tokens() || stays_failed {
-            self.fails_until = now + 1 + NEWS_TAKES + if is_frozen { 10 } else { 0 };
+            self.fails_until = now + 1 + RECOVERY_DELAY + if is_frozen { 10 } else { 0 };
         }
         let left = config.expires.saturating_sub(now);
         let ends_soon = left < 600 && 10 * left < config.life && config.token.is_none();
         if ends_soon || !cluster.accepts(&config, false) {
-            self.at_risk_until = now + 1 + NEWS_TAKES;
+            self.at_risk_until = now + 1 + RECOVERY_DELAY;
         }
         let is_renewed = world.would_load().is_some_and(|disk| disk.expires > config.expires);
         let needs_restart = is_refused
@@ -83,10 +85,12 @@ impl Oracle {
         world.setup.view == View::Socket && world.setup.other_file && self.file_has_worked
     }
 
-    /// Sorts a restart that the sidecar asked for. An error tells of a rule that no flag may break.
+    /// Classifies a restart that the sidecar asked for. An error means that it broke a rule which
+    /// holds whatever the flags are.
     pub(super) fn restart(&self, world: &World, reason: Condition) -> Result<Count, &'static str> {
         let now = world.cluster.now;
-        // Two looks find a file with which no target would start, unless a mount hides it.
+        // Within two polls the sidecar notices a file with which no target would start, unless a
+        // mount hides it.
         let is_fatal = world.would_load().is_none() && now > world.file.changed + 2;
         if is_fatal && reason != Condition::Target && !world.setup.single_file_mount {
             return Err("a restart onto a file that does not load");

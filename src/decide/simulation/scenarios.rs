@@ -9,7 +9,7 @@ pub(super) struct Scenario {
     /// `Oracle::harm_is_unavoidable`.
     pub(super) is_default: bool,
     pub(super) adjust: fn(&mut Setup),
-    /// For 100,000 histories, in the order of `Count::ALL`. A run prints these.
+    /// The counts per 100,000 histories, in the order of `Count::ALL`. A run prints these.
     pub(super) measured: [u64; 7],
 }
 
@@ -17,7 +17,10 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
     Scenario {
         name: "`install`",
         is_default: true,
-        adjust: |setup| (setup.restart_on, setup.by_signal) = (&[Curable], true),
+        adjust: |setup| {
+            setup.restart_on = &[Curable];
+            setup.by_signal = true;
+        },
         measured: [21515, 0, 1, 1939, 10631, 0, 3645],
     },
     Scenario {
@@ -56,7 +59,10 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
     Scenario {
         name: "`--restart-on=broken,renewed --cooldown=0`",
         is_default: false,
-        adjust: |setup| (setup.restart_on, setup.cooldown) = (&[Broken, Renewed], 0),
+        adjust: |setup| {
+            setup.restart_on = &[Broken, Renewed];
+            setup.cooldown = 0;
+        },
         measured: [18588, 2692, 13822, 2070, 145758, 9840, 1452],
     },
     Scenario {
@@ -68,7 +74,8 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
 ];
 
 fn by_socket(setup: &mut Setup, other_file: bool) {
-    (setup.view, setup.other_file) = (View::Socket, other_file);
+    setup.view = View::Socket;
+    setup.other_file = other_file;
     // With a wrong port, the sidecar would not see the socket.
     if setup.health_url == HealthUrl::WrongPort {
         setup.health_url = HealthUrl::None;

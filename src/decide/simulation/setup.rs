@@ -24,11 +24,11 @@ pub(super) struct Setup {
     /// The target loads another kubeconfig than the sidecar reads, and that one never changes.
     pub(super) other_file: bool,
     pub(super) token_file: bool,
-    /// Without this, something else than its kubeconfig keeps the target from a second start.
+    /// If false, something other than its kubeconfig keeps the target from starting a second time.
     pub(super) starts_again: bool,
-    /// How long the cluster's certificates last.
+    /// The validity period of the cluster's certificates.
     pub(super) life: u32,
-    /// Some last only minutes, whatever the life of the others.
+    /// Some certificates last only minutes, whatever the validity period of the others.
     pub(super) lives_vary: bool,
 }
 

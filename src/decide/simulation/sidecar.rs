@@ -15,7 +15,7 @@ use crate::{
         decider::{Decider, Plan, PortTrust, RECHECKS, RoundTiming},
         round::{Round, Validity},
         situation::{Instance, Provenance},
-        tracker::{Loaded, Look, Reading, Sighting},
+        tracker::{FoundTarget, Loaded, Poll, Reading},
         verdict::Condition,
     },
     process::{Process, health::Health, socket::Listener},
@@ -34,9 +34,10 @@ static INVALID: LazyLock<Finding> =
 pub(super) struct Sidecar {
     decider: Decider<Config>,
     pub(super) started: u32,
-    /// The host's file at its start, which is what a single-file mount stays with.
+    /// The inode of the host's file when the sidecar started. A single-file mount keeps showing
+    /// that inode.
     inode: u32,
-    target: Option<Sighting>,
+    target: Option<FoundTarget>,
     prober: Prober,
     round: Option<Running>,
     next_round: u32,
@@ -44,7 +45,7 @@ pub(super) struct Sidecar {
     /// A reply from `--target-health`, and when it comes.
     health: Option<(Health, u32)>,
     next_health: u32,
-    /// The decider's last word, as the snapshot holds it.
+    /// The decider's latest verdict, as the snapshot would hold it.
     pub(super) verdict: Option<Condition>,
 }
 
@@ -77,18 +78,19 @@ impl Sidecar {
             verdict: None,
         };
         let first = sidecar.read(world, world.file, rng);
-        sidecar.decider.look(first, clock(0));
+        sidecar.decider.poll(first, clock(0));
         sidecar
     }
 
-    /// One second. `file` is the file when it was read, which may be before the world's last move.
+    /// Advances by one second. `file` is the file as the sidecar read it, which may have been
+    /// before this second's event.
     pub(super) fn step(&mut self, world: &World, file: File, rng: &mut Rng) -> Option<Remount> {
         let now = world.cluster.now;
         self.prober.follow_connection(world);
         if self.is_idle(world) {
             return None;
         }
-        if let Some(remount) = self.look(world, file, rng) {
+        if let Some(remount) = self.poll(world, file, rng) {
             return Some(remount);
         }
         if self.round.is_none() && (now >= self.next_round || self.decider.changed()) {
@@ -104,7 +106,8 @@ impl Sidecar {
         None
     }
 
-    /// Nothing is due, and a look would show what the last two did. Skipping it only saves time.
+    /// Whether nothing is due, and a poll would show the same as the last two. Skipping such a
+    /// second only saves time.
     fn is_idle(&self, world: &World) -> bool {
         let health_due = self.health.as_ref().map_or(self.next_health, |(_, comes)| *comes);
         let round_due = self.round.as_ref().map_or(self.next_round, |running| running.ends);
@@ -114,24 +117,24 @@ impl Sidecar {
             && !self.decider.changed()
     }
 
-    fn look(&mut self, world: &World, file: File, rng: &mut Rng) -> Option<Remount> {
-        let look = self.read(world, file, rng);
+    fn poll(&mut self, world: &World, file: File, rng: &mut Rng) -> Option<Remount> {
+        let poll = self.read(world, file, rng);
         let (setup, now) = (world.setup, world.cluster.now);
         let running = match setup.view {
             View::Process => world.target.as_ref().map(|target| {
                 let process = Process { started: target.started.into(), pid: target.loaded };
                 (target, Instance::Process(process))
             }),
-            View::Socket => {
-                world.listening().map(|it| (it, Instance::Socket(Listener::with_inode(it.loaded))))
-            }
+            View::Socket => world
+                .listening()
+                .map(|target| (target, Instance::Socket(Listener::with_inode(target.loaded)))),
             View::Nothing => None,
         };
         if self.target.map(|known| known.instance) != running.map(|(_, instance)| instance) {
             self.target = running.map(|(target, instance)| {
                 let File { changed, written, .. } = world.file;
                 let is_late = written > target.started + 1 && changed <= self.started;
-                let reads_agree = self.read(world, world.file, rng).disk == look.disk;
+                let reads_agree = self.read(world, world.file, rng).disk == poll.disk;
                 let provenance = match instance {
                     Instance::Process(_) if is_late => Provenance::Late,
                     Instance::Process(_) if !target.file_changed => Provenance::Observed,
@@ -139,31 +142,34 @@ impl Sidecar {
                     _ => Provenance::Assumed,
                 };
                 let other_kubeconfig = setup.other_file && setup.view == View::Process;
-                Sighting { instance, provenance, reads_agree, other_kubeconfig }
+                FoundTarget { instance, provenance, reads_agree, other_kubeconfig }
             });
         }
-        let detached = look.detached;
-        let look = Look { target: self.target, ..look };
-        if self.decider.look(look, clock(now - self.started)).new_target {
+        let detached = poll.detached;
+        let poll = Poll { target: self.target, ..poll };
+        if self.decider.poll(poll, clock(now - self.started)).new_target {
             if detached && running.is_some_and(|(target, _)| target.started > self.started) {
                 return Some(Remount);
             }
-            (self.round, self.health, self.prober) = (None, None, Prober::default());
+            self.round = None;
+            self.health = None;
+            self.prober = Prober::default();
             if world.setup.by_signal {
-                self.decider.doubt_health_url();
+                self.decider.reset_health_url();
             }
         }
         None
     }
 
-    fn read(&self, world: &World, file: File, rng: &mut Rng) -> Look<Config> {
+    fn read(&self, world: &World, file: File, rng: &mut Rng) -> Poll<Config> {
         let detached = world.setup.single_file_mount && file.inode != self.inode;
         let disk = match file.content {
             _ if detached => Err(UNREADABLE.clone()),
             // A read that catches the writer half-way may load, without valid credentials.
             Content::Loads(config) if file.changed == world.cluster.now && rng.u8(..8) == 0 => {
                 let mut half = world.cluster.with_token(config);
-                (half.serial, half.expires) = (rng.u32(..), 0);
+                half.serial = rng.u32(..);
+                half.expires = 0;
                 Ok(half)
             }
             Content::Loads(config) => Ok(world.cluster.with_token(config)),
@@ -171,7 +177,7 @@ impl Sidecar {
             Content::Missing => Err(UNREADABLE.clone()),
         };
         let held = self.decider.held().map(|held| world.cluster.with_token(*held));
-        Look { disk, detached, held, target: None }
+        Poll { disk, detached, held, target: None }
     }
 
     fn begin_round(&mut self, world: &World, rng: &mut Rng) {
@@ -186,7 +192,8 @@ impl Sidecar {
         self.round = Some(Running { plan, round, timed, reviewed, ends });
     }
 
-    /// Also says whether the probe of held made the reviews.
+    /// Probes both sets of credentials. Also returns whether the probe of `held` included the
+    /// access reviews.
     fn probe_both(&mut self, plan: &Plan<Config>, world: &World, rng: &mut Rng) -> (Round, bool) {
         let result = probe(&plan.held, world, rng);
         let held = plan.held.as_ref().ok();
@@ -194,8 +201,9 @@ impl Sidecar {
         let (kept_works, reviewed) = self.prober.note(held, result, world);
         let validity = |config: Option<&Config>| {
             let certificate = config.filter(|config| config.token.is_none());
-            let life = certificate
-                .map(|it| (i64::from(it.expires) - i64::from(it.life), it.expires.into()));
+            let life = certificate.map(|config| {
+                (i64::from(config.expires) - i64::from(config.life), config.expires.into())
+            });
             Validity::new(life.as_slice(), world.cluster.now.into())
         };
         let round = Round {
@@ -207,7 +215,7 @@ impl Sidecar {
             unconfirmed: false,
             held_validity: validity(held),
             disk_validity: validity(disk),
-            same_user: held.map(|it| it.has_rights) == disk.map(|it| it.has_rights),
+            same_user: held.map(|config| config.has_rights) == disk.map(|config| config.has_rights),
         };
         (round, reviewed)
     }
@@ -217,7 +225,7 @@ impl Sidecar {
         let (now, elapsed) = (world.cluster.now, clock(world.cluster.now - self.started));
         let disk = plan.disk.as_ref().unwrap_or(&plan.held);
         let port = self.target.and_then(|target| match target.instance {
-            Instance::Process(_) => world.setup.can_be_asked.then_some(PortTrust::Vouched),
+            Instance::Process(_) => world.setup.can_be_asked.then_some(PortTrust::Known),
             Instance::Socket(_) => Some(PortTrust::Guessed),
         });
         let routine = reviewed || now + INTERVAL > self.last_asked + ASK_EVERY + 1;
@@ -225,7 +233,7 @@ impl Sidecar {
         if let Some(port) = port {
             self.last_asked = now;
             round.answer = answer(world, disk)
-                .filter(|it| self.decider.admits(*it, port, round.probe, elapsed));
+                .filter(|answer| self.decider.accepts_answer(*answer, port, round.probe, elapsed));
             round.unconfirmed = port == PortTrust::Guessed && round.answer.is_none();
         }
         for _ in 0..RECHECKS {
@@ -255,7 +263,7 @@ impl Sidecar {
     }
 }
 
-/// What the prober of held remembers from round to round.
+/// What the prober of the loaded credentials remembers from round to round.
 #[derive(Default)]
 struct Prober {
     last: Option<Config>,
@@ -268,8 +276,8 @@ impl Prober {
         self.keeps_connection &= self.last.is_some_and(|last| world.cluster.connects(&last, true));
     }
 
-    /// Takes a probe's result. Says whether the kept connection works though that is broken, and
-    /// whether the probe made the reviews.
+    /// Records a probe's result. Returns whether the long-lived connection works although the probe
+    /// failed, and whether the probe included the access reviews.
     fn note(&mut self, held: Option<&Config>, result: ProbeResult, world: &World) -> (bool, bool) {
         match (&self.last, held) {
             (Some(last), Some(held)) if last == held => {}
@@ -299,7 +307,7 @@ fn probe(reading: &Reading<Config>, world: &World, rng: &mut Rng) -> ProbeResult
 
 /// The target's answer, as `process/answer.rs` reads it.
 fn answer(world: &World, disk: &Reading<Config>) -> Option<ProbeResult> {
-    let target = world.serving().filter(|it| world.cluster.now >= it.frozen_until)?;
+    let target = world.serving().filter(|target| world.cluster.now >= target.frozen_until)?;
     if !world.setup.can_be_asked {
         return Some(ProbeResult::Ok);
     }
@@ -324,7 +332,8 @@ fn health(world: &World) -> Option<(Health, u32)> {
             return Some((Health::Silent(String::new()), now + HEALTH_TIMEOUT));
         }
         (HealthUrl::Right, _) => Health::Passing,
-        // On a target that can be asked, any other route costs a review.
+        // If the target authorizes through the apiserver, a request for any other path makes it
+        // send a review.
         (HealthUrl::WrongRoute, Some(target)) => {
             let review = world.cluster.result(&target.config, target.review_connected);
             match world.setup.can_be_asked && review != ProbeResult::Ok {

@@ -1,17 +1,17 @@
-//! What histories add up to.
+//! The outcomes that the simulation counts.
 
-/// Each restart is one of the first six.
+/// Every restart is classified as one of the first six variants.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Count {
     /// The target failed or was about to, and works afterwards.
     Cure,
-    /// It worked, was not about to fail, and does not work afterwards.
+    /// The target worked, was not about to fail, and does not work afterwards.
     Harmful,
-    /// It worked, was not about to fail, and works afterwards.
+    /// The target worked, was not about to fail, and works afterwards.
     Needless,
-    /// It was about to fail, and does not work afterwards.
+    /// The target was about to fail, and does not work afterwards.
     Early,
-    /// It failed, and still does.
+    /// The target failed, and still fails afterwards.
     Useless,
     /// kubelet's probe failed because the sidecar was not running.
     SidecarDown,

@@ -1,5 +1,5 @@
-//! A node, a second at a time: a file, a target, and what befalls them. It knows the truth that the
-//! sidecar can only infer.
+//! Simulates a node one second at a time: a kubeconfig, a target, and the events that affect them.
+//! It knows the facts that the sidecar can only infer.
 
 use fastrand::Rng;
 
@@ -40,7 +40,8 @@ pub(super) struct Target {
     pub(super) review_connected: bool,
     pub(super) serves_from: u32,
     pub(super) frozen_until: u32,
-    /// It has had its SIGTERM, and has closed its port.
+    /// When the target will exit. It is set once the target has received SIGTERM and closed its
+    /// port.
     pub(super) ends: Option<u32>,
 }
 
@@ -66,7 +67,8 @@ pub(super) enum Event {
     SidecarCrash,
 }
 
-/// When kubelet may start a container again: at once the first time, and then after 10 s, doubling.
+/// Models when kubelet may start a container again: at once the first time, and then after a delay
+/// that starts at 10 s and doubles.
 #[derive(Debug, Default)]
 pub(super) struct BackOff {
     delay: u32,
@@ -188,7 +190,8 @@ impl<'a> World<'a> {
         let now = self.cluster.now;
         if let Some(target) = &mut self.target {
             let takes = if now < target.frozen_until { 30 } else { rng.u32(1..8) };
-            (target.ends, self.last_change) = (Some(now + takes), now);
+            target.ends = Some(now + takes);
+            self.last_change = now;
         }
     }
 
@@ -198,7 +201,8 @@ impl<'a> World<'a> {
         match &self.target {
             Some(Target { ends: Some(ends), loaded, .. }) if *ends <= now => {
                 self.back_off.ended(*loaded, now);
-                (self.target, self.last_change) = (None, now);
+                self.target = None;
+                self.last_change = now;
             }
             None if now >= self.back_off.until && !self.is_lost() => self.start_target(rng),
             _ => {}
@@ -242,7 +246,7 @@ impl<'a> World<'a> {
         });
     }
 
-    /// What a new target would run on. With `None` it would not start.
+    /// The credentials that a new target would load. `None` means that it would not start.
     pub(super) fn would_load(&self) -> Option<Config> {
         match (self.other_file, self.file.content) {
             (Some(config), _) | (_, Content::Loads(config)) => {
@@ -252,7 +256,8 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Whether nothing has happened since that time, and no expiry comes near before `end`.
+    /// Whether nothing has happened since `time`, and the target's certificate does not near its
+    /// expiry before `end`.
     pub(super) fn is_at_rest_since(&self, time: u32, end: u32) -> bool {
         let faulty_until = self.cluster.faulty_backend.map_or(0, |(until, _)| until);
         self.target.as_ref().is_some_and(|target| {
@@ -263,17 +268,20 @@ impl<'a> World<'a> {
         })
     }
 
-    /// The target has ended, and will never start again.
+    /// Whether the target has exited, and will never start again.
     pub(super) fn is_lost(&self) -> bool {
         self.has_started && self.target.is_none() && !self.setup.starts_again
     }
 
-    /// The target, if its socket is open. It opens that as soon as it has loaded its file.
+    /// The target, if its socket is open. It opens the socket as soon as it has loaded its
+    /// kubeconfig.
     pub(super) fn listening(&self) -> Option<&Target> {
-        self.target.as_ref().filter(|it| it.ends.is_none() || self.cluster.now < it.frozen_until)
+        self.target
+            .as_ref()
+            .filter(|target| target.ends.is_none() || self.cluster.now < target.frozen_until)
     }
 
-    /// The target, if it also answers there.
+    /// The target, if it also answers requests on that socket.
     pub(super) fn serving(&self) -> Option<&Target> {
         self.listening().filter(|target| self.cluster.now >= target.serves_from)
     }

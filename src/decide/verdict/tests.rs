@@ -1,4 +1,4 @@
-//! The table, row by row.
+//! Tests each row of the table of conditions in `docs/decisions.md`.
 
 use super::{Condition::*, *};
 use crate::{
@@ -58,7 +58,7 @@ fn feed(verdict: &mut Counts, times: u32, round: Round, situation: Situation) ->
     verdict.reached().collect()
 }
 
-/// What counts after three such rounds, with every condition on.
+/// The conditions that ask for a restart after three such rounds, with every condition enabled.
 fn after(round: Round, situation: Situation) -> Vec<Condition> {
     feed(&mut verdict(&Condition::ALL), 3, round, situation)
 }
@@ -246,7 +246,8 @@ fn another_address_or_user_is_curable_only_by_a_disk_that_is_ok() {
     }
 }
 
-/// Held works, and has `left` seconds of its `life`. Disk works, and lasts.
+/// A round in which both sets of credentials work. The loaded certificate has `left` seconds of its
+/// validity period left, and the one on disk lasts longer.
 fn expiring(left: i64, life: i64) -> Round {
     Round { held_validity: Validity::new(&[(left - life, left)], 0), ..round(Ok, Ok) }
 }

@@ -1,7 +1,7 @@
-//! With `--events-for`, posts an Event for each restart that is asked for or withheld, and
-//! while held nears its expiry.
+//! With `--events-for`, posts an Event for each restart that is requested or withheld, and while a
+//! loaded certificate nears its expiry.
 //!
-//! A restart is often needed just when no credentials work, so an Event waits until some do.
+//! A restart is often needed just when no credentials work, so an Event is queued until some do.
 
 use std::{
     fs::File,
@@ -28,8 +28,8 @@ use crate::{
     tls::Certificate,
 };
 
-/// Beyond this many, the oldest is dropped.
-const MOST_WAITING: usize = 8;
+/// The length of the queue. When it is full, the oldest Event is dropped.
+const MAX_QUEUED: usize = 8;
 
 const EXPIRY_REMINDER: Duration = Duration::from_secs(3600);
 const TERMINATION_LOG: &str = "/dev/termination-log";
@@ -40,8 +40,9 @@ pub(crate) async fn run(shared: Rc<Shared>) {
     }
 }
 
-/// Before the exit for a remount, leaves the Events that still wait as the container's termination
-/// message, which `kubectl describe` shows too. Outside a pod there is no such file, and none is made.
+/// Call this before exiting for a remount. It writes the queued Events to the container's
+/// termination message, which `kubectl describe` also shows. Outside a pod that file does not
+/// exist, and is not created.
 pub(crate) fn leave_unsent(shared: &Shared) {
     let queue = shared.unsent_events.borrow();
     let lines = queue.iter().map(|event| format!("{}: {}\n", event.reason, event.message));
@@ -53,22 +54,24 @@ pub(crate) fn leave_unsent(shared: &Shared) {
 
 async fn collect(shared: &Shared) {
     let mut snapshots = shared.snapshots.subscribe();
-    // The target, and the reasons for which its present incident has had an Event.
-    let (mut generation, mut told) = (0, Vec::new());
+    // The current target, and the reasons for which an Event has been posted during its current
+    // incident.
+    let (mut generation, mut posted) = (0, Vec::new());
     let mut remind_at = Instant::now();
     while snapshots.changed().await.is_ok() {
         let snapshot = shared.snapshot();
         let disposition = snapshot.disposition();
-        let works = snapshot.held.finding.as_ref().is_some_and(|it| it.result == ProbeResult::Ok);
+        let works =
+            snapshot.held.finding.as_ref().is_some_and(|held| held.result == ProbeResult::Ok);
         let incident_is_over = disposition.is_none() && works;
         if std::mem::replace(&mut generation, shared.generation()) != generation || incident_is_over
         {
-            told.clear();
+            posted.clear();
         }
         if let Some(event) = disposition.map(|(disposition, restart)| event(&disposition, restart))
-            && !told.contains(&event.reason)
+            && !posted.contains(&event.reason)
         {
-            told.push(event.reason);
+            posted.push(event.reason);
             enqueue(shared, event);
         }
         if let Some(event) = expiry_event(&snapshot).filter(|_| Instant::now() >= remind_at) {
@@ -80,13 +83,14 @@ async fn collect(shared: &Shared) {
 
 fn enqueue(shared: &Shared, event: Event) {
     let mut queue = shared.unsent_events.borrow_mut();
-    if queue.len() == MOST_WAITING {
+    if queue.len() == MAX_QUEUED {
         queue.pop_front();
     }
     queue.push_back(event);
 }
 
-/// `None` unless a certificate of held has under 30 days and under a quarter of its life left.
+/// An Event if a loaded certificate has less than 30 days left, and less than a quarter of its
+/// validity period.
 fn expiry_event(snapshot: &Snapshot) -> Option<Event> {
     let held = &snapshot.held.outcome.as_ref()?.evidence;
     let is_due = |certificate: &&Certificate| {
@@ -94,9 +98,15 @@ fn expiry_event(snapshot: &Snapshot) -> Option<Event> {
         (0..30 * 86_400).contains(&left)
             && 4 * left < certificate.not_after - certificate.not_before
     };
-    let due = held.expiring_certificates().filter(is_due).min_by_key(|it| it.not_after)?;
+    let due = held
+        .expiring_certificates()
+        .filter(is_due)
+        .min_by_key(|certificate| certificate.not_after)?;
     let disk = snapshot.disk.outcome.as_ref()?;
-    let lasts = disk.evidence.expiring_certificates().all(|it| it.not_after > due.not_after);
+    let lasts = disk
+        .evidence
+        .expiring_certificates()
+        .all(|certificate| certificate.not_after > due.not_after);
     let advice = match disk.finding.result {
         _ if snapshot.situation.disk.is_detached() => "the file was replaced on the host",
         ProbeResult::Ok if lasts => "the file on disk is renewed, and takes effect at a restart",
@@ -146,12 +156,13 @@ async fn send(shared: &Shared, pod: &Pod) {
     }
 }
 
-/// Disk's or else held's, if they are ok. Failing that, those that only lack a right.
+/// Credentials with which to post an Event. Those on disk are preferred to the loaded ones. If
+/// neither set is `ok`, a set that merely lacks a required RBAC permission is tried.
 fn working_credentials(shared: &Shared) -> Option<Credentials> {
     let (snapshot, decider) = (shared.snapshot(), shared.decider.borrow());
     let of_class = |class| {
-        let has_it = |set: &CredentialStatus| {
-            set.outcome.as_ref().is_some_and(|outcome| outcome.finding.result.class() == class)
+        let has_it = |status: &CredentialStatus| {
+            status.outcome.as_ref().is_some_and(|outcome| outcome.finding.result.class() == class)
         };
         let disk = decider.disk().as_ref().ok().filter(|_| has_it(&snapshot.disk));
         disk.or(decider.held().filter(|_| has_it(&snapshot.held)))

@@ -1,4 +1,4 @@
-//! Asks `--target-health` in each interval.
+//! Checks `--target-health` once in each interval.
 
 use std::{rc::Rc, time::Duration};
 
@@ -9,25 +9,25 @@ use crate::{
     process::health::Health,
     sidecar::{
         change_log::REMINDER,
-        shared::{Shared, pace},
+        shared::{Shared, ticker},
     },
 };
 
 /// A target that has just started needs a moment to open its port, which is no cause for a warning.
-const LEAST_START_TIME: Duration = Duration::from_secs(3);
+const MIN_STARTUP_TIME: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(shared: Rc<Shared>) {
     let Some(endpoint) = &shared.settings.health else {
         return;
     };
-    shared.until(|| shared.has_looked.get()).await;
+    shared.until(|| shared.has_polled.get()).await;
     let (interval, threshold) = (shared.settings.interval, shared.settings.policy.threshold);
-    let grace = interval.saturating_mul(threshold - 1).clamp(LEAST_START_TIME, REMINDER);
-    let mut pace = pace(interval);
-    // While it fails: when to say so next.
+    let grace = interval.saturating_mul(threshold - 1).clamp(MIN_STARTUP_TIME, REMINDER);
+    let mut ticker = ticker(interval);
+    // While the check fails, this is the time of the next warning.
     let mut warn_at: Option<Instant> = None;
     loop {
-        pace.tick().await;
+        ticker.tick().await;
         let (generation, asked) = (shared.generation(), Instant::now());
         let (health, certificate) = endpoint.ask().await;
         if shared.generation() != generation {
@@ -54,7 +54,7 @@ fn report(health: &Health, blamed: bool) {
     let detail = health.trouble();
     match health {
         _ if blamed => warn!(detail, "the target's own health fails"),
-        Health::Unknown(_) => warn!(detail, "the target's own health cannot be told"),
+        Health::Unknown(_) => warn!(detail, "the target's own health is unknown"),
         _ => warn!(
             detail,
             cure = "give --target-health the URL of the target's own liveness probe",

@@ -17,12 +17,12 @@ use crate::{
     process::answer::{SecurePort, TargetReply},
     sidecar::{
         settings::AskTarget,
-        shared::{Shared, pace},
+        shared::{Shared, ticker},
         snapshot::{Answer, Probed},
     },
 };
 
-/// The connection for the target's reviews is closed after 90 s without use. Keeping it open makes
+/// The target closes the connection for its reviews after 90 s without use. Asking more often keeps
 /// it as old as the target's other connections, so that it fails when they do.
 const ASK_EVERY: Duration = Duration::from_secs(60);
 /// A timer that fires later than this shows that the sidecar itself was paused.
@@ -36,16 +36,16 @@ struct Rounds {
 }
 
 pub(crate) async fn run(shared: Rc<Shared>) {
-    shared.until(|| shared.has_looked.get()).await;
+    shared.until(|| shared.has_polled.get()).await;
     let mut rounds = Rounds {
         shared: shared.clone(),
         held: Prober::new(shared.settings.probe.clone(), true),
         disk: Prober::new(shared.settings.probe.clone(), false),
         last_asked: Instant::now(),
     };
-    let mut pace = pace(shared.settings.interval);
+    let mut ticker = ticker(shared.settings.interval);
     let (mut generation, mut timed) = (0, true);
-    pace.tick().await;
+    ticker.tick().await;
     loop {
         let plan = shared.decider.borrow_mut().begin(shared.now());
         if std::mem::replace(&mut generation, plan.generation) != generation {
@@ -57,7 +57,7 @@ pub(crate) async fn run(shared: Rc<Shared>) {
         }
         timed = tokio::select! {
             biased;
-            _ = pace.tick() => true,
+            _ = ticker.tick() => true,
             () = shared.until(|| shared.decider.borrow().changed()) => false,
             () = rounds.question_overdue() => false,
         };
@@ -74,7 +74,9 @@ impl Rounds {
         let answer = reply.as_ref().and_then(|(reply, port)| {
             let answer = reply.answer(disk_reading.as_ref().ok().zip(Some(&disk.outcome.evidence)));
             let decider = shared.decider.borrow();
-            answer.filter(|it| decider.admits(it.result, *port, round.probe, shared.now()))
+            answer.filter(|answer| {
+                decider.accepts_answer(answer.result, *port, round.probe, shared.now())
+            })
         });
 
         let unconfirmed = answer.is_none() && matches!(reply, Some((_, PortTrust::Guessed)));
@@ -101,9 +103,9 @@ impl Rounds {
         if !shared.decider.borrow_mut().end(plan, round, timing, shared.now()) {
             return;
         }
-        let spent = shared.decider.borrow().answer_is_spent();
+        let already_tried = shared.decider.borrow().answer_restart_failed();
         shared.publish(|snapshot| {
-            let answer = answer.map(|finding| Answer { finding, spent });
+            let answer = answer.map(|finding| Answer { finding, already_tried });
             snapshot.record_round(&round, held, disk, answer);
             if let Some((reply, _)) = reply {
                 snapshot.target.answer = round.answer;
@@ -125,7 +127,7 @@ impl Rounds {
         tokio::join!(probe(&mut self.held, &plan.held), probe(&mut self.disk, disk))
     }
 
-    /// `None` if the target is not asked in this round.
+    /// Asks the target about its credentials. Returns `None` if it is not asked in this round.
     async fn ask(
         &mut self,
         plan: &Plan<Credentials>,
@@ -143,7 +145,7 @@ impl Rounds {
         }
         self.last_asked = Instant::now();
         let reply = port.ask(settings.probe.timeout).await;
-        // If the target has ended meanwhile, it may be its successor that replied.
+        // If the target has exited meanwhile, the reply may have come from its successor.
         let has_ended = self.shared.snapshot().target.has_ended();
         Some((if has_ended { TargetReply::default() } else { reply }, trust))
     }
@@ -151,7 +153,7 @@ impl Rounds {
     fn secure_port(&self) -> Option<(SecurePort, PortTrust)> {
         match (&self.shared.settings.ask, self.shared.snapshot().situation.target) {
             (_, Target::Gone(_)) => None,
-            (AskTarget::At(port), _) => Some((port.clone(), PortTrust::Vouched)),
+            (AskTarget::At(port), _) => Some((port.clone(), PortTrust::Known)),
             _ => self.shared.secure_port.borrow().clone(),
         }
     }

@@ -1,7 +1,7 @@
-//! With `--restart-by signal`, ends the target when its restart is asked for.
+//! With `--restart-by signal`, stops the target when a restart is requested.
 //!
-//! In each interval it also checks that it could, so that an obstacle is reported long before a
-//! restart is needed.
+//! In each interval it also checks that it could send a signal, so that an obstacle is reported
+//! long before a restart is needed.
 
 use std::{rc::Rc, time::Duration};
 
@@ -17,12 +17,12 @@ use crate::{
     },
     sidecar::{
         settings::RestartBy,
-        shared::{Shared, pace},
+        shared::{Shared, ticker},
         snapshot::Snapshot,
     },
 };
 
-/// What kubelet gives a container by default.
+/// The time between SIGTERM and SIGKILL. It is kubelet's default grace period.
 const GRACE: Duration = Duration::from_secs(30);
 const SEARCH_LIMIT: Duration = Duration::from_secs(5);
 
@@ -32,8 +32,8 @@ pub(crate) async fn run(shared: Rc<Shared>) {
     else {
         return;
     };
-    shared.until(|| shared.has_looked.get()).await;
-    let (searches, mut pace) = (Blocking::default(), pace(shared.settings.interval));
+    shared.until(|| shared.has_polled.get()).await;
+    let (searches, mut ticker) = (Blocking::default(), ticker(shared.settings.interval));
     let mut signalled = None;
     loop {
         let (target, wanted) = state(&shared.snapshot());
@@ -43,7 +43,7 @@ pub(crate) async fn run(shared: Rc<Shared>) {
             && state(&shared.snapshot()) == (target, true)
             && signalled != target
         {
-            match end(handle, process).await {
+            match terminate(handle, process).await {
                 Ok(()) => signalled = target,
                 Err(obstacle) => prepared = Err(obstacle),
             }
@@ -53,13 +53,13 @@ pub(crate) async fn run(shared: Rc<Shared>) {
             shared.publish(|snapshot| snapshot.signal_obstacle = obstacle);
         }
         tokio::select! {
-            _ = pace.tick() => {}
+            _ = ticker.tick() => {}
             () = shared.until(|| state(&shared.snapshot()) != (target, wanted)) => {}
         }
     }
 }
 
-/// The target, and whether it should be ended.
+/// The target, and whether it should be stopped.
 fn state(snapshot: &Snapshot) -> (Option<Process>, bool) {
     (
         snapshot.situation.target.process(),
@@ -77,7 +77,7 @@ async fn prepare(
     searched.map_err(|lost| Obstacle::Unknown(lost.to_string()))?
 }
 
-async fn end(handle: &Handle, Process { pid, .. }: Process) -> Result<(), Obstacle> {
+async fn terminate(handle: &Handle, Process { pid, .. }: Process) -> Result<(), Obstacle> {
     handle.send(Signal::TERM)?;
     info!(pid, "sent SIGTERM to the target");
     let deadline = Instant::now() + GRACE;

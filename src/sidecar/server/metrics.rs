@@ -58,20 +58,20 @@ pub(super) fn render(snapshot: &Snapshot) -> String {
 fn credentials(page: &mut Page, snapshot: &Snapshot) {
     let [mut results, mut successes, mut starts, mut expiries, mut tokens]: [Vec<_>; 5] =
         Default::default();
-    for (name, set) in [("held", &snapshot.held), ("disk", &snapshot.disk)] {
+    for (name, status) in [("held", &snapshot.held), ("disk", &snapshot.disk)] {
         let labels = |more: &[(&'static str, &str)]| -> Labels {
             let all = [("credentials", name)].into_iter().chain(more.iter().copied());
             all.map(|(key, value)| (key, value.into())).collect()
         };
         for &kind in ProbeResult::ALL {
-            let is = set.finding.as_ref().is_some_and(|finding| finding.result == kind);
+            let is_current = status.finding.as_ref().is_some_and(|finding| finding.result == kind);
             results.push((
                 labels(&[("class", kind.class().name()), ("result", kind.name())]),
-                is.into(),
+                is_current.into(),
             ));
         }
-        successes.push((labels(&[]), set.last_success.unwrap_or(0)));
-        let Some(outcome) = &set.outcome else {
+        successes.push((labels(&[]), status.last_success.unwrap_or(0)));
+        let Some(outcome) = &status.outcome else {
             continue;
         };
         for (role, found) in outcome.evidence.certificates() {
@@ -109,25 +109,29 @@ fn credentials(page: &mut Page, snapshot: &Snapshot) {
     page.0.register("rounds", "Rounds that have ended", ConstCounter::new(snapshot.rounds));
     page.gauge(
         "held_at_risk",
-        "Whether held works only on an old connection, or is about to expire",
+        "Whether the loaded credentials work only on an old connection, or are about to expire",
         snapshot.held.at_risk,
     );
 }
 
 fn verdict(page: &mut Page, snapshot: &Snapshot) {
     let restarts = snapshot.current_restarts();
-    page.gauge("restart", "Whether a restart is asked for, before --dry-run", !restarts.is_empty());
+    page.gauge(
+        "restart",
+        "Whether a restart is called for, even if --dry-run prevents it",
+        !restarts.is_empty(),
+    );
     let reasons = Condition::ALL.map(|condition| {
         let counts = restarts.iter().any(|restart| restart.condition == condition);
         (vec![("reason", condition.name().into())], counts.into())
     });
-    page.gauges("restart_reason", "1 for each condition that counts", reasons);
+    page.gauges("restart_reason", "1 for each condition that calls for a restart", reasons);
     let requests = Family::<Labels, Counter>::default();
     for (condition, count) in &snapshot.requests {
         requests.get_or_create(&vec![("reason", condition.name().into())]).inc_by(*count);
     }
     page.0.register("restarts_requested", "Restarts that were asked for", requests);
-    page.gauge("cooldown", "Whether the cooldown runs", snapshot.cooldown_until.is_some());
+    page.gauge("cooldown", "Whether the cooldown is in effect", snapshot.cooldown_until.is_some());
     let own = if snapshot.dry_run { "observe" } else { snapshot.restart_by.name() };
     let modes = ["signal", "probe", "observe"]
         .map(|mode| (vec![("mode", mode.into())], (mode == own).into()));
@@ -147,13 +151,17 @@ fn target(page: &mut Page, snapshot: &Snapshot) {
     for (name, help, value) in [
         ("target_tracked", "Whether a target has been seen", target.is_tracked()),
         ("target_running", "Whether the target runs", target.is_running()),
-        ("held_unseen", "Whether held is only assumed", target.held_is_assumed()),
+        (
+            "held_unseen",
+            "Whether the sidecar can only assume which credentials the target loaded",
+            target.held_is_assumed(),
+        ),
         (
             "held_late",
-            "Whether the files changed after the target's start, before the sidecar's",
+            "Whether the files changed after the target started, but before the sidecar did",
             target.is_late(),
         ),
-        ("disk_differs", "Whether a restart would load something else than held", disk.differs()),
+        ("disk_differs", "Whether a restart would load different credentials", disk.differs()),
         ("disk_detached", "Whether a single-file mount hides the host's file", disk.is_detached()),
         (
             "target_kubeconfig_differs",
@@ -184,7 +192,7 @@ fn target(page: &mut Page, snapshot: &Snapshot) {
     }
     page.0.register(
         "target_restarts",
-        "New targets after the first",
+        "Restarts of the target that the sidecar has seen",
         ConstCounter::new(snapshot.target_restarts),
     );
 }

@@ -1,5 +1,5 @@
-//! Serves the snapshot. It never probes, and each port has a thread of its own, so neither a
-//! round nor a flood on the other port can make an answer late.
+//! Serves the snapshot over HTTP. A request never triggers a probe, and each port has its own
+//! thread. So neither a slow round nor a flood on the other port can delay a response.
 
 mod metrics;
 mod readiness;
@@ -62,7 +62,8 @@ pub(crate) fn start(
     snapshots: Receiver<Arc<Snapshot>>,
 ) -> io::Result<SocketAddr> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // It serves until the process ends, and dropping it here, inside another runtime, would panic.
+    // The runtime is leaked because it serves until the process exits, and dropping it here, inside
+    // another runtime, would panic.
     let runtime = &*Box::leak(Box::new(runtime));
     let listener = {
         let _context = runtime.enter();
@@ -93,7 +94,8 @@ struct Open {
 
 impl Server {
     async fn accept(self: Rc<Self>, listener: TcpListener) {
-        // Given up when no descriptor is left, so that kubelet's connection can have it.
+        // A spare file descriptor. It is closed when none is left, so that kubelet's connection can
+        // be accepted.
         let mut spare = None;
         let mut short = false;
         for id in 0.. {
@@ -103,7 +105,7 @@ impl Server {
             short = false;
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    while self.open.borrow().len() >= self.cap() && self.shed().await {}
+                    while self.open.borrow().len() >= self.cap() && self.close_oldest().await {}
                     let last_used = Rc::new(Cell::new(Instant::now()));
                     let task = spawn_local(self.clone().serve(id, stream, last_used.clone()));
                     self.open.borrow_mut().insert(id, Open { last_used, task });
@@ -114,7 +116,7 @@ impl Server {
                     tracing::debug!(%error, "cannot accept a connection");
                     short =
                         matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
-                    if !(short && (spare.take().is_some() || self.shed_idle().await)) {
+                    if !(short && (spare.take().is_some() || self.close_oldest_if_idle().await)) {
                         tokio::time::sleep(Duration::from_millis(10)).await;
                     }
                 }
@@ -122,7 +124,8 @@ impl Server {
         }
     }
 
-    /// Both ports together leave more than half of the descriptors to the rounds.
+    /// The most connections that this port keeps open. Both ports together leave more than half of
+    /// the file descriptors to the probes.
     fn cap(&self) -> usize {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let usable = usize::try_from(limit.saturating_sub(24)).unwrap_or(usize::MAX);
@@ -132,17 +135,18 @@ impl Server {
         }
     }
 
-    /// The kernel reports a shortage even when nobody waits, so a connection that has only just
-    /// come must not pay for it.
-    async fn shed_idle(&self) -> bool {
+    /// Closes the oldest connection, but only if one is idle. `accept` reports a shortage of
+    /// descriptors even when no client is waiting, and a connection that has only just arrived must
+    /// not be closed for that.
+    async fn close_oldest_if_idle(&self) -> bool {
         let idle = |open: &Open| open.last_used.get().elapsed() > Duration::from_millis(100);
         let any = self.open.borrow().values().any(idle);
-        any && self.shed().await
+        any && self.close_oldest().await
     }
 
     /// Closes the connection that has gone longest without a request. Refusing the new one would
     /// lock kubelet out.
-    async fn shed(&self) -> bool {
+    async fn close_oldest(&self) -> bool {
         let oldest = self
             .open
             .borrow()
@@ -157,8 +161,9 @@ impl Server {
         true
     }
 
-    /// kubelet makes a new connection for each probe. Clients that keep theirs, and may have sent
-    /// thousands of requests ahead, get one answer between them for each look at the sockets.
+    /// Queues a request on a reused connection. kubelet opens a new connection for each probe, and
+    /// so never waits here. Other clients may have pipelined thousands of requests, so together
+    /// they get only one response for each poll of the sockets.
     async fn wait_for_turn(&self) {
         let _turn = self.turn.lock().await;
         tokio::task::yield_now().await;

@@ -1,11 +1,11 @@
-//! `/readyz`, in the manner of Kubernetes's own.
+//! `/readyz`, in the same format as that of the Kubernetes components.
 
 use crate::{
     base::finding::{Class, Finding, ProbeResult},
     sidecar::snapshot::{CredentialStatus, Snapshot},
 };
 
-/// A pass with an optional note, or why it fails.
+/// The result of one check: a pass with an optional note, or the reason for a failure.
 type Check = Result<Option<&'static str>, String>;
 
 fn checks(snapshot: &Snapshot) -> [(&'static str, Check); 5] {
@@ -27,8 +27,8 @@ pub(super) fn first_failure(snapshot: &Snapshot) -> Option<(&'static str, String
     checks(snapshot).into_iter().find_map(|(name, check)| Some((name, check.err()?)))
 }
 
-fn latest<'a>(snapshot: &Snapshot, set: &'a CredentialStatus) -> Result<&'a Finding, String> {
-    match &set.finding {
+fn latest<'a>(snapshot: &Snapshot, status: &'a CredentialStatus) -> Result<&'a Finding, String> {
+    match &status.finding {
         None => Err("no round has ended yet".into()),
         Some(_) if snapshot.stalled() => Err("the rounds have stalled".into()),
         Some(finding) => Ok(finding),
@@ -39,7 +39,8 @@ fn with_cure(finding: &Finding) -> String {
     format!("{finding}; cure: {}", finding.cure)
 }
 
-/// The pod's readiness, so it passes unless something speaks against the target.
+/// The pod's readiness probe uses this check, so it passes unless there is evidence against the
+/// target.
 fn credentials(snapshot: &Snapshot) -> Check {
     let is_guess = snapshot.situation.target.held_is_assumed();
     match usable(snapshot, &snapshot.held) {
@@ -57,10 +58,11 @@ fn credentials(snapshot: &Snapshot) -> Check {
     }
 }
 
-/// While the apiserver cannot judge the credentials, what the files themselves show still stands.
-fn usable(snapshot: &Snapshot, set: &CredentialStatus) -> Check {
-    let finding = latest(snapshot, set)?;
-    let mut file_faults = set.outcome.iter().flat_map(|outcome| &outcome.evidence.file_faults);
+/// Checks one set of credentials. During an apiserver outage, a fault that shows in the files
+/// themselves still fails the check.
+fn usable(snapshot: &Snapshot, status: &CredentialStatus) -> Check {
+    let finding = latest(snapshot, status)?;
+    let mut file_faults = status.outcome.iter().flat_map(|outcome| &outcome.evidence.file_faults);
     match finding.result.class() {
         Class::Ok => Ok(None),
         Class::Unavailable => file_faults.next().map_or(Ok(None), |fault| Err(with_cure(fault))),
@@ -79,8 +81,8 @@ fn target(snapshot: &Snapshot) -> Check {
     }
     if let Some(theirs) = &snapshot.target.other_kubeconfig {
         return Err(format!(
-            "it loads another kubeconfig, {theirs}, so the probes restart nothing; cure: give the \
-             sidecar that one"
+            "it loads another kubeconfig, {theirs}, so a failed probe will not restart it; cure: \
+             give the sidecar that kubeconfig"
         ));
     }
     if let Some(obstacle) = &snapshot.signal_obstacle {
@@ -102,7 +104,8 @@ fn dns(snapshot: &Snapshot) -> Check {
     if failed.is_empty() { Ok(None) } else { Err(failed.join("; ")) }
 }
 
-/// The body of a pass or of a failure; `None` if `only` names no check.
+/// The response body for a pass or for a failure. Returns `None` if `only` is not the name of a
+/// check.
 pub(super) fn report(
     snapshot: &Snapshot,
     only: Option<&str>,

@@ -1,4 +1,4 @@
-//! A request and a snapshot to a response.
+//! Turns a request and a snapshot into a response.
 
 use std::sync::atomic::Ordering;
 

@@ -95,7 +95,7 @@ fn probe(status: &CredentialStatus) -> ProbeStatus {
         server: evidence.and_then(|evidence| evidence.server.clone()),
         user: evidence.and_then(|evidence| evidence.user.clone()),
         certificates: evidence.map(|evidence| evidence.certificate_summaries()),
-        token_expiry: evidence.and_then(|it| it.token_expiry).map(text::timestamp),
+        token_expiry: evidence.and_then(|evidence| evidence.token_expiry).map(text::timestamp),
         last_success: status.last_success.map(text::timestamp),
     }
 }

@@ -133,7 +133,7 @@ fn an_input_that_does_not_fit_is_refused_whole() {
             "-- --metrics-listen=:9",
             "would both use the host's port 9",
         ),
-        (list(&[pod(), manager]), "--output patch", "--output patch is for one"),
+        (list(&[pod(), manager]), "--output patch", "--output patch works on only one"),
         (mirror, "", "mirror of a static pod"),
         (custom, "--image a", r#"it has kind "StatefulSet" in "other.example/v1""#),
     ] {

@@ -1,5 +1,5 @@
-//! Takes the sidecar out of a pod. It undoes only what is still as injecting left it, so edits
-//! made since then stay.
+//! Removes the sidecar from a pod. Only the changes that injecting made are undone, so other edits
+//! since then stay.
 
 use serde_json::Value;
 
@@ -27,8 +27,9 @@ pub(super) fn undo(injected: &Value, record: &Record) -> Result<Value, Error> {
         [BINARY_VOLUME, FOLDER_VOLUME].into_iter().filter(|name| !mounted(name)).collect();
     retain(&mut pod, "/spec/volumes", |volume| !unused.contains(&volume.text("/name")));
     json::set(&mut pod, record::POINTER, None);
-    if let Some(Value::Object(labels)) = pod.pointer_mut("/metadata/labels") {
-        labels.retain(|key, _| ![MODE_LABEL, VERSION_LABEL].contains(&key.as_str()));
+    restore(&mut pod, &record::metadata_pointer("labels", MODE_LABEL), record);
+    if record.options.version.is_some() {
+        restore(&mut pod, &record::metadata_pointer("labels", VERSION_LABEL), record);
     }
     for pointer in ["/spec/volumes", "/metadata/annotations", "/metadata/labels", "/metadata"] {
         if json::is_empty(pod.at(pointer)) && !json::is_empty(injected.at(pointer)) {
@@ -58,7 +59,8 @@ fn sidecar_ports(pod: &Value, record: &Record) -> Vec<u16> {
     flags.map(|flags| flags.listen.port()).into_iter().chain(record.options.port).collect()
 }
 
-/// A probe that went on asking the sidecar would have its container restarted for ever.
+/// Points the liveness probe back at the target. A probe that still pointed at the removed sidecar
+/// would get its container restarted for ever.
 fn restore_probe(pod: &mut Value, sidecar_ports: &[u16], record: &Record) -> Result<(), Error> {
     let mut may_restore = record.options.mode == Some(Mode::Probe);
     for index in 0..pod.items("/spec/containers").len() {

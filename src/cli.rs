@@ -10,7 +10,7 @@ use clap_complete::Shell;
 
 use crate::{
     base::{flags, log},
-    commands::{check, endpoints, inject, install, renew, scan},
+    commands::{check, endpoints, inject, install, renew, scan, status},
     sidecar,
 };
 
@@ -57,6 +57,8 @@ pub(crate) enum Command {
     Scan(scan::Flags),
     /// Renew this node's certificates when they are due, and restart what holds old ones
     Renew(renew::Flags),
+    /// Show the credentials of all nodes of a cluster, as each node last reported them
+    Status(status::Flags),
     /// Run one round on the files as they are, and explain it step by step
     Check(check::Flags),
     /// List the dead pods that a Service still sends traffic to

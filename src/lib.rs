@@ -3,6 +3,7 @@
 mod apiserver;
 mod base;
 mod cli;
+mod cluster;
 mod commands;
 mod decide;
 #[cfg(fuzzing)]
@@ -71,6 +72,7 @@ async fn dispatch(cli: &Cli) -> Result<u8, Fatal> {
         Some(Command::Inject(flags)) => until_interrupted(commands::inject::run(flags)).await,
         Some(Command::Scan(flags)) => until_interrupted(commands::scan::run(flags)).await,
         Some(Command::Renew(flags)) => until_interrupted(commands::renew::run(flags)).await,
+        Some(Command::Status(flags)) => until_interrupted(commands::status::run(flags)).await,
         Some(Command::Check(flags)) => until_interrupted(commands::check::run(flags)).await,
         Some(Command::Endpoints(flags)) => until_interrupted(commands::endpoints::run(flags)).await,
         Some(Command::Completions { shell }) => {

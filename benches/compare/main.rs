@@ -16,6 +16,7 @@ mod incidents;
 mod labs;
 mod measure;
 mod pod;
+mod status;
 mod surveys;
 
 use ha::Timer;
@@ -37,6 +38,7 @@ const PARTS: &[(&str, Part)] = &[
     ("limits", Part::InOneLab(costs::limits)),
     ("scan", Part::InOneLab(surveys::scan)),
     ("contexts", Part::InOneLab(surveys::contexts)),
+    ("status", Part::InOneLab(status::run)),
     ("incidents", Part::SideBySide(incidents::run)),
     ("ha-renew", Part::InOneLab(|lab, goals| ha::run(Timer::Product, lab, goals))),
     ("ha-nothing", Part::InOneLab(|lab, goals| ha::run(Timer::None, lab, goals))),

@@ -319,3 +319,53 @@ tests:
       - expr: increase(authprobe_target_restarts_total[30m]) > bool 3
         eval_time: 35m
         exp_samples: [{labels: '{instance="planned"}', value: 1}]
+
+  # kube-state-metrics exports three series for each condition, and may run with two replicas.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_node_status_condition{instance="a", node="bad", condition="CredentialProblem", status="true"}', values: 1x200}
+      - {series: 'kube_node_status_condition{instance="b", node="bad", condition="CredentialProblem", status="true"}', values: 1x200}
+      - {series: 'kube_node_status_condition{node="well", condition="CredentialProblem", status="true"}', values: 0x200}
+      - {series: 'kube_node_status_condition{node="well", condition="CredentialProblem", status="false"}', values: 1x200}
+      - {series: 'kube_node_status_condition{node="well", condition="CredentialProblem", status="unknown"}', values: 0x200}
+      - {series: 'kube_node_status_condition{node="well", condition="Ready", status="true"}', values: 1x200}
+      - {series: 'kube_node_status_condition{node="blind", condition="CredentialProblem", status="unknown"}', values: 1x200}
+      - {series: 'kube_node_status_condition{node="once", condition="CredentialProblem", status="unknown"}', values: 0x130 1x60 0x10}
+    alert_rule_test:
+      - {alertname: AuthprobeNodeCredentialProblem, eval_time: 14m}
+      - alertname: AuthprobeNodeCredentialProblem
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad}
+            exp_annotations:
+              summary: Node bad reports credentials that are broken or due for renewal.
+              runbook: docs/runbook.md#authprobenodecredentialproblem
+      - alertname: AuthprobeNodeCredentialsUnknown
+        eval_time: 185m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: blind}
+            exp_annotations:
+              summary: Node blind cannot tell whether its credentials work.
+              runbook: docs/runbook.md#authprobenodecredentialsunknown
+
+  - interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="never", cronjob="kube-authprobe-status"}', values: 0x200}
+      - {series: 'kube_cronjob_created{namespace="stopped", cronjob="kube-authprobe-status"}', values: -86400x200}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="stopped", cronjob="kube-authprobe-status"}', values: 0x200}
+      - {series: 'kube_cronjob_created{namespace="well", cronjob="kube-authprobe-status"}', values: -86400x200}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="well", cronjob="kube-authprobe-status"}', values: 0x59 3600x59 7200x59 10800x20}
+      - {series: 'kube_cronjob_created{namespace="other", cronjob="backup"}', values: 0x200}
+    alert_rule_test:
+      - {alertname: AuthprobeStatusFailing, eval_time: 190m}
+      - alertname: AuthprobeStatusFailing
+        eval_time: 198m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: never}
+            exp_annotations:
+              summary: The CronJob that checks the reports of all nodes has not succeeded for 3 hours.
+              runbook: docs/runbook.md#authprobestatusfailing
+          - exp_labels: {severity: warning, namespace: stopped}
+            exp_annotations:
+              summary: The CronJob that checks the reports of all nodes has not succeeded for 3 hours.
+              runbook: docs/runbook.md#authprobestatusfailing

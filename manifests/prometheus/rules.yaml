@@ -178,3 +178,37 @@ groups:
         annotations:
           summary: A client has lost its sidecar, and is not guarded.
           runbook: docs/runbook.md#authprobemissing
+
+  # These need kube-state-metrics. See docs/cluster.md.
+  - name: kube-authprobe-nodes
+    rules:
+      - alert: AuthprobeNodeCredentialProblem
+        expr: max by (node) (kube_node_status_condition{condition="CredentialProblem", status="true"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.node }} reports credentials that are broken or due for renewal.
+          runbook: docs/runbook.md#authprobenodecredentialproblem
+
+      - alert: AuthprobeNodeCredentialsUnknown
+        # A node reports every hour, and one report can fall into a restart of its apiserver.
+        expr: max by (node) (kube_node_status_condition{condition="CredentialProblem", status="unknown"}) == 1
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.node }} cannot tell whether its credentials work.
+          runbook: docs/runbook.md#authprobenodecredentialsunknown
+
+      - alert: AuthprobeStatusFailing
+        # A silent node keeps its last condition, so only `status` notices it. A CronJob that has never
+        # succeeded has no time of success, and counts from its creation.
+        expr: >-
+          time() - (
+            max by (namespace) (kube_cronjob_status_last_successful_time{cronjob="kube-authprobe-status"})
+            or max by (namespace) (kube_cronjob_created{cronjob="kube-authprobe-status"})
+          ) > 3 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The CronJob that checks the reports of all nodes has not succeeded for 3 hours.
+          runbook: docs/runbook.md#authprobestatusfailing

@@ -1,4 +1,4 @@
-//! The flags that say which credentials to try. The sidecar, `check` and `endpoints` share them.
+//! The flags that say which credentials to try. The sidecar and the client commands share them.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -29,7 +29,7 @@ pub(crate) struct ClientFlags {
     #[arg(long, env = "AUTHPROBE_SERVER", value_name = "URL", help_heading = HEADING)]
     #[arg(value_parser = StringValueParser::new().try_map(unquoted), hide_env_values = true)]
     server: Option<String>,
-    /// The time for one whole probe, or for one request of `endpoints`
+    /// The time for one whole probe, or for one request of `endpoints` or `status`
     #[arg(long, env = "AUTHPROBE_TIMEOUT", value_name = "DURATION", help_heading = HEADING)]
     #[arg(default_value = "5s", value_parser = at_least::<1>)]
     pub(crate) timeout: Duration,

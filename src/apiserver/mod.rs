@@ -1,6 +1,7 @@
 //! Puts questions to the apiserver with a client's credentials, and says what the answers mean.
 
 mod client;
+pub(crate) mod cluster_info;
 pub(crate) mod events;
 mod evidence;
 mod expiry;

@@ -11,5 +11,6 @@ pub(crate) mod renew;
 pub(crate) mod scan;
 pub(crate) mod sidecar;
 pub(crate) mod signals;
+pub(crate) mod status;
 
 pub(crate) use fatal::Fatal;

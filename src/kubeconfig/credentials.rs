@@ -68,6 +68,21 @@ impl Credentials {
         Self { reread: Reread { key_pair: Some(Ok(pair)), ..self.reread.clone() }, ..self.clone() }
     }
 
+    /// The same route and trust, with no identity. Only a login in the server's URL remains.
+    pub(crate) fn anonymous(&self) -> Self {
+        let fixed = StartupCredentials {
+            route: self.fixed.route.clone(),
+            impersonation: HeaderMap::new(),
+            plugin: None,
+            key_pair: None,
+            key_files: None,
+            authorization: None,
+            token_file: None,
+        };
+        let reread = Reread { key_pair: None, token: None };
+        Self { fixed: Arc::new(fixed), reread, origin: self.origin.clone() }
+    }
+
     pub(crate) fn authorization(&self) -> Option<Authorization> {
         let from_file = self.reread.token.clone().and_then(Result::ok);
         // Go's HTTP client sets a login from the URL first, and client-go then leaves it.

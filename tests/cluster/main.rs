@@ -25,3 +25,4 @@ mod scan;
 mod scheduler;
 mod signal;
 mod simplest;
+mod status;

@@ -1,6 +1,6 @@
 //! The metrics, the shipped rules and the dashboard, with the real Prometheus.
 
-use std::{fs, process::Stdio};
+use std::{fs, io::Write, process::Stdio};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -20,6 +20,7 @@ use crate::{
 };
 
 const METRICS: &str = "--metrics-listen=:10280";
+const NODE_METRICS: &str = "127.0.0.1:8080";
 
 fn read(path: &str) -> Value {
     serde_saphyr::from_str(&fs::read_to_string(shipped(path)).unwrap()).unwrap()
@@ -27,12 +28,26 @@ fn read(path: &str) -> Value {
 
 fn start_prometheus(lab: &mut Lab) {
     let job = json!({"job_name": "kube-authprobe", "static_configs": [{"targets": [format!("{NODE_IP}:10280")]}]});
+    let nodes =
+        json!({"job_name": "kube-state-metrics", "static_configs": [{"targets": [NODE_METRICS]}]});
     let settings = json!({
         "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
-        "rule_files": [shipped("prometheus/rules.yaml")], "scrape_configs": [job],
+        "rule_files": [shipped("prometheus/rules.yaml")], "scrape_configs": [job, nodes],
     });
     fs::write("prometheus.json", settings.to_string()).unwrap();
     lab.start("prometheus", "--config.file=prometheus.json --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:9090");
+}
+
+/// Stands in for kube-state-metrics, with one node whose `CredentialProblem` is true.
+fn serve_node_metrics() -> http::Listener {
+    let series = [("true", 1), ("false", 0), ("unknown", 0)].map(|(status, value)| {
+        let labels = format!("node=\"w1\",condition=\"CredentialProblem\",status=\"{status}\"");
+        format!("kube_node_status_condition{{{labels}}} {value}\n")
+    });
+    http::Listener::on(NODE_METRICS, move |mut stream| {
+        http::Request::read(&mut stream)?;
+        stream.write_all(&http::response(200, "connection: close\r\n", &series.concat()))
+    })
 }
 
 /// Waits until this query returns a series.
@@ -59,7 +74,8 @@ fn the_prometheus_rule_is_the_rules_file_and_each_alert_has_a_test_and_a_row_in_
     assert!(wrapped["spec"] == rules, "run scripts/prometheus-rule");
     let tests = read("prometheus/rules.test.yaml").to_string();
     let manual = fs::read_to_string(shipped("../docs/monitoring.md")).unwrap();
-    for rule in rules["groups"][0]["rules"].as_array().unwrap() {
+    let groups = rules["groups"].as_array().unwrap();
+    for rule in groups.iter().flat_map(|group| group["rules"].as_array().unwrap()) {
         let name = rule["alert"].as_str().unwrap();
         let runbook = format!("docs/runbook.md#{}", name.to_lowercase());
         assert_eq!(rule["annotations"]["runbook"], runbook);
@@ -127,7 +143,9 @@ fn every_query_of_the_dashboard_has_data_and_the_expiry_alerts_see_real_dates() 
             "--kubeconfig=scheduler.conf --authorization-kubeconfig=scheduler.conf --leader-elect=false \
              --tls-cert-file=own.pem --tls-private-key-file=own.pem",
         );
+        let _node_metrics = serve_node_metrics();
         start_prometheus(lab);
+        wait_for(&alert("AuthprobeNodeCredentialProblem", "node='w1'"));
         wait_for(&alert("AuthprobeTargetCertificateExpiring", ""));
         for_a_month(lab).write("scheduler.conf");
         sidecar.wait("/healthz", 503, &["renewed"]);

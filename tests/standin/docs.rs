@@ -26,7 +26,8 @@ fn words(text: &str, prefix: &str) -> BTreeSet<String> {
 fn the_reference_has_every_flag_and_default_and_no_other() {
     let reference = read("docs/reference.md");
     let scene = Scene::new();
-    let commands = ["", "install", "uninstall", "inject", "scan", "renew", "check", "endpoints"];
+    let commands =
+        ["", "install", "uninstall", "inject", "scan", "renew", "status", "check", "endpoints"];
     let helps = commands.map(|command| {
         let words: Vec<_> = command.split_whitespace().chain(["-h"]).collect();
         let help = scene.run(&words).stdout;
@@ -71,6 +72,7 @@ fn the_reference_has_every_metric_and_json_field_and_the_rules_use_real_metrics(
     let mut values = vec![
         sidecar.status(),
         scene.check(),
+        crate::status::with_an_old_pod().run(&["status", "--output=json"]).json(),
         scene.run(&["endpoints", "a/b", "--output=json"]).json(),
     ];
     while let Some(value) = values.pop() {

@@ -25,6 +25,7 @@ mod secrets;
 mod soak;
 mod sockets;
 mod spellings;
+mod status;
 mod structure;
 mod tracking;
 mod verifier;

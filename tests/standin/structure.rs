@@ -9,7 +9,7 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// Each may import only those before it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "base",
     "tls",
     "net",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 13] = [
     "sidecar",
     "manifest",
     "node",
+    "cluster",
     "services",
     "commands",
     "cli",

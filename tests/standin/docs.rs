@@ -106,7 +106,7 @@ fn every_manifest_names_this_version() {
         .chain([root.join("docs")]);
     let files =
         folders.flat_map(|folder| fs::read_dir(folder).unwrap()).map(|it| it.unwrap().path());
-    for file in files.chain([root.join("README.md")]) {
+    for file in files.filter(|path| path.is_file()).chain([root.join("README.md")]) {
         for tag in fs::read_to_string(&file).unwrap().split("localhost/kube-authprobe:").skip(1) {
             assert!(tag.starts_with(version), "{}", file.display());
         }

@@ -18,6 +18,7 @@ mod kubelet;
 mod manifests;
 mod older;
 mod parity;
+mod playbooks;
 mod prometheus;
 mod release;
 mod renew;

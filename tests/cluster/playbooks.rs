@@ -1,0 +1,93 @@
+//! The order of `renew.yaml`'s steps when something fails, with scripts in place of kube-authprobe and
+//! kubeadm. The benchmark's parts `ha-life` and `ha-expired` run the playbooks on real nodes.
+
+use std::fs;
+
+use crate::{
+    lab::{run, shipped, tools},
+    support::process::{Ended, finish, isolated},
+};
+
+const TOKEN: &str = "abcdef.0123456789abcdef";
+
+/// Runs `renew.yaml` on two control-plane nodes and two workers. `cases` are branches of a shell's
+/// `case` on "HOST ARGUMENTS", and every other call succeeds. It also gives the calls that can
+/// change something, in their order.
+fn renew(cases: &str) -> (Ended, Vec<String>) {
+    let here = std::env::current_dir().unwrap().display().to_string();
+    let script = format!(
+        "#!/bin/sh\ncd {here}\ncall=\"$(basename $(dirname $0)) $*${{AUTHPROBE_TOKEN:+ with $AUTHPROBE_TOKEN}}\"\n\
+         echo \"$call\" >>calls\ncase $call in\n{cases}\n*'token create'*) echo {TOKEN} ;;\n\
+         *) echo '{{\"changed\": true, \"result\": \"ok\"}}' ;;\nesac\n"
+    );
+    for host in ["cp1", "cp2", "w1", "w2"] {
+        fs::create_dir_all(host).unwrap();
+        fs::write(format!("{host}/kube-authprobe"), &script).unwrap();
+        run(&format!("chmod +x {host}/kube-authprobe"));
+    }
+    // The playbook looks on the PATH first, where the lab has the real kubeadm.
+    run("cp cp1/kube-authprobe cp1/kubeadm");
+    let programs = tools().join("ansible/bin");
+    let inventory = format!(
+        "[kube_control_plane]\ncp1\ncp2\n[etcd]\ncp1\ncp2\n[kube_node]\ncp2\nw1\nw2\n[all:vars]\n\
+         ansible_connection=local\nansible_become=false\nansible_remote_tmp={here}/ansible\n\
+         ansible_python_interpreter={}/python3\nbin_dir={here}/cp1\n\
+         authprobe_path={here}/{{{{ inventory_hostname }}}}/kube-authprobe\n",
+        programs.display()
+    );
+    fs::write("inventory.ini", inventory).unwrap();
+    fs::write("calls", "").unwrap();
+    let ended = finish(
+        isolated(programs.join("ansible-playbook"))
+            .args(["-vvv", "--forks=1", "--inventory=inventory.ini"])
+            .arg(shipped("ansible/renew.yaml"))
+            .envs([("HOME", &*here), ("LC_ALL", "C.UTF-8"), ("PATH", "/usr/bin:/bin")]),
+    );
+    let calls = fs::read_to_string("calls").unwrap().replace(" --output=json", "");
+    let calls = calls.replace(" --kubeconfig /etc/kubernetes/admin.conf", "");
+    let changing = calls.lines().filter(|call| call.contains(" renew") || call.contains(" token "));
+    (ended, changing.map(String::from).collect())
+}
+
+mod long {
+    use super::*;
+    use crate::{
+        lab::{CURRENT, in_empty_lab},
+        support::assert_has,
+    };
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_node_whose_apiserver_does_not_come_back_stops_the_playbook() {
+        in_empty_lab(CURRENT, |_| {
+            let (ended, calls) = renew("'cp1 check'*--wait*) exit 3 ;;");
+            assert_eq!((ended.code, calls), (Some(2), vec!["cp1 renew".to_owned()]), "{ended}");
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_node_that_had_to_wait_for_the_others_gets_a_second_pass() {
+        in_empty_lab(CURRENT, |_| {
+            let (ended, calls) = renew("'cp1 renew'*) grep -q 'cp2 renew' calls ;;");
+            assert_eq!(ended.code, Some(0), "{ended}");
+            assert_eq!(calls, ["cp1 renew", "cp2 renew", "cp1 renew", "w1 renew", "w2 renew"]);
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn only_the_worker_in_need_gets_the_token_and_it_is_deleted_after_a_failure() {
+        in_empty_lab(CURRENT, |_| {
+            let (ended, calls) = renew("'w2 renew'*) echo 'error: nobody signs' >&2; exit 1 ;;");
+            let expected = [
+                "cp1 token create --ttl 10m --usages authentication --description kube-authprobe",
+                &format!("w2 renew with {TOKEN}"),
+                "cp1 token delete abcdef",
+            ];
+            assert_eq!(calls[4..], expected, "{ended}");
+            assert_has(&ended, &["exit Some(2)", "fatal: [w2]", "error: nobody signs"]);
+            assert!(!ended.to_string().contains(&TOKEN[7..]), "{ended}");
+        });
+    }
+}

@@ -29,7 +29,7 @@ pub(crate) struct ClientFlags {
     #[arg(long, env = "AUTHPROBE_SERVER", value_name = "URL", help_heading = HEADING)]
     #[arg(value_parser = StringValueParser::new().try_map(unquoted), hide_env_values = true)]
     server: Option<String>,
-    /// The time-out for one whole probe, or for one request of `endpoints`
+    /// The time-out for one whole probe, or for one request of `endpoints` or `status`
     #[arg(long, env = "AUTHPROBE_TIMEOUT", value_name = "DURATION", help_heading = HEADING)]
     #[arg(default_value = "5s", value_parser = at_least::<1>)]
     pub(crate) timeout: Duration,

@@ -132,6 +132,17 @@ impl Client {
         Err(ProbeResult::Unsupported.at(Step::Rights, why))
     }
 
+    /// Changes one object with a strategic merge patch.
+    pub(crate) async fn patch(
+        &mut self,
+        path: &str,
+        patch: Value,
+        right: &str,
+    ) -> Result<(), Finding> {
+        let reply = self.send(Method::PATCH, path, Some(patch)).await?;
+        if reply.status.is_success() { Ok(()) } else { Err(self.refusal(&reply, right).await) }
+    }
+
     /// Whether the apiserver confirms that this identity has the right with these attributes.
     pub(crate) async fn is_allowed(&mut self, attributes: &Value) -> bool {
         let reply =

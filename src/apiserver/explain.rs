@@ -3,7 +3,7 @@
 
 use super::{
     Evidence, file_faults,
-    renewal::{RENEW_ALL, Renewal},
+    renewal::{RENEW_ALL, kubeadm_command_for},
 };
 use crate::{
     base::finding::{Finding, ProbeResult, Step},
@@ -62,18 +62,17 @@ pub(super) fn disagreement(
 /// CA into the kubeconfig.
 fn with_kubeadms_ca(finding: Finding, evidence: &Evidence) -> Finding {
     match kubeadms_renewal(evidence) {
-        Some(renewal) if finding.ca_is_missing => finding.with_cure(format!(
+        Some(command) if finding.ca_is_missing => finding.with_cure(format!(
             "put the CA that signed the apiserver's certificate into the CA bundle (with kubeadm, \
-             if that is its ca.crt: {}), then restart the client",
-            renewal.command()
+             if that is its ca.crt: {command}), then restart the client"
         )),
         _ => finding,
     }
 }
 
-fn kubeadms_renewal(evidence: &Evidence) -> Option<Renewal> {
+fn kubeadms_renewal(evidence: &Evidence) -> Option<String> {
     let name = evidence.client.as_ref()?.common_name.as_deref()?;
-    Renewal::of_client(name).filter(|renewal| matches!(renewal, Renewal::Kubeadm(_)))
+    kubeadm_command_for(name)
 }
 
 fn noun(step: Step) -> &'static str {

@@ -1,6 +1,6 @@
 //! Finds the faults that are visible without a connection, such as an expired certificate.
 
-use super::renewal::{PKI, RENEW_ALL, Renewal, renew_authority};
+use super::renewal::{kubeadm_command_for, node_name_in};
 use crate::{
     base::finding::{Finding, ProbeResult, Step},
     net::Authorization,
@@ -28,15 +28,13 @@ fn expired_authority(trust: &Trust, now: i64) -> Option<Finding> {
     let last = bundle.last_to_expire().filter(|last| last.has_expired(now))?;
     let detail =
         format!("the kubeconfig trusts \"{}\", but it {}", last.subject, last.outside_dates(now)?);
-    let how = match last.common_name.as_deref() {
+    let cure = match last.common_name.as_deref() {
         Some("kubernetes") => {
-            format!(" (with kubeadm: {} && {RENEW_ALL})", renew_authority(PKI.as_ref(), "ca"))
+            "extend the CA (on each control-plane node: kube-authprobe renew --extend-ca), and give \
+             this client the new copy"
         }
-        _ => String::new(),
+        _ => "renew the CA and this copy of it, then restart the apiserver and its clients",
     };
-    let cure = format!(
-        "renew the CA and this copy of it{how}, then restart the apiserver and its clients"
-    );
     Some(ProbeResult::ServerUntrusted.at(Step::ServerCertificate, detail).with_cure(cure))
 }
 
@@ -80,14 +78,12 @@ fn token_outside_dates(token: &Authorization, now: i64) -> Option<Finding> {
 
 /// Describes how to get a new client certificate for this subject.
 pub(super) fn renew(client: &Certificate) -> String {
-    match client.common_name.as_deref().and_then(Renewal::of_client) {
-        Some(renewal @ Renewal::Kubeadm(_)) => {
-            format!("renew it (with kubeadm: {}), then restart the client", renewal.command())
+    let name = client.common_name.as_deref().unwrap_or_default();
+    match kubeadm_command_for(name) {
+        Some(command) => format!("renew it (with kubeadm: {command}), then restart the client"),
+        None if node_name_in(name).is_some() => {
+            "renew it (on its node: kube-authprobe renew), which also restarts kubelet".into()
         }
-        Some(renewal @ Renewal::Kubelet(_)) => format!(
-            "renew it (with kubeadm, on a node that has the CA's key: {}), then restart kubelet",
-            renewal.command()
-        ),
         None => "issue a new client certificate, then restart the client".into(),
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod names;
 mod nodes;
 mod old_pods;
 mod overview;
+pub(crate) mod report;
 
 pub(crate) use nodes::{NodeState, NodeSummary};
 pub(crate) use old_pods::{CaExtension, OldPod};

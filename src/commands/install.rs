@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, builder::PossibleValue};
 
-use super::{Fatal, inject::InjectionFlags, output};
+use super::{Fatal, inject::InjectionFlags, node_flags::NodeFlags, output};
 use crate::{
     base::{flags::at_least, log::Format},
+    cluster,
     node::{
-        install::{self, Request},
-        interrupts::Interrupts,
-        report::Report,
-        static_pods::ManifestsFlag,
-        uninstall,
+        host::{interrupts::Interrupts, progress::say},
+        install::{self, Report, Request, TimerChoice, uninstall},
     },
     process::command_line::Component,
 };
@@ -21,7 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   Protect both components, with metrics; run it again to verify, restore or upgrade the sidecar
     kube-authprobe install --metrics
-  And keep the certificates and the sidecars alive, with nobody's help
+  Also renew the certificates and restore the sidecars every hour; this works on a worker too
     kube-authprobe install --timer
   Only log what the sidecar would do
     kube-authprobe install --mode observe
@@ -35,10 +33,13 @@ Examples:
 pub(crate) struct Flags {
     #[command(flatten)]
     common: CommonFlags,
-    /// Also enable a systemd timer that runs renew and then install, daily and after a boot
+    /// Also enable a systemd timer that runs renew, install and scan --report every hour
     #[arg(long, env = "AUTHPROBE_TIMER")]
     timer: bool,
-    /// As the timer does: only restore what was installed before, and repeat no change that was undone
+    /// Enable that timer, and add no sidecar
+    #[arg(long, env = "AUTHPROBE_TIMER_ONLY")]
+    timer_only: bool,
+    /// Only restore the sidecars that were installed before, and repeat no change that failed. The timer gives this flag
     #[arg(long, env = "AUTHPROBE_RECORDED")]
     recorded: bool,
     /// Make the checks and print the difference, but change nothing
@@ -63,29 +64,37 @@ struct CommonFlags {
     #[arg(value_name = "COMPONENT")]
     components: Vec<Component>,
     #[command(flatten)]
-    manifests: ManifestsFlag,
-    /// The form of the report; progress goes to stderr
-    #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    node: NodeFlags,
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     let request = Request {
-        manifests: &flags.common.manifests.folder,
+        manifests: &flags.common.node.manifests.folder,
         components: &flags.common.components,
         options: flags.injection.options()?,
         recorded: flags.recorded,
-        timer: flags.timer,
+        timer: match (flags.timer_only, flags.timer) {
+            (true, _) => TimerChoice::Alone,
+            (false, true) => TimerChoice::WithSidecars,
+            (false, false) => TimerChoice::None,
+        },
         dry_run: flags.dry_run,
         wait: flags.wait,
     };
     let report = install::run(&request, &mut Interrupts::catch()?).await;
-    Ok(finish(&report, flags.common.output))
+    Ok(finish(&report, flags.common.node.output))
 }
 
 pub(crate) async fn uninstall(flags: &UninstallFlags) -> Result<u8, Fatal> {
-    let CommonFlags { components, manifests, output } = &flags.common;
+    let CommonFlags { components, node: NodeFlags { manifests, output } } = &flags.common;
     let report = uninstall::run(&manifests.folder, components, &mut Interrupts::catch()?).await;
+    if report.removed_timer
+        && let Err(why) = cluster::report::remove(&manifests.folder).await
+    {
+        say(format_args!(
+            "warning: this node's Node object may still have the condition CredentialProblem: {why}"
+        ));
+    }
     Ok(finish(&report, *output))
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod endpoints;
 mod fatal;
 pub(crate) mod inject;
 pub(crate) mod install;
+mod node_flags;
 mod output;
 pub(crate) mod renew;
 pub(crate) mod scan;

@@ -1,65 +1,170 @@
-//! `renew`, which keeps a kubeadm control-plane node's credentials alive.
+//! `renew`, which keeps a node's certificates valid.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use super::{Fatal, output};
+use rustls::pki_types::DnsName;
+
+use super::{Fatal, node_flags::NodeFlags, output};
 use crate::{
-    base::{flags::at_least, log::Format},
+    base::{Secret, file, flags::at_least, log::Format, yaml},
+    cluster,
     node::{
-        renew::{self, Report, Request},
-        static_pods::ManifestsFlag,
+        apply::{self, Report, Request},
+        host::progress::{Failure, say},
+        inventory::cluster::Settings,
+        plan::{Policy, Undo, YEAR},
     },
 };
 
 const EXAMPLES: &str = "\
-Examples, as root on a kubeadm control-plane node:
-  Renew what is due or has expired, and restart what holds old credentials
+Examples, as root on any node:
+  Renew what is due or has expired, and restart the programs that loaded the old certificates
     kube-authprobe renew
   See what a renewal two months ahead would do
     kube-authprobe renew --expires-within 60d --dry-run
+  Give the CAs ten more years; run it on each control-plane node in turn
+    kube-authprobe renew --extend-ca
+  Revive a worker, with a token from `kubeadm token create --ttl 10m`
+    kube-authprobe renew --token TOKEN
 
-Exit codes: 0 if the node's credentials are well afterwards; else 1, with what is left.";
+It exits 0 if nothing is left to do afterwards. Otherwise it exits 1, and says what is left.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Flags {
-    /// Renew what expires within this time [default: 30 days, or a third of its life if that is less]
+    /// Renew what expires within this time [default: 30 days, or a third of its validity period if that is less]
     #[arg(long, env = "AUTHPROBE_EXPIRES_WITHIN", value_name = "DURATION", value_parser = at_least::<0>)]
     expires_within: Option<Duration>,
-    /// kubeadm's settings, for the life of a new certificate [default: the cluster's]
+    /// Make new certificates valid for this long, and renew those with a shorter validity period
+    #[arg(long, env = "AUTHPROBE_VALID_FOR", value_name = "DURATION", value_parser = at_least::<1000>)]
+    valid_for: Option<Duration>,
+    /// Read certificateValidityPeriod from this kubeadm configuration [default: the cluster's]
     #[arg(long, env = "AUTHPROBE_KUBEADM_CONFIG", value_name = "FILE")]
     kubeadm_config: Option<PathBuf>,
-    /// Make the checks and say what is due, but change nothing
+    /// Add this DNS name or IP address to the apiserver's certificate, and to certSANs
+    #[arg(long, env = "AUTHPROBE_ADD_SAN", value_name = "NAME", value_delimiter = ',', value_parser = subject_name)]
+    add_san: Vec<String>,
+    /// Sign each CA with under five years left again, with the same key, for ten years
+    #[arg(long, env = "AUTHPROBE_EXTEND_CA")]
+    extend_ca: bool,
+    /// Use this bootstrap token to request kubelet's certificate, on a node without the CA's key
+    #[arg(long, env = "AUTHPROBE_TOKEN", hide_env_values = true, value_name = "TOKEN", value_parser = secret)]
+    token: Option<Secret>,
+    /// Restore the certificates and keys of the latest backup
+    #[arg(long, env = "AUTHPROBE_UNDO")]
+    undo: bool,
+    /// Do not trust a clock that is not synchronised. The timer gives this flag
+    #[arg(long, env = "AUTHPROBE_UNATTENDED")]
+    unattended: bool,
+    /// Say what would be done, but change nothing
     #[arg(long, env = "AUTHPROBE_DRY_RUN")]
     dry_run: bool,
     #[command(flatten)]
-    manifests: ManifestsFlag,
-    /// The form of the report; progress goes to stderr
-    #[arg(long, env = "AUTHPROBE_OUTPUT", value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    node: NodeFlags,
+}
+
+fn secret(text: &str) -> Result<Secret, Infallible> {
+    Ok(Secret::new(text))
+}
+
+/// Returns the name in the form in which it is compared and stored.
+fn subject_name(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Ok(address.to_string());
+    }
+    let name = text.trim_end_matches('.').to_ascii_lowercase();
+    match DnsName::try_from(name.strip_prefix("*.").unwrap_or(&name)) {
+        Ok(_) => Ok(name),
+        Err(_) => Err("expected a DNS name or an IP address, without a scheme or a port"),
+    }
 }
 
 pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
-    let request = Request {
-        manifests: &flags.manifests.folder,
-        expires_within: flags.expires_within,
-        kubeadm_config: flags.kubeadm_config.as_deref(),
-        dry_run: flags.dry_run,
-    };
-    let report = renew::run(&request).await;
-    output::print(&match flags.output {
+    let signs = flags.extend_ca || flags.token.is_some() || !flags.add_san.is_empty();
+    if flags.undo && (signs || flags.valid_for.is_some() || flags.expires_within.is_some()) {
+        return Err(Fatal::Usage(
+            "--undo cannot be combined with a flag that asks for a renewal".into(),
+        ));
+    }
+    let manifests = &flags.node.manifests.folder;
+    let mut report = Report::default();
+    match policy(flags) {
+        Ok(policy) => {
+            let request = Request {
+                manifests,
+                policy,
+                token: flags.token.as_ref(),
+                unattended: flags.unattended,
+                dry_run: flags.dry_run,
+            };
+            report = apply::run(&request).await;
+        }
+        Err(failure) => report.fail(&failure),
+    }
+    if report.changed && !flags.dry_run {
+        // The renewal itself has succeeded or failed whatever becomes of this.
+        if let Err(why) = cluster::report::refresh(manifests).await {
+            say(format_args!(
+                "warning: the report on this node's Node object was not refreshed: {why}"
+            ));
+        }
+    }
+    output::print(&match flags.node.output {
         Format::Json => format!("{:#}\n", serde_json::json!(report)),
-        Format::Text => text(&report, flags.dry_run),
+        Format::Text => text(&report, flags),
     });
     Ok(u8::from(!report.errors.is_empty()))
 }
 
-fn text(report: &Report, dry_run: bool) -> String {
+fn policy(flags: &Flags) -> Result<Policy, Failure> {
+    let seconds = |duration: Duration| duration.as_secs().cast_signed();
+    let mut names = flags.add_san.clone();
+    names.sort();
+    names.dedup();
+    Ok(Policy {
+        expires_within: flags.expires_within.map(seconds),
+        valid_for: flags.valid_for.map(seconds),
+        configured_validity: flags.kubeadm_config.as_deref().map(validity_in).transpose()?,
+        names,
+        extends_ca: flags.extend_ca,
+        has_token: flags.token.is_some(),
+        undo: if flags.undo { Undo::Asked } else { Undo::NotAsked },
+        ..Policy::default()
+    })
+}
+
+fn validity_in(path: &Path) -> Result<i64, Failure> {
+    let bytes = file::read(path, 1 << 20).map_err(Failure::to("read", path))?;
+    let text = yaml::decode(&bytes).map_err(|why| Failure::in_file(path)(why.detail))?;
+    Ok(Settings::parse(&text).map_err(Failure::in_file(path))?.validity.unwrap_or(YEAR))
+}
+
+fn text(report: &Report, flags: &Flags) -> String {
     if !report.changed && report.errors.is_empty() {
-        return "Nothing is due, and nothing holds old credentials.\n".into();
+        return "Nothing is due, and no program has old credentials loaded.\n".into();
     }
-    let verbs = if dry_run { ["Would renew", "Would restart"] } else { ["Renewed", "Restarted"] };
-    let lists = verbs.into_iter().zip([&report.renewed, &report.restarted]);
+    let verbs = match (flags.dry_run, flags.undo) {
+        (false, false) => ["Renewed", "Updated", "Restarted"],
+        (false, true) => ["Restored", "Updated", "Restarted"],
+        (true, false) => ["Would renew", "Would update", "Would restart"],
+        (true, true) => ["Would restore", "Would update", "Would restart"],
+    };
+    let lists = verbs.into_iter().zip([&report.renewed, &report.updated, &report.restarted]);
     let lists = lists.filter(|(_, names)| !names.is_empty());
-    lists.map(|(verb, names)| format!("{verb} {}.\n", names.join(", "))).collect()
+    let mut text: String =
+        lists.map(|(verb, names)| format!("{verb} {}.\n", names.join(", "))).collect();
+    if let Some(expiry) = &report.expires {
+        text += &format!("The first of these certificates expires at {expiry}.\n");
+    }
+    if flags.undo && report.changed {
+        text += "A name that --add-san has put into certSANs stays there. If the timer is \
+                 installed, it renews a certificate that is due again within an hour.\n";
+    }
+    text
 }

@@ -10,7 +10,7 @@ use crate::{
         Secret,
         finding::{Finding, ProbeResult, Step},
     },
-    net::{Authorization, Route},
+    net::{Authorization, Route, Url},
     tls::KeyPair,
 };
 
@@ -25,7 +25,7 @@ pub(crate) struct Credentials {
 /// The parts of a kubeconfig that a client reads only when it starts. The values are parsed, so
 /// comments and order in the file make no difference. If two of these are equal, a restart would
 /// change nothing.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StartupCredentials {
     pub(crate) route: Route,
     pub(crate) impersonation: HeaderMap,
@@ -36,7 +36,7 @@ pub(crate) struct StartupCredentials {
     pub(super) token_file: Option<NamedFile>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Plugin {
     pub(crate) command: PathBuf,
     pub(crate) args: Vec<Secret>,
@@ -83,6 +83,17 @@ impl Credentials {
         };
         let reread = Reread { key_pair: None, token: None };
         Self { fixed: Arc::new(fixed), reread, origin: self.origin.clone() }
+    }
+
+    /// The same credentials for another apiserver of the cluster. Its certificate must still have
+    /// the name that the kubeconfig expects.
+    pub(crate) fn redirected_to(&self, server: Url) -> Self {
+        let route = &self.fixed.route;
+        let host = || route.server.bare_host().to_owned().try_into().ok();
+        let name = route.name.clone().or_else(host);
+        let route = Route { server, proxy: None, name, trust: route.trust.clone() };
+        let fixed = StartupCredentials { route, ..StartupCredentials::clone(&self.fixed) };
+        Self { fixed: fixed.into(), ..self.clone() }
     }
 
     pub(crate) fn authorization(&self) -> Option<Authorization> {

@@ -12,6 +12,7 @@ mod resolve;
 mod selected;
 pub(crate) mod shown;
 mod source;
+pub(crate) mod stored;
 mod system_roots;
 #[cfg(test)]
 mod tests;

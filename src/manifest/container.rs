@@ -22,7 +22,7 @@ use crate::{
 
 /// The mount path of the host's folder that holds the binary. It is also that folder's default path
 /// on the host.
-pub(super) const BIN_DIR: &str = "/opt/kube-authprobe";
+pub(crate) const BIN_DIR: &str = "/opt/kube-authprobe";
 /// The name of the port at which Prometheus finds `/metrics`.
 const METRICS_PORT: &str = "authprobe";
 

@@ -27,6 +27,7 @@ mod spans;
 mod target;
 mod variables;
 
+pub(crate) use container::BIN_DIR;
 pub(crate) use container::required_right;
 pub(crate) use documents::LIMIT;
 pub(crate) use error::Error;

@@ -196,7 +196,11 @@ impl Connection {
                 self.proxy_login.iter().map(|login| (header::PROXY_AUTHORIZATION, login.header())),
             );
             if json.is_some() {
-                headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                let content_type = match method {
+                    Method::PATCH => "application/strategic-merge-patch+json",
+                    _ => "application/json",
+                };
+                headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
             }
         }
         let body = Full::from(json.map(|json| json.to_string()).unwrap_or_default());

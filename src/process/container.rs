@@ -62,15 +62,28 @@ pub(crate) struct Member {
 
 /// Each process of this program that runs in a pod.
 pub(crate) fn members(program: &str) -> impl Iterator<Item = Member> {
-    // Skip processes in another user namespace. There, any user can fake the mounts that identify a
-    // container.
-    let user_namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/user")).ok();
-    let in_our_namespace =
-        move |process: &Process| user_namespace(process.pid) == user_namespace(std::process::id());
-    table::all_named(program).into_iter().flatten().filter(in_our_namespace).filter_map(|process| {
+    members_among(table::all_named(program).unwrap_or_default())
+}
+
+/// Each process that runs in a pod, whatever its program is.
+pub(crate) fn all_members() -> impl Iterator<Item = Member> {
+    let mut processes = table::all().unwrap_or_default();
+    processes.retain(|process| !shares_namespace(process.pid, "mnt"));
+    members_among(processes)
+}
+
+fn members_among(processes: Vec<Process>) -> impl Iterator<Item = Member> {
+    // In a user namespace of their own, any user can make the mounts that mark a container.
+    let candidates = processes.into_iter().filter(|process| shares_namespace(process.pid, "user"));
+    candidates.filter_map(|process| {
         let container = Container::of(process.pid)?;
         Some(Member { process, command_line: process.command_line().ok()?, container })
     })
+}
+
+fn shares_namespace(pid: u32, kind: &str) -> bool {
+    let namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/{kind}")).ok();
+    namespace(pid) == namespace(std::process::id())
 }
 
 /// Returns the oldest of these processes, leaving out those known to be in another pod. With

@@ -84,7 +84,7 @@ impl Process {
         both.is_none_or(|(start, change)| change < start + TICK)
     }
 
-    fn start_time(self) -> Option<SystemTime> {
+    pub(crate) fn start_time(self) -> Option<SystemTime> {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
         let ticks_per_second = rustix::param::clock_ticks_per_second();
         let since_boot = self.started.checked_mul(1000)?.checked_div(ticks_per_second)?;

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY, UnparsedPublicKey};
 use rustls::pki_types::{CertificateDer, ServerName};
 use x509_parser::{
     certificate::X509Certificate, extensions::GeneralName, oid_registry as oid, prelude::FromDer,
@@ -19,6 +20,9 @@ pub(crate) struct Certificate {
     pub(crate) not_before: i64,
     pub(crate) not_after: i64,
     pub(crate) for_clients: bool,
+    pub(crate) has_key_identifier: bool,
+    /// `None` if no key like its own can be generated.
+    pub(crate) key_type: Option<KeyType>,
     pub(super) der: CertificateDer<'static>,
     pub(super) raw_subject: Vec<u8>,
     pub(super) raw_issuer: Vec<u8>,
@@ -36,6 +40,18 @@ pub(crate) struct Certificate {
     pub(crate) weakly_signed: bool,
     dns_names: Vec<String>,
     addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeyType {
+    Rsa2048,
+    Rsa3072,
+    Rsa4096,
+    Rsa8192,
+    P256,
+    P384,
+    P521,
+    Ed25519,
 }
 
 impl Certificate {
@@ -63,6 +79,9 @@ impl Certificate {
             not_before: cert.validity().not_before.timestamp(),
             not_after: cert.validity().not_after.timestamp(),
             for_clients: usage.is_none_or(|usage| usage.any || usage.client_auth),
+            has_key_identifier: (cert.extensions().iter())
+                .any(|extension| extension.oid == oid::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER),
+            key_type: key_type(&cert),
             der: der.to_vec().into(),
             raw_subject: cert.subject().as_raw().to_vec(),
             raw_issuer: cert.issuer().as_raw().to_vec(),
@@ -98,27 +117,52 @@ impl Certificate {
 
     /// False only if the signature is one that can be checked here, and `issuer`'s key did not make it.
     pub(crate) fn may_be_signed_by(&self, issuer: &Self) -> bool {
+        issuer.unusual_key || self.weakly_signed || self.signature_is_from(issuer)
+    }
+
+    fn signature_is_from(&self, issuer: &Self) -> bool {
         let (Ok((_, cert)), Ok((_, ca))) =
             (X509Certificate::from_der(&self.der), X509Certificate::from_der(&issuer.der))
         else {
-            return true;
+            return false;
         };
-        let (key, signed) =
-            (&ca.public_key().subject_public_key.data, cert.tbs_certificate.as_ref());
+        let key = &ca.public_key().subject_public_key.data;
+        let signed = cert.tbs_certificate.as_ref();
+        let signature = &cert.signature_value.data;
         let mut algorithms = PROVIDER.signature_verification_algorithms.all.iter();
-        issuer.unusual_key
-            || self.weakly_signed
-            || algorithms
-                .any(|it| it.verify_signature(key, signed, &cert.signature_value.data).is_ok())
+        // Old CAs signed with SHA-1, which rustls does not offer.
+        let with_sha1 = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY, key);
+        algorithms.any(|algorithm| algorithm.verify_signature(key, signed, signature).is_ok())
+            || self.weakly_signed && with_sha1.verify(signed, signature).is_ok()
     }
 
-    /// As kubeadm names it, such as `RSA-2048` or `ECDSA-P256`.
-    pub(crate) fn key_type(&self) -> String {
-        let Ok((_, cert)) = X509Certificate::from_der(&self.der) else { return String::new() };
-        match cert.public_key().parsed() {
-            Ok(PublicKey::RSA(key)) => format!("RSA-{}", key.key_size()),
-            Ok(PublicKey::EC(point)) => format!("ECDSA-P{}", point.key_size()),
-            _ => cert.public_key().algorithm.algorithm.to_string(),
+    /// Whether `issuer` is named as its issuer, and made its signature. A signature that cannot be
+    /// checked here does not count, because signing a successor grants access.
+    pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
+        self.raw_issuer == issuer.raw_subject && self.signature_is_from(issuer)
+    }
+
+    pub(crate) fn is_self_signed(&self) -> bool {
+        self.is_signed_by(self)
+    }
+
+    pub(crate) fn is_ca(&self) -> bool {
+        self.is_ca
+    }
+
+    /// Two certificates with one subject and one key verify the same certificates.
+    pub(crate) fn is_same_ca(&self, other: &Self) -> bool {
+        self.raw_subject == other.raw_subject && self.public_key == other.public_key
+    }
+
+    pub(crate) fn der(&self) -> &[u8] {
+        &self.der
+    }
+
+    pub(crate) fn has_name(&self, wanted: &str) -> bool {
+        match wanted.parse::<IpAddr>() {
+            Ok(address) => self.addresses.contains(&address),
+            Err(_) => self.dns_names.iter().any(|name| name.eq_ignore_ascii_case(wanted)),
         }
     }
 
@@ -154,6 +198,27 @@ impl Certificate {
 fn address(bytes: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
     v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
+fn key_type(cert: &X509Certificate<'_>) -> Option<KeyType> {
+    if !usual_key(cert) {
+        return None;
+    }
+    match cert.public_key().parsed() {
+        Ok(PublicKey::RSA(key)) => match key.key_size() {
+            2048 => Some(KeyType::Rsa2048),
+            3072 => Some(KeyType::Rsa3072),
+            4096 => Some(KeyType::Rsa4096),
+            8192 => Some(KeyType::Rsa8192),
+            _ => None,
+        },
+        Ok(PublicKey::EC(point)) => match point.data().len() {
+            65 => Some(KeyType::P256),
+            97 => Some(KeyType::P384),
+            _ => Some(KeyType::P521),
+        },
+        _ => Some(KeyType::Ed25519),
+    }
 }
 
 fn usual_key(cert: &X509Certificate<'_>) -> bool {

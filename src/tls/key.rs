@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use rustls::{pki_types::PrivateKeyDer, sign::CertifiedKey};
+use rustls::{
+    pki_types::PrivateKeyDer,
+    sign::{CertifiedKey, SigningKey},
+};
 
 use super::{Certificate, pem, provider::PROVIDER};
 use crate::base::finding::{Finding, ProbeResult, Step};
@@ -23,7 +26,7 @@ impl KeyPair {
             ProbeResult::KubeconfigInvalid.at(Step::ClientCertificate, format!("{name}: {why}"))
         };
         let chain: Vec<rustls::pki_types::CertificateDer<'_>> = pem::blocks(certificates)
-            .filter(|block| block.label == b"CERTIFICATE")
+            .filter(pem::Block::is_certificate)
             .map(|block| block.der.into())
             .collect();
         let leaf = chain.first().ok_or_else(|| {
@@ -34,18 +37,10 @@ impl KeyPair {
             .ok_or_else(|| invalid(certificate_name, "the certificate is damaged"))?;
 
         let block = pem::blocks(key)
-            .find(|block| block.label == b"PRIVATE KEY" || block.label.ends_with(b" PRIVATE KEY"))
+            .find(pem::Block::is_private_key)
             .ok_or_else(|| invalid(key_name, &format!("no PEM private key{}", pem::hint(key))))?;
-        let many_primes = has_many_primes(&block.der);
-        // Go tries each format, whatever the label says.
-        let formats = [
-            PrivateKeyDer::Pkcs1(block.der.clone().into()),
-            PrivateKeyDer::Pkcs8(block.der.clone().into()),
-            PrivateKeyDer::Sec1(block.der.into()),
-        ];
-        let load = |der| PROVIDER.key_provider.load_private_key(der).ok();
-        let Some(signer) = formats.into_iter().find_map(load) else {
-            if many_primes {
+        let Some(signer) = load(&block.der) else {
+            if has_many_primes(&block.der) {
                 let why =
                     "the RSA key has more than two primes, which Go loads and rustls does not";
                 return Err(ProbeResult::Unsupported
@@ -70,6 +65,16 @@ impl KeyPair {
             signer: Arc::new(CertifiedKey::new(chain, signer)),
         })
     }
+}
+
+/// Go tries each format, whatever the PEM label says.
+pub(super) fn load(der: &[u8]) -> Option<Arc<dyn SigningKey>> {
+    let formats = [
+        PrivateKeyDer::Pkcs1(der.to_vec().into()),
+        PrivateKeyDer::Pkcs8(der.to_vec().into()),
+        PrivateKeyDer::Sec1(der.to_vec().into()),
+    ];
+    formats.into_iter().find_map(|format| PROVIDER.key_provider.load_private_key(format).ok())
 }
 
 /// A multi-prime RSA key has version 1 before its modulus, near the start of PKCS #1 and PKCS #8.

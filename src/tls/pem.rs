@@ -1,6 +1,8 @@
 //! PEM as Go's `encoding/pem` reads it. A reader that is more or less lenient than Go would see
 //! another set of certificates than the target does.
 
+use std::ops::Range;
+
 use base64::{
     Engine, alphabet,
     engine::{GeneralPurpose, general_purpose::PAD},
@@ -10,6 +12,27 @@ pub(crate) struct Block<'a> {
     pub(crate) label: &'a [u8],
     pub(crate) has_headers: bool,
     pub(crate) der: Vec<u8>,
+    /// Where it is in the text, from the first dash to the last.
+    pub(crate) range: Range<usize>,
+}
+
+impl Block<'_> {
+    pub(crate) fn is_certificate(&self) -> bool {
+        self.label == b"CERTIFICATE"
+    }
+
+    pub(crate) fn is_private_key(&self) -> bool {
+        self.label == b"PRIVATE KEY" || self.label.ends_with(b" PRIVATE KEY")
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.has_headers || self.label == b"ENCRYPTED PRIVATE KEY"
+    }
+}
+
+/// The text of one block, without a final line break.
+pub(super) fn encode(label: &str, der: &[u8]) -> der::Result<String> {
+    Ok(der::pem::encode_string(label, der::pem::LineEnding::LF, der)?.trim_end().into())
 }
 
 /// Go's standard base64: line ends are skipped, spaces are not, and padding is required.
@@ -24,17 +47,22 @@ pub(crate) fn base64(text: &[u8]) -> Option<Vec<u8>> {
 /// The well-formed blocks. Everything between them, damaged blocks too, is skipped.
 pub(crate) fn blocks(text: &[u8]) -> impl Iterator<Item = Block<'_>> {
     let mut open: Option<Block<'_>> = None;
+    let mut next_line = 0;
     text.split(|&byte| byte == b'\n').filter_map(move |line| {
+        let start = next_line;
+        next_line += line.len() + 1;
         let line = line.trim_ascii_end();
         if let Some(rest) = line.strip_prefix(b"-----BEGIN ") {
             open = rest.strip_suffix(b"-----").map(|label| Block {
                 label,
                 has_headers: false,
                 der: Vec::new(),
+                range: start..start,
             });
         } else if let Some(rest) = line.strip_prefix(b"-----END ") {
             let mut block = open.take()?;
             block.der = base64(&block.der)?;
+            block.range.end = start + line.len();
             return (rest.strip_suffix(b"-----") == Some(block.label)).then_some(block);
         } else if let Some(block) = &mut open {
             if block.der.is_empty() && line.contains(&b':') {

@@ -10,13 +10,13 @@ use prometheus_client::{
 
 use crate::{
     decide::verdict::State,
-    node::{certificates::Role, clients::Guard, survey::Survey},
+    node::inventory::{Inventory, certificate_row::Role, clients::Guard},
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 
 /// Processes with the same name and kubeconfig share their series, which show the worst of them.
-pub(super) fn render(survey: &Survey) -> String {
+pub(super) fn render(inventory: &Inventory) -> String {
     let mut registry = Registry::with_prefix("authprobe_scan");
     let [states, expiries, guards, certificate_states, certificate_expiries] = [
         ("state", "1 for each client's state"),
@@ -37,7 +37,7 @@ pub(super) fn render(survey: &Survey) -> String {
     };
 
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for client in &survey.clients {
+    for client in &inventory.clients {
         let kubeconfig = client.kubeconfig.as_deref().unwrap_or_default();
         groups.entry((&*client.name, kubeconfig)).or_default().push(client);
     }
@@ -54,17 +54,17 @@ pub(super) fn render(survey: &Survey) -> String {
                 set(&expiries, &labels(("credentials", credentials)), expiry.at);
             }
         }
-        let namesakes = survey.clients.iter().filter(|client| client.name == name);
+        let namesakes = inventory.clients.iter().filter(|client| client.name == name);
         if let Some(worst) = namesakes.filter_map(|client| client.sidecar.guard).min() {
             for guard in Guard::ALL {
                 set(&guards, &[("name", name), ("guard", guard.name())], (guard == worst).into());
             }
         }
     }
-    for certificate in survey.certificates.iter().filter(|it| it.role != Role::SelfSigned) {
+    for certificate in inventory.certificates.iter().filter(|it| it.role != Role::SelfSigned) {
         let path = ("path", &*certificate.path);
         for state in State::ALL {
-            let is_so = certificate.state(survey.now) == state;
+            let is_so = certificate.state(inventory.now) == state;
             set(&certificate_states, &[path, ("state", state.name())], is_so.into());
         }
         certificate.expires().into_iter().for_each(|at| set(&certificate_expiries, &[path], at));

@@ -2,137 +2,136 @@
 
 use serde_json::{Value, json};
 
-use super::{flags::Flags, steps};
+use super::steps::Instruction;
 use crate::{
     apiserver::Expiry,
     base::text,
     commands::output::{self, Cell, Colour},
     decide::verdict::{Action, State},
     manifest::Mode,
-    node::{
-        certificates::Role,
+    node::inventory::{
+        Inventory,
         clients::{Client, Guard},
-        plan,
-        survey::Survey,
     },
 };
 
-fn steps(survey: &Survey, flags: &Flags) -> Vec<(String, Vec<String>)> {
-    plan::steps(survey)
-        .iter()
-        .flat_map(|it| steps::describe(it, &survey.pki.folder, flags))
-        .collect()
+pub(super) struct Scan<'a> {
+    pub(super) inventory: &'a Inventory,
+    /// What expires by this time counts as expiring.
+    pub(super) horizon: i64,
+    pub(super) steps: Vec<Instruction>,
 }
 
-pub(super) fn text(survey: &Survey, flags: &Flags, colour: bool) -> String {
-    let head = ["NAME", "PID", "STATE", "ACTION", "EXPIRES", "ON DISK", "GUARD"];
-    let mut page = match survey.clients.as_slice() {
-        [] => "No process on this node names a kubeconfig.\n".into(),
-        all => output::table(head, all.iter().map(|it| row(survey, it)).collect(), colour),
-    };
-    let mut add = |title: &str, why: &str| {
-        page += &format!("\n{}", output::paragraph("", title));
-        page.extend((!why.is_empty()).then(|| output::paragraph("  ", why)));
-    };
-    let (now, certificates) = (survey.now, &survey.certificates);
-    let checked = certificates.iter().filter(|it| it.role != Role::SelfSigned);
-    if let Some((at, path)) = checked.filter_map(|it| Some((it.expires()?, &it.path))).min() {
-        let Cell(left, _) = output::time_left(Some(at - now), false);
-        add(&format!("{} certificates; soonest: {path}, {left}", certificates.len()), "");
+impl Scan<'_> {
+    pub(super) fn text(&self, colour: bool) -> String {
+        let Inventory { clients, certificates, problems, unseen, now, .. } = self.inventory;
+        let head = ["NAME", "PID", "STATE", "ACTION", "EXPIRES", "ON DISK", "GUARD"];
+        let mut page = match clients.as_slice() {
+            [] => "No process on this node names a kubeconfig.\n".into(),
+            all => output::table(head, all.iter().map(|client| self.row(client)).collect(), colour),
+        };
+        let mut add = |title: &str, why: &str| {
+            page += &format!("\n{}", output::paragraph("", title));
+            page.extend((!why.is_empty()).then(|| output::paragraph("  ", why)));
+        };
+        if let Some((expiry, path)) = self.inventory.soonest_expiry() {
+            let Cell(left, _) = output::time_left(Some(expiry - now), false);
+            add(&format!("{} certificates; soonest: {path}, {left}", certificates.len()), "");
+        }
+        for client in clients {
+            if let Some(why) = self.explanation(client) {
+                let file = client.kubeconfig.as_ref().map(|path| format!(", with {path}"));
+                add(&format!("{}{}:", client.name, file.unwrap_or_default()), &why);
+            }
+        }
+        for row in certificates {
+            if row.state(*now) != State::Ok || row.is_invalid_by(*now, self.horizon) {
+                add(&format!("{}:", row.path), &row.detail(*now));
+            }
+        }
+        for sentence in problems.iter().map(|problem| &problem.detail).chain(unseen) {
+            add(sentence, "");
+        }
+        if !self.steps.is_empty() {
+            page += "\nTake these steps as root, then scan again:\n";
+        }
+        for (number, Instruction { text, commands }) in (1..).zip(&self.steps) {
+            page += &format!("\n{}", output::paragraph(&format!("{number:2}. "), text));
+            page.extend(commands.iter().map(|command| format!("        {command}\n")));
+        }
+        page
     }
-    for client in &survey.clients {
-        if let Some(why) = explanation(survey, client) {
-            let file = client.kubeconfig.as_ref().map(|path| format!(", with {path}"));
-            add(&format!("{}{}:", client.name, file.unwrap_or_default()), &why);
+
+    fn row(&self, client: &Client) -> [Cell; 7] {
+        let verdict = client.verdict();
+        let colour = match verdict.state {
+            State::Broken => Colour::Red,
+            State::Stale | State::Unknown => Colour::Yellow,
+            State::Ok => Colour::Green,
+        };
+        let time_left = |expiry: Option<Expiry>| {
+            let soon = expiry.is_some_and(|expiry| expiry.at <= self.horizon);
+            output::time_left(expiry.map(|expiry| expiry.left), soon)
+        };
+        [
+            Cell::plain(&client.name),
+            Cell::plain(client.pid().map_or("-".into(), |pid| pid.to_string())),
+            Cell(verdict.state.name().into(), Some(colour)),
+            Cell::plain(if verdict.action == Action::None { "-" } else { verdict.action.name() }),
+            time_left(client.held_expiry()),
+            time_left(client.disk.expiry),
+            match client.sidecar.guard.filter(|_| client.has_lost_its_guard()) {
+                Some(guard) => Cell(guard.name().into(), Some(Colour::Red)),
+                None => Cell::plain(client.sidecar.mode.map_or("-", Mode::name)),
+            },
+        ]
+    }
+
+    /// `None` if all is well with this client.
+    fn explanation(&self, client: &Client) -> Option<String> {
+        let is_well = client.verdict().state == State::Ok && !client.has_lost_its_guard();
+        match client.expiring(self.horizon) {
+            expiring if is_well => Some(expiring?.to_string()),
+            Some(expiry) if !expiry.has_passed() => Some(format!("{}; {expiry}", client.detail())),
+            _ => Some(client.detail()),
         }
     }
-    for it in certificates
-        .iter()
-        .filter(|it| it.state(now) != State::Ok || it.is_due(now, survey.horizon))
-    {
-        add(&format!("{}:", it.path), &it.detail(now));
-    }
-    survey.problems.iter().map(|it| &it.detail).chain(&survey.unseen).for_each(|it| add(it, ""));
-    let steps = steps(survey, flags);
-    if !steps.is_empty() {
-        page += "\nTake these steps as root, then scan again:\n";
-    }
-    for (number, (text, commands)) in (1..).zip(steps) {
-        page += &format!("\n{}", output::paragraph(&format!("{number:2}. "), &text));
-        page.extend(commands.iter().map(|command| format!("        {command}\n")));
-    }
-    page
-}
 
-fn row(survey: &Survey, client: &Client) -> [Cell; 7] {
-    let verdict = client.verdict();
-    let colour = match verdict.state {
-        State::Broken => Colour::Red,
-        State::Stale | State::Unknown => Colour::Yellow,
-        State::Ok => Colour::Green,
-    };
-    let time_left = |expiry: Option<Expiry>| {
-        let soon = expiry.is_some_and(|expiry| expiry.at <= survey.horizon);
-        output::time_left(expiry.map(|expiry| expiry.left), soon)
-    };
-    [
-        Cell::plain(&client.name),
-        Cell::plain(client.pid().map_or("-".into(), |pid| pid.to_string())),
-        Cell(verdict.state.name().into(), Some(colour)),
-        Cell::plain(if verdict.action == Action::None { "-" } else { verdict.action.name() }),
-        time_left(client.held_expiry()),
-        time_left(client.disk.expiry),
-        match client.sidecar.guard.filter(|_| client.has_lost_its_guard()) {
-            Some(guard) => Cell(guard.name().into(), Some(Colour::Red)),
-            None => Cell::plain(client.sidecar.mode.map_or("-", Mode::name)),
-        },
-    ]
-}
-
-/// `None` if all is well with this client.
-fn explanation(survey: &Survey, client: &Client) -> Option<String> {
-    let is_well = client.verdict().state == State::Ok && !client.has_lost_its_guard();
-    match client.expiring(survey.horizon) {
-        expiring if is_well => Some(expiring?.to_string()),
-        Some(expiry) if !expiry.has_passed() => Some(format!("{}; {expiry}", client.detail())),
-        _ => Some(client.detail()),
-    }
-}
-
-pub(super) fn json(survey: &Survey, flags: &Flags) -> Value {
-    let date = |expiry: Option<Expiry>| expiry.map(|expiry| text::timestamp(expiry.at));
-    let clients = survey.clients.iter().map(|client| {
-        let verdict = client.verdict();
+    pub(super) fn json(&self) -> Value {
+        let date = |expiry: Option<Expiry>| expiry.map(|expiry| text::timestamp(expiry.at));
+        let clients = self.inventory.clients.iter().map(|client| {
+            let verdict = client.verdict();
+            json!({
+                "pid": client.pid(),
+                "name": client.name,
+                "kubeconfig": client.kubeconfig,
+                "state": verdict.state.name(),
+                "action": verdict.action.name(),
+                "result": client.result().result.name(),
+                "detail": client.detail(),
+                "cure": client.cure(),
+                "answer": client.answer.as_ref().map(|answer| answer.result.name()),
+                "expires": date(client.held_expiry()),
+                "disk_expires": date(client.disk.expiry),
+                "guarded": client.sidecar.mode.map(Mode::name),
+                "guard": client.sidecar.guard.map(Guard::name),
+            })
+        });
+        let certificates = self.inventory.certificates.iter().map(|certificate| {
+            json!({
+                "path": certificate.path,
+                "expires": certificate.expires().map(text::timestamp),
+                "state": certificate.state(self.inventory.now).name(),
+                "detail": certificate.detail(self.inventory.now),
+            })
+        });
+        let steps = self.steps.iter();
         json!({
-            "pid": client.pid(),
-            "name": client.name,
-            "kubeconfig": client.kubeconfig,
-            "state": verdict.state.name(),
-            "action": verdict.action.name(),
-            "result": client.result().result.name(),
-            "detail": client.detail(),
-            "cure": client.cure(),
-            "answer": client.answer.as_ref().map(|answer| answer.result.name()),
-            "expires": date(client.held_expiry()),
-            "disk_expires": date(client.disk.expiry),
-            "guarded": client.sidecar.mode.map(Mode::name),
-            "guard": client.sidecar.guard.map(Guard::name),
+            "clients": clients.collect::<Value>(),
+            "certificates": certificates.collect::<Value>(),
+            "problems": self.inventory.problems.iter().map(|problem| &*problem.detail).collect::<Value>(),
+            "steps": steps.map(|Instruction { text, commands }| json!({"text": text, "commands": commands})).collect::<Value>(),
+            "unseen": self.inventory.unseen,
         })
-    });
-    let certificates = survey.certificates.iter().map(|certificate| {
-        json!({
-            "path": certificate.path,
-            "expires": certificate.expires().map(text::timestamp),
-            "state": certificate.state(survey.now).name(),
-            "detail": certificate.detail(survey.now),
-        })
-    });
-    let steps = steps(survey, flags).into_iter();
-    json!({
-        "clients": clients.collect::<Value>(),
-        "certificates": certificates.collect::<Value>(),
-        "problems": survey.problems.iter().map(|it| &*it.detail).collect::<Value>(),
-        "steps": steps.map(|(text, commands)| json!({"text": text, "commands": commands})).collect::<Value>(),
-        "unseen": survey.unseen,
-    })
+    }
 }

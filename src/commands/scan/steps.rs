@@ -1,127 +1,146 @@
-//! Each step of the plan as a sentence, with the commands that carry it out.
+//! Puts a plan into sentences, each with the commands that carry it out.
 //!
-//! A command holds only fixed words, numbers, a node's name, scan's own arguments and the folder in
-//! a static pod's manifest, never a process's own text.
+//! A command holds only fixed words, numbers, scan's own arguments, and paths and addresses that root
+//! has chosen. It never holds text from another user's process.
 
-use std::{env, path::Path};
+use std::env;
 
 use super::flags::Flags;
 use crate::{
     apiserver::renewal::{self, KUBELET_CONF},
     base::text,
     node::{
-        plan::Step,
-        programs::{Restart, Supervisor},
-        progress::quoted,
-        static_pods,
+        host::{
+            programs::{APISERVER, ETCD, Restart, Supervisor},
+            progress::quoted,
+            static_pods,
+        },
+        inventory::pki::Pki,
+        plan::{Blocker, Remedy, Step, summary},
     },
 };
 
-/// A kubeconfig that a control-plane node has issued for a worker's kubelet.
-const ISSUED: &str = "kubelet.conf.new";
 const DAY: u64 = 86_400;
 
-/// `pki` is kubeadm's folder of certificates.
-pub(super) fn describe(step: &Step, pki: &Path, flags: &Flags) -> Vec<(String, Vec<String>)> {
-    let (text, commands) = match step {
-        Step::Renew => {
-            let limit = flags.expires_within.map(|it| match it.as_secs() {
-                seconds if seconds % DAY == 0 => format!("--expires-within={}d", seconds / DAY),
-                seconds => format!("--expires-within={seconds}s"),
-            });
-            let text = "If this node's clock is right, renew what is due, and restart what holds \
-                        old credentials.";
-            (text.into(), vec![own_command("renew", limit, flags)])
-        }
-        Step::RenewAuthority(name) => (
-            format!(
-                "Renew {name}.crt. It keeps its key, so all that it signed stays valid. Copy it to \
-                 the other nodes that have it."
-            ),
-            vec![renewal::renew_authority(pki, name)],
-        ),
-        Step::RenewCertificates { names, are_all } => {
-            let names = if *are_all { &["all".into()] } else { &names[..] };
-            let commands = names.iter().map(|name| renewal::renew(pki, name));
-            ("If this node's clock is right, renew its certificates.".into(), commands.collect())
-        }
-        Step::EmbedAuthority(files) => (
-            format!("Put the whole of ca.crt into {}.", files.join(", ")),
-            vec![renewal::embed_authority(pki, files)],
-        ),
-        Step::RenewKubelet { user, has_key: true } => (
-            "Give kubelet a new certificate, which kubeadm's renewal leaves out.".into(),
-            vec![format!(
-                "{} | {}",
-                renewal::issue_for_kubelet(pki, user),
-                renewal::store_for_kubelet()
-            )],
-        ),
-        Step::RenewKubelet { user, has_key: false } => {
-            let issue =
-                format!("(umask 077 && {} > {ISSUED})", renewal::issue_for_kubelet(pki, user));
-            let store = format!("{} < {ISSUED} && rm {ISSUED}", renewal::store_for_kubelet());
-            return vec![
-                (
-                    "On a node that has the CA's key, issue a new certificate for this kubelet."
-                        .into(),
-                    vec![issue],
-                ),
-                (
-                    format!("Move {ISSUED} from there to this node, and give it to kubelet."),
-                    vec![store],
-                ),
-            ];
-        }
-        Step::UseRotatedPair => (
-            "Point kubelet.conf at the certificate that kubelet rotates.".into(),
-            vec![renewal::use_rotated_pair()],
-        ),
-        Step::ListSigningRequests => (
-            "kubelet has not got its next certificate. See whether its requests are approved, and \
-             whether the controller-manager signs them."
-                .into(),
-            vec![format!("kubectl --kubeconfig {KUBELET_CONF} get csr")],
-        ),
-        Step::Restart(restart) => describe_restart(restart),
-        Step::AwaitSidecar(name) => {
-            (format!("Wait for the sidecar to restart {name}, for up to 5 minutes."), Vec::new())
-        }
-        Step::Install => {
-            ("Put the sidecar back.".into(), vec![own_command("install", None, flags)])
-        }
-        Step::Manual(text) => (text.clone(), Vec::new()),
+/// One numbered step of the report.
+pub(super) struct Instruction {
+    pub(super) text: String,
+    pub(super) commands: Vec<String>,
+}
+
+impl Instruction {
+    fn new(text: impl Into<String>, commands: impl IntoIterator<Item = String>) -> Self {
+        Self { text: text.into(), commands: commands.into_iter().collect() }
+    }
+}
+
+/// All that `renew` can do, with or without a further flag, becomes one instruction.
+pub(super) fn describe(steps: &[Step], pki: &Pki, flags: &Flags) -> Vec<Instruction> {
+    let blockers = || {
+        steps.iter().filter_map(|step| match step {
+            Step::Blocked(blocker) => Some(blocker),
+            _ => None,
+        })
     };
-    vec![(text, commands)]
+    let needs = |remedy: Remedy| blockers().any(|blocker| blocker.remedy == remedy);
+    let extends_ca = needs(Remedy::ExtendCa);
+    let needs_token = needs(Remedy::Token);
+    let mut instructions = Vec::new();
+    if needs_token {
+        let text = "On a control-plane node, create a token with which this kubelet can request a \
+                    new certificate.";
+        instructions.push(Instruction::new(text, ["kubeadm token create --ttl 10m".into()]));
+    }
+    let renews = extends_ca || needs_token || steps.iter().any(Step::is_action);
+    if renews {
+        let mut words = vec!["renew".to_owned()];
+        words.extend(flags.expires_within.map(|limit| match limit.as_secs() {
+            seconds if seconds % DAY == 0 => format!("--expires-within={}d", seconds / DAY),
+            seconds => format!("--expires-within={seconds}s"),
+        }));
+        let mut sentences: Vec<_> = summary(steps, pki).into_iter().collect();
+        if extends_ca {
+            words.push("--extend-ca".into());
+            let causes = blockers().filter(|blocker| blocker.remedy == Remedy::ExtendCa);
+            sentences.extend(causes.map(|blocker| blocker.text.clone()));
+        }
+        if needs_token {
+            words.extend(["--token".into(), "TOKEN".into()]);
+            sentences.push("On this node, put that token in the place of TOKEN.".into());
+        }
+        if steps.iter().any(|step| matches!(step, Step::Restart(program) if is_server(program))) {
+            sentences.push("Take one node at a time.".into());
+        }
+        instructions.push(Instruction::new(sentences.join(" "), [own_command(words, flags)]));
+    }
+    for step in steps {
+        instructions.extend(match step {
+            Step::Wait(text) if !renews => Some(Instruction::new(text, [])),
+            Step::Blocked(blocker) => {
+                describe_blocker(blocker, extends_ca || needs_token, pki, flags)
+            }
+            _ => None,
+        });
+    }
+    instructions
+}
+
+/// After a `renew` with a further flag, other restarts may be due than now.
+fn describe_blocker(
+    Blocker { text, remedy, .. }: &Blocker,
+    plan_will_change: bool,
+    pki: &Pki,
+    flags: &Flags,
+) -> Option<Instruction> {
+    let commands = match remedy {
+        Remedy::ExtendCa | Remedy::Token => return None,
+        Remedy::Restart(program) if plan_will_change && program.process.is_none() => return None,
+        Remedy::Restart(program) => return Some(describe_restart(text, program)),
+        Remedy::None => Vec::new(),
+        Remedy::Kubeadm(names) => {
+            names.iter().map(|name| renewal::renew(&pki.folder, name)).collect()
+        }
+        Remedy::EmbedCa(file) => vec![renewal::embed_authority(&pki.folder, file)],
+        Remedy::ListSigningRequests => vec![format!("kubectl --kubeconfig {KUBELET_CONF} get csr")],
+        Remedy::Install => vec![own_command(vec!["install".into()], flags)],
+    };
+    Some(Instruction::new(text, commands))
 }
 
 /// It calls this program as the operator did, as it may not be on the PATH.
-fn own_command(name: &str, flag: Option<String>, flags: &Flags) -> String {
+fn own_command(arguments: Vec<String>, flags: &Flags) -> String {
     let program = env::args_os().next().unwrap_or_default().to_string_lossy().into();
-    let words = [program, name.into()].into_iter().chain(flag);
+    let words = [program].into_iter().chain(arguments);
     let words = words.chain(static_pods::flag_for(&flags.manifests.folder));
     words.map(|word| quoted(&text::one_line(&word))).collect::<Vec<_>>().join(" ")
 }
 
-fn describe_restart(
-    Restart { name, pid, by, changed_files, .. }: &Restart,
-) -> (String, Vec<String>) {
-    let (mut text, command) = match (by, pid) {
+fn is_server(program: &Restart) -> bool {
+    [ETCD, APISERVER].contains(&&*program.name) && program.by != Supervisor::Unknown
+}
+
+fn describe_restart(reason: &str, program: &Restart) -> Instruction {
+    let name = &program.name;
+    let (how, command) = match (program.by, program.pid()) {
         (Supervisor::Service(service), _) => {
             (format!("Restart {service}."), Some(format!("systemctl restart {service}")))
         }
         (Supervisor::Kubelet, Some(pid)) => (
-            format!(
-                "End {name}, if it still runs. kubelet starts it again, with the files on disk."
-            ),
+            format!("If the files on disk are right, stop {name}. kubelet then starts it again."),
             Some(format!("kill {pid}")),
         ),
         (_, Some(pid)) => (format!("Restart {name} (pid {pid})."), None),
-        (_, None) => (format!("Wait for kubelet to start {name}, for up to 5 minutes."), None),
+        (_, None) => (format!("Start {name}."), None),
     };
-    if !changed_files.is_empty() {
-        let files = text::list(changed_files.iter().cloned(), 5);
-        text += &format!(" First check what has changed since it started: {files}.");
+    let mut instruction = Instruction::new(format!("{reason} {how}"), command);
+    if let Some(pid) = program.pid().filter(|_| is_server(program)) {
+        instruction.text += " Take one node at a time, and wait until it is back.";
+        let is_back = match &program.health_url {
+            Some(url) => format!("curl -fsk -m 5 -o /dev/null {}", quoted(url)),
+            None => format!("pidof {name} >/dev/null"),
+        };
+        let wait = format!("while test -e /proc/{pid} || ! {is_back}; do sleep 1; done");
+        instruction.commands.push(format!("timeout 300 sh -c {}", quoted(&wait)));
     }
-    (text, command.into_iter().collect())
+    instruction
 }

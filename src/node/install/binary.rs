@@ -9,7 +9,7 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
 
-use crate::node::{
+use crate::node::host::{
     progress::{Failure, say},
     static_pods::SIDECAR,
     swap::{self, Access, Swap},

@@ -9,7 +9,7 @@ use crate::{
     base::file,
     manifest::{self, Options, Plan},
     net::ListenAddress,
-    node::{
+    node::host::{
         installed::{self, Installed},
         progress::{Failure, say},
         static_pods::{self, StaticPod},

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::change::Change;
 use crate::{
     base::finding::ProbeResult,
-    node::{
+    node::host::{
         progress::{Failure, quoted, say},
         restart, startable,
         view::View,

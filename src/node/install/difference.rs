@@ -5,7 +5,7 @@ use similar::{ChangeTag, TextDiff};
 
 use crate::{
     base::{text, yaml},
-    node::progress::without_login,
+    node::host::progress::without_login,
 };
 
 /// The lines of YAML that go and that come. They are made from the objects and not from the files,

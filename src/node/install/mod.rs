@@ -7,31 +7,45 @@ mod binary;
 mod change;
 mod checks;
 mod difference;
+mod failed_install;
+mod folder;
 mod proof;
+mod report;
 mod steps;
-mod undone;
+mod timer;
+mod trial;
+pub(crate) mod uninstall;
 
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use super::{
-    folder::Folder,
+use super::host::{
     installed::Installed,
     interrupts::Interrupts,
+    lock::check_no_kubeadm_runs,
     progress::{Failure, quoted, say},
-    report::{ComponentReport, Report},
     static_pods,
-    timer::Timer,
 };
 use crate::{
-    manifest::{Mode, Options},
+    manifest::{BIN_DIR, Mode, Options},
     process::command_line::Component,
 };
 use binary::Binary;
 use change::Change;
+use folder::Folder;
+use report::ComponentReport;
+pub(crate) use report::Report;
 use steps::Step;
+use timer::Timer;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum TimerChoice {
+    None,
+    WithSidecars,
+    Alone,
+}
 
 pub(crate) struct Request<'a> {
     pub(crate) manifests: &'a Path,
@@ -39,7 +53,7 @@ pub(crate) struct Request<'a> {
     pub(crate) options: Options,
     /// Only the pods in the node's record, and no change that was undone before.
     pub(crate) recorded: bool,
-    pub(crate) timer: bool,
+    pub(crate) timer: TimerChoice,
     pub(crate) dry_run: bool,
     pub(crate) wait: Duration,
 }
@@ -60,8 +74,15 @@ async fn install(
     report: &mut Report,
 ) -> Result<(), Failure> {
     let folder = Folder::open(request.manifests)?;
-    interrupts.run(Folder::check_no_kubeadm_runs()).await?;
+    interrupts.run(check_no_kubeadm_runs()).await?;
     let (binary, mut record) = (Binary::own()?, Installed::read()?);
+    // A worker has no component to guard, but it can have the timer.
+    let is_worker = request.components.is_empty() && folder.has_no_components();
+    if request.timer == TimerChoice::Alone || is_worker && request.timer != TimerChoice::None {
+        return install_timer_alone(request, &folder, &binary, report).await;
+    } else if is_worker && request.recorded && record.is_empty() {
+        return Ok(());
+    }
     let mut selected = folder.select(request.components)?;
     selected.retain(|pod| !request.recorded || record.options(pod).is_some());
     let mut changes =
@@ -70,8 +91,8 @@ async fn install(
         changes.retain(|change| may_restore(change, &binary, report));
     }
     let timer = match request.timer {
-        true => Some(Timer::plan(&timers_program(&changes)?, &folder.path).await?),
-        false => None,
+        TimerChoice::None => None,
+        _ => Some(Timer::plan(&timers_program(&changes)?, &folder.path).await?),
     };
     change::check_none_is_left_out(&changes, &folder.pods, &binary)?;
     let mut steps = Vec::new();
@@ -96,7 +117,7 @@ async fn install(
     }
     for step in steps::carry_out(steps, &binary, request.wait, interrupts, report).await {
         let Change { pod, plan, .. } = step.change;
-        undone::forget(step.change);
+        failed_install::forget(step.change);
         let recorded = record.set(pod, Some(plan.options.chosen()));
         let recorded = recorded.inspect_err(|failure| report.fail(failure)).unwrap_or(false);
         let state = if plan.mode == Mode::Observe { "observed" } else { "protected" };
@@ -106,12 +127,39 @@ async fn install(
         report.add(ComponentReport::new(pod, changed, Some(plan.mode), &detail));
     }
     enable(timer, request, report).await;
-    if report.changed && report.errors.is_empty() && !request.recorded && !request.timer {
+    if report.changed && report.errors.is_empty() && !request.recorded && !Timer::exists() {
         say(
             "Whatever writes the manifests anew, as kubeadm upgrade does, drops the sidecar. Then run:",
         );
         say(format_args!("  {}", command(request, &changes)));
     }
+    Ok(())
+}
+
+/// Copies the binary into `--bin-dir`, and enables the timer.
+async fn install_timer_alone(
+    request: &Request<'_>,
+    folder: &Folder,
+    binary: &Binary,
+    report: &mut Report,
+) -> Result<(), Failure> {
+    let bin_dir = Path::new(request.options.bin_dir.as_deref().unwrap_or(BIN_DIR));
+    Binary::check_fits(bin_dir, &folder.path)?;
+    if !binary.is_installed_in(bin_dir) && folder.pods.iter().any(|pod| pod.installed.is_some()) {
+        return Err(Failure(
+            "this node's sidecars run another binary, and replacing it is not safe without their \
+             checks: use install --timer"
+                .into(),
+        ));
+    }
+    let timer = Timer::plan(&binary::path_in(bin_dir), &folder.path).await?;
+    report.changed = !binary.is_installed_in(bin_dir);
+    if !request.dry_run
+        && let Some(mut copy) = binary.prepare_in(bin_dir)?
+    {
+        copy.apply()?;
+    }
+    enable(Some(timer), request, report).await;
     Ok(())
 }
 
@@ -124,7 +172,7 @@ fn may_restore(change: &Change<'_>, binary: &Binary, report: &mut Report) -> boo
         return false;
     } else if installed.is_some_and(|path| path.exists() && !binary.is_at(&path)) {
         "its sidecar runs another binary than this: run install --timer with that one"
-    } else if undone::contains(change) {
+    } else if failed_install::contains(change) {
         "this change failed and was undone before: run install by hand to see why"
     } else {
         return true;

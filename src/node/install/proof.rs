@@ -6,7 +6,7 @@ use super::{binary::Binary, change::Change};
 use crate::{
     base::{finding::ProbeResult, text},
     manifest::Mode,
-    node::restart::{Pending, ask_sidecar},
+    node::host::restart::{Pending, ask_sidecar},
     process::{Process, container::Member},
     sidecar::Status,
 };

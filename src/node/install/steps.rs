@@ -7,17 +7,14 @@ use std::{
 
 use serde_json::Value;
 
-use super::{binary::Binary, change::Change, proof, undone};
+use super::{binary::Binary, change::Change, failed_install, folder, proof, report::Report, trial};
 use crate::{
-    node::{
-        folder,
+    node::host::{
         interrupts::Interrupts,
         progress::{Failure, say},
-        report::Report,
         restart::{RestartProof, SETTLE},
         static_pods::SIDECAR,
         swap::{self, Swap},
-        trial,
     },
     process::container::Member,
 };
@@ -108,7 +105,7 @@ async fn undo(
     }
     // A signal says nothing against the change.
     for step in steps.iter().filter(|step| step.manifest.is_some() && !interrupts.received()) {
-        if let Err(error) = undone::remember(step.change) {
+        if let Err(error) = failed_install::remember(step.change) {
             say(format_args!("warning: a timer may try this again, as it was not noted: {error}"));
         }
     }

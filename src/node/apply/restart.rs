@@ -1,0 +1,78 @@
+//! Restarts one program, and waits for the proof that it is back.
+
+use std::{path::Path, time::Duration};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    node::host::{
+        command,
+        programs::{APISERVER, Restart, Supervisor},
+        progress::Failure,
+        restart::{RestartProof, SETTLE},
+        static_pods::{self, StaticPod},
+    },
+    process::{Process, signal::Handle},
+};
+
+/// kubelet delays the start of a container that has exited several times.
+const PATIENCE: Duration = Duration::from_secs(180);
+/// The time that an apiserver gets for its open requests, once it has closed its port.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// Without an apiserver, a component that is well may exit again. So the new process has to keep
+/// running only if `is_served`.
+pub(super) async fn restart(
+    program: &Restart,
+    manifests: &Path,
+    is_served: bool,
+) -> Result<(), Failure> {
+    if let Supervisor::Service(service) = program.by {
+        return command::run("systemctl", &["restart", service]).await.map(drop);
+    }
+    let pods = static_pods::list(manifests).map_err(Failure::to("read", manifests))?.pods;
+    let pod = pods.iter().find(|pod| Some(&pod.path) == program.manifest.as_ref());
+    let pod = pod.ok_or_else(|| Failure("its manifest is gone".into()))?;
+    let proof = RestartProof::new(pod, program.process, PATIENCE);
+    if let Some(process) = program.process {
+        stop(process, grace_period(pod)).await?;
+    }
+    let settle = if is_served { SETTLE } else { Duration::ZERO };
+    proof.of_container(program.container.as_deref()).lasting(settle).prove(async |_| Ok(())).await
+}
+
+/// As kubelet does, this sends SIGTERM, and SIGKILL after the grace period.
+async fn stop(process: Process, grace: Duration) -> Result<(), Failure> {
+    let handle = match Handle::open(process) {
+        Ok(handle) => handle,
+        // Its sidecar may have restarted it since the inventory was taken.
+        Err(_) if !process.is_alive().unwrap_or(true) => return Ok(()),
+        Err(_) => {
+            return Err(Failure("it cannot be signalled, which needs Linux 5.3 or later".into()));
+        }
+    };
+    let send = |signal| match handle.send(signal) {
+        Err(why) if !handle.has_ended() => Err(Failure(why.to_string())),
+        _ => Ok(()),
+    };
+    send(Signal::TERM)?;
+    let deadline = Instant::now() + grace;
+    while !handle.has_ended() && Instant::now() < deadline {
+        sleep(Duration::from_millis(100)).await;
+    }
+    send(Signal::KILL)
+}
+
+/// An apiserver closes its port after `--shutdown-delay-duration`, and then waits up to a minute for
+/// watches that never end. Its successor cannot start meanwhile, so that wait is cut short.
+fn grace_period(pod: &StaticPod) -> Duration {
+    if pod.command_line.program() == APISERVER {
+        let delay = pod.command_line.flag("shutdown-delay-duration");
+        let delay = delay.and_then(|delay| humantime::parse_duration(delay).ok());
+        return delay.unwrap_or_default().min(PATIENCE) + DRAIN;
+    }
+    let seconds = pod.value.pointer("/spec/terminationGracePeriodSeconds").and_then(Value::as_u64);
+    Duration::from_secs(seconds.unwrap_or(30)).min(PATIENCE)
+}

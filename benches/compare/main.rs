@@ -19,7 +19,6 @@ mod pod;
 mod status;
 mod surveys;
 
-use ha::Timer;
 use lab::{CURRENT, Lab, in_empty_lab};
 use labs::Jobs;
 use measure::Goals;
@@ -40,12 +39,12 @@ const PARTS: &[(&str, Part)] = &[
     ("contexts", Part::InOneLab(surveys::contexts)),
     ("status", Part::InOneLab(status::run)),
     ("incidents", Part::SideBySide(incidents::run)),
-    ("ha-renew", Part::InOneLab(|lab, goals| ha::run(Timer::Product, lab, goals))),
-    ("ha-nothing", Part::InOneLab(|lab, goals| ha::run(Timer::None, lab, goals))),
-    ("ha-restart", Part::InOneLab(|lab, goals| ha::run(Timer::RestartAll, lab, goals))),
+    ("ha-life", Part::InOneLab(ha::life::run)),
+    ("ha-extend", Part::InOneLab(ha::extend::in_time)),
+    ("ha-expired", Part::InOneLab(ha::extend::too_late)),
 ];
 
-/// Parts whose names start so take up to an hour each, and run only if they are named.
+/// Parts whose names start so take from ten minutes to over an hour, and run only if they are named.
 const ON_DEMAND: &str = "ha-";
 
 const JOBS: [Jobs; 3] = [day::DAYS, incidents::PLAYS, incidents::CURES];

@@ -79,7 +79,10 @@ pub(crate) struct Goals(Vec<&'static str>);
 
 impl Goals {
     pub(crate) fn expect(&mut self, goal: &'static str, met: bool) {
-        self.0.extend((!met).then_some(goal));
+        if !met {
+            eprintln!("missed: {goal}");
+            self.0.push(goal);
+        }
     }
 
     pub(crate) fn finish(self) {

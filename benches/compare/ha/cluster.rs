@@ -1,136 +1,155 @@
-//! Three control-plane nodes with stacked etcd, made and upgraded by kubeadm itself.
+//! Three control-plane nodes with stacked etcd, and some workers, made by kubeadm itself.
 
-use std::{fs, time::Duration};
+use std::{
+    thread::{self, sleep},
+    time::{Duration, Instant, SystemTime},
+};
 
 use serde_json::{Value, json};
 
 use super::{
+    api::{self, Client, etcd_has_quorum},
+    eventually,
     host::{BRIDGE, GATEWAY, Host},
-    note,
+    note, watch,
 };
 use crate::{
-    lab::{CURRENT, Lab, node, run, whole},
-    support::pki::Pair,
+    lab::{CURRENT, Lab, binary, command, node, run, succeed, whole},
+    support::{
+        config::Config,
+        http::Listener,
+        pki::Pair,
+        process::{Ended, finish, isolated},
+        secs,
+    },
 };
 
-pub(super) const FIRST_VERSION: &str = "1.34.0";
+const CONTROL_PLANE_NODES: usize = 3;
 const TOKEN: &str = "labjoi.nsthethreenodes1";
 const API: &str = "kubeadm.k8s.io/v1beta4";
 
+#[derive(Clone, Copy)]
+pub(super) struct Validity {
+    pub(super) certificates: Duration,
+    pub(super) cas: Duration,
+}
+
 pub(super) struct Cluster {
+    /// The control-plane nodes come first.
     pub(super) hosts: Vec<Host>,
-    pub(super) ca: Pair,
-    lifetime: Duration,
+    pub(super) client: Client,
+    /// When the CAs were made.
+    pub(super) birth: Instant,
+    /// When the last of the three CAs expires, unless it is extended.
+    pub(super) ca_expiry: SystemTime,
+    /// For `--discovery-token-ca-cert-hash`, as kubeadm printed it for the new cluster.
+    ca_hash: String,
     certificate_key: String,
+    _balancer: Listener,
 }
 
 impl Cluster {
-    /// The hosts are on, and have only the cluster's CA.
-    pub(super) fn new(lab: &mut Lab, lifetime: Duration) -> Self {
+    pub(super) fn boot(lab: &mut Lab, workers: usize, validity: Validity) -> Self {
         lab.stop("etcd");
         import_images(lab);
         run(&format!("ip link add {BRIDGE} type bridge"));
         run(&format!("ip address add {GATEWAY}/24 dev {BRIDGE}"));
         run(&format!("ip link set {BRIDGE} address 02:00:00:00:00:01 up"));
-        let mut hosts: Vec<_> = (1..=3).map(|number| Host::new(number, FIRST_VERSION)).collect();
-        for host in &mut hosts {
-            // kubelet calls a node ready only if it has a pod network. No pod here uses it.
-            let network = json!({"cniVersion": "1.0.0", "name": "none", "type": "loopback"});
-            host.write("etc/cni/net.d/none.conf", network);
-            host.power_on();
-        }
-        hosts[0].write("kubernetes/pki/ca.crt", &lab.ca.cert);
-        hosts[0].write("kubernetes/pki/ca.key", &lab.ca.key);
-        let certificate_key = run("kubeadm certs certificate-key").trim().into();
-        Self { hosts, ca: lab.ca.clone(), lifetime, certificate_key }
-    }
-
-    pub(super) fn init_and_join(&self) {
-        for host in &self.hosts {
-            let (verb, documents) = match host.name.as_str() {
-                "cp1" => ("init --upload-certs", self.init_settings(host, self.lifetime)),
-                _ => ("join", self.join_settings(host).to_string()),
-            };
-            let file = host.write("kubeadm.yaml", documents);
-            host.run(&format!("kubeadm {verb} --config {file} --ignore-preflight-errors=all"));
-            note(format!("{} is in the cluster", host.name));
-        }
-    }
-
-    fn init_settings(&self, host: &Host, lifetime: Duration) -> String {
-        let lifetime = format!("{}s", lifetime.as_secs());
-        let init = json!({
-            "apiVersion": API, "kind": "InitConfiguration", "bootstrapTokens": [{"token": TOKEN}],
-            "certificateKey": self.certificate_key, "patches": {"directory": patches(host)},
-            "localAPIEndpoint": {"advertiseAddress": host.ip},
+        let hosts: Vec<_> = (0..CONTROL_PLANE_NODES + workers).map(new_host).collect();
+        let mut cluster = Self::with_new_cas(hosts, validity);
+        cluster.init();
+        // Workers can join at any time, but etcd takes only one new member at once.
+        thread::scope(|scope| {
+            scope.spawn(|| cluster.workers().iter().for_each(|host| cluster.join(host)));
+            cluster.control_plane()[1..].iter().for_each(|host| cluster.join(host));
         });
-        let flag = |name: &str, value: &str| json!({"extraArgs": [{"name": name, "value": value}]});
-        let cluster = json!({
-            "apiVersion": API, "kind": "ClusterConfiguration",
-            "kubernetesVersion": format!("v{FIRST_VERSION}"),
-            "controlPlaneEndpoint": format!("{GATEWAY}:6443"),
-            "certificateValidityPeriod": lifetime,
-            "controllerManager": flag("cluster-signing-duration", &lifetime),
-            "etcd": {"local": flag("listen-metrics-urls", "http://0.0.0.0:2381")},
-            "dns": {"disabled": true}, "proxy": {"disabled": true},
-        });
-        let mut kubelet = node::kubelet_settings();
-        // kubeadm would drop an empty list.
-        kubelet["enforceNodeAllocatable"] = json!(["none"]);
-        format!("{init}\n---\n{cluster}\n---\n{kubelet}\n")
+        assert!(eventually(|| cluster.has_worked_since(SystemTime::UNIX_EPOCH)));
+        note("the cluster works");
+        cluster
     }
 
-    fn join_settings(&self, host: &Host) -> Value {
-        json!({
+    fn with_new_cas(hosts: Vec<Host>, validity: Validity) -> Self {
+        let first = &hosts[0];
+        let certificate_key: String = run("kubeadm certs certificate-key").trim().into();
+        let settings =
+            first.write("kubeadm.yaml", init_settings(first, validity, &certificate_key));
+        let birth = Instant::now();
+        for ca in ["ca", "etcd-ca", "front-proxy-ca"] {
+            first.run(&format!("kubeadm init phase certs {ca} --config {settings}"));
+        }
+        let read = |name| first.run(&format!("cat /etc/kubernetes/pki/{name}"));
+        let ca = Pair { cert: read("ca.crt"), key: read("ca.key") };
+        let client = Client::new(&ca);
+        // The observer's kubeconfig must outlive the CA's first certificate.
+        let blind = json!({"certificate-authority-data": null, "insecure-skip-tls-verify": true});
+        let observer = whole::member_of("system:masters", "lab").signed_by(&ca);
+        Config::new(&format!("https://{GATEWAY}:6443"), &ca, &observer)
+            .cluster(blind)
+            .write("observer.conf");
+        let ips: Vec<_> = hosts[..CONTROL_PLANE_NODES].iter().map(|host| host.ip.clone()).collect();
+        Self {
+            _balancer: api::start_load_balancer(&client, &ips),
+            ca_expiry: first.expiry_of("/etc/kubernetes/pki/front-proxy-ca.crt"),
+            ca_hash: String::new(),
+            hosts,
+            client,
+            birth,
+            certificate_key,
+        }
+    }
+
+    fn init(&mut self) {
+        let first = &self.hosts[0];
+        let settings = first.dir.join("kubeadm.yaml");
+        let printed = first.run(&format!(
+            "kubeadm init --upload-certs --config {} --ignore-preflight-errors=all",
+            settings.display()
+        ));
+        let hash = printed.split_whitespace().find(|word| word.starts_with("sha256:"));
+        self.ca_hash = hash.unwrap().into();
+        note(format!("{} is in the cluster", first.name));
+    }
+
+    fn join(&self, host: &Host) {
+        let mut settings = json!({
             "apiVersion": API, "kind": "JoinConfiguration", "patches": {"directory": patches(host)},
             "discovery": {"bootstrapToken": {
                 "apiServerEndpoint": format!("{GATEWAY}:6443"), "token": TOKEN,
-                "unsafeSkipCAVerification": true,
+                "caCertHashes": [self.ca_hash],
             }},
-            "controlPlane": {
+        });
+        if self.is_control_plane(host) {
+            settings["controlPlane"] = json!({
                 "certificateKey": self.certificate_key,
                 "localAPIEndpoint": {"advertiseAddress": host.ip},
-            },
-        })
+            });
+        }
+        let file = host.write("kubeadm.yaml", settings);
+        host.run(&format!("kubeadm join --config {file} --ignore-preflight-errors=all"));
+        note(format!("{} is in the cluster", host.name));
     }
 
-    /// In the order of Kubernetes' manual: kubeadm, the control plane, then kubelet.
-    pub(super) fn upgrade(&self, host: &Host) -> bool {
-        host.install_package("kubeadm", CURRENT);
-        let how = match host.name.as_str() {
-            // These checks need a pod network, and CoreDNS.
-            "cp1" => &format!(
-                "apply v{CURRENT} --yes --ignore-preflight-errors=CreateJob,CoreDNSUnsupportedPlugins,CoreDNSMigration"
-            ),
-            _ => "node",
-        };
-        let ended = host.try_run(&format!("kubeadm upgrade {how} --patches {}", patches(host)));
-        if ended.code != Some(0) {
-            note(format!("kubeadm upgrade failed on {}: {ended}", host.name));
-            return false;
-        }
-        host.install_package("kubelet", CURRENT);
-        host.run("systemctl restart kubelet");
-        note(format!("{} is upgraded", host.name));
-        true
+    pub(super) fn add_worker(&mut self) {
+        let host = new_host(self.hosts.len());
+        self.join(&host);
+        self.hosts.push(host);
     }
 
-    /// Cuts the power of all three at once, just after each has got certificates that end within
-    /// `left`, kubelet's too. That saves waiting for another whole lifetime.
-    pub(super) fn power_off_before_expiry(&mut self, left: Duration) {
-        for host in &self.hosts {
-            let file = host.write("last.yaml", self.init_settings(host, left));
-            host.run(&format!("kubeadm certs renew all --config {file}"));
-        }
+    pub(super) fn control_plane(&self) -> &[Host] {
+        &self.hosts[..CONTROL_PLANE_NODES]
+    }
+
+    pub(super) fn workers(&self) -> &[Host] {
+        &self.hosts[CONTROL_PLANE_NODES..]
+    }
+
+    fn is_control_plane(&self, host: &Host) -> bool {
+        self.control_plane().iter().any(|other| other.name == host.name)
+    }
+
+    pub(super) fn power_off(&mut self) {
         self.hosts.iter_mut().for_each(Host::power_off);
-        for host in &self.hosts {
-            let kubelet = whole::member_of("system:nodes", &format!("system:node:{}", host.name));
-            let dates = [self.lifetime, left].map(|it| it.as_secs().cast_signed());
-            let pair = kubelet.dates(-dates[0], dates[1]).signed_by(&self.ca);
-            let folder = host.dir.join("lib/kubelet/pki");
-            let current = fs::read_link(folder.join("kubelet-client-current.pem")).unwrap();
-            fs::write(folder.join(current.file_name().unwrap()), pair.cert + &pair.key).unwrap();
-        }
+        note("the power is off");
     }
 
     pub(super) fn power_on(&mut self) {
@@ -138,21 +157,96 @@ impl Cluster {
             host.power_on();
             host.run("systemctl start kubelet");
         }
+        note("the power is on");
+    }
+
+    pub(super) fn wait_past_ca_expiry(&self) {
+        sleep((self.ca_expiry + secs(5)).duration_since(SystemTime::now()).unwrap_or_default());
+        note("the first certificates of the CAs have expired");
+    }
+
+    pub(super) fn status(&self) -> Ended {
+        finish(isolated(binary()).args(["status", "--kubeconfig=observer.conf"]))
+    }
+
+    pub(super) fn has_worked_since(&self, time: SystemTime) -> bool {
+        self.hosts.iter().all(|host| self.works(host, time))
+    }
+
+    /// Its kubelet has renewed its lease after `since`, and its etcd member and apiserver are ready.
+    pub(super) fn works(&self, host: &Host, since: SystemTime) -> bool {
+        let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+        let (_, lease) = self.client.send(&format!("GET {leases}/{}", host.name), "");
+        let renewed = lease["spec"]["renewTime"].as_str().map(humantime::parse_rfc3339);
+        let serves = || etcd_has_quorum(&host.ip) && self.client.is_ready(&host.ip);
+        renewed.is_some_and(|time| time.unwrap() > since)
+            && (!self.is_control_plane(host) || serves())
+    }
+
+    pub(super) fn binds_a_pod(&self) -> bool {
+        let name = format!("canary-{}", self.birth.elapsed().as_millis());
+        eventually(|| {
+            watch::create_pod(&self.client, &name)
+                && watch::bound_pods(&self.client).contains(&name)
+        })
+    }
+
+    /// Whether a bootstrap token exists besides those that `kubeadm init` made.
+    pub(super) fn has_a_lent_token(&self) -> bool {
+        run("kubeadm token list --kubeconfig observer.conf").contains("kube-authprobe")
+    }
+
+    /// The name, size and date of each file that a playbook could change on any host.
+    pub(super) fn configuration(&self) -> String {
+        let folders = ["bin", "etc", "kubernetes", "opt"];
+        let paths = self.hosts.iter().flat_map(|host| folders.map(|name| host.dir.join(name)));
+        succeed(command("find").args(paths).args(["-type", "f", "-printf", "%p %s %T@\n"]))
     }
 }
 
-/// etcd's image has another tag in each version, so the upgrade restarts it, as a real one does.
+fn new_host(index: usize) -> Host {
+    let name = match index.checked_sub(CONTROL_PLANE_NODES) {
+        None => format!("cp{}", index + 1),
+        Some(worker) => format!("w{}", worker + 1),
+    };
+    let mut host = Host::new(name, format!("198.51.100.1{}", index + 1));
+    // kubelet calls a node ready only if it has a pod network. No pod here uses it.
+    let network = json!({"cniVersion": "1.0.0", "name": "none", "type": "loopback"});
+    host.write("etc/cni/net.d/none.conf", network);
+    host.power_on();
+    host
+}
+
+fn init_settings(host: &Host, validity: Validity, certificate_key: &str) -> String {
+    let [certificates, cas] =
+        [validity.certificates, validity.cas].map(|time| format!("{}s", time.as_secs()));
+    let init = json!({
+        "apiVersion": API, "kind": "InitConfiguration", "bootstrapTokens": [{"token": TOKEN}],
+        "certificateKey": certificate_key, "patches": {"directory": patches(host)},
+        "localAPIEndpoint": {"advertiseAddress": host.ip},
+    });
+    let flag = |name: &str, value: &str| -> Value {
+        json!({"extraArgs": [{"name": name, "value": value}]})
+    };
+    let cluster = json!({
+        "apiVersion": API, "kind": "ClusterConfiguration",
+        "kubernetesVersion": format!("v{CURRENT}"),
+        "controlPlaneEndpoint": format!("{GATEWAY}:6443"),
+        "certificateValidityPeriod": certificates, "caCertificateValidityPeriod": cas,
+        "controllerManager": flag("cluster-signing-duration", &certificates),
+        "etcd": {"local": flag("listen-metrics-urls", "http://0.0.0.0:2381")},
+        "dns": {"disabled": true}, "proxy": {"disabled": true},
+    });
+    let mut kubelet = node::kubelet_settings();
+    // kubeadm would drop an empty list.
+    kubelet["enforceNodeAllocatable"] = json!(["none"]);
+    format!("{init}\n---\n{cluster}\n---\n{kubelet}\n")
+}
+
 fn import_images(lab: &mut Lab) {
-    for version in [FIRST_VERSION, CURRENT] {
-        lab.version = version;
-        lab.start_containerd(&["kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
-    }
+    lab.start_containerd(&["kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
     whole::import_etcd();
-    for (ours, theirs) in [
-        (whole::ETCD_IMAGE, "etcd:3.6.4-0"),
-        (whole::ETCD_IMAGE, "etcd:3.6.5-0"),
-        (node::PAUSE, "pause:3.10.1"),
-    ] {
+    for (ours, theirs) in [(whole::ETCD_IMAGE, "etcd:3.6.5-0"), (node::PAUSE, "pause:3.10.1")] {
         run(&format!("ctr -n k8s.io images tag {ours} registry.k8s.io/{theirs}"));
     }
     lab.stop("containerd");

@@ -1,15 +1,15 @@
 //! One machine: namespaces of its own inside the lab's, and a folder that outlives a power cut.
 
 use std::{
-    env, fs,
+    fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
+    time::SystemTime,
 };
 
 use crate::{
-    lab::{command, run, succeed, tools},
+    lab::{CURRENT, command, run, succeed, tools},
     support::{
         DEADLINE,
         process::{Ended, Running, finish},
@@ -48,9 +48,10 @@ pub(super) struct Host {
 
 impl Host {
     /// It starts out with the images that the lab's own containerd, now stopped, has imported.
-    pub(super) fn new(number: usize, version: &str) -> Self {
-        let name = format!("cp{number}");
-        for folder in ["bin", "etc", "etc-work", "kubernetes/manifests", "lib/etcd", "log", "opt"] {
+    pub(super) fn new(name: String, ip: String) -> Self {
+        for folder in
+            ["bin", "etc", "etc-work", "home", "kubernetes/manifests", "lib/etcd", "log", "opt"]
+        {
             fs::create_dir_all(format!("{name}/{folder}")).unwrap();
         }
         run(&format!("cp -al lib/containerd {name}/lib"));
@@ -62,16 +63,11 @@ impl Host {
         fs::write(format!("{name}/bin/systemctl"), SYSTEMCTL).unwrap();
         run(&format!("chmod +x {name}/bin/systemctl"));
         let dir = fs::canonicalize(&name).unwrap();
-        let host = Self { name, ip: format!("198.51.100.1{number}"), dir, power: None, boots: 0 };
-        host.install_package("kubeadm", version);
-        host.install_package("kubelet", version);
-        host
-    }
-
-    pub(super) fn install_package(&self, program: &str, version: &str) {
-        let link = self.dir.join("bin").join(program);
-        let _ = fs::remove_file(&link);
-        symlink(tools().join(format!("kubernetes-{version}/bin/{program}")), link).unwrap();
+        for program in ["kubeadm", "kubelet"] {
+            let real = tools().join(format!("kubernetes-{CURRENT}/bin/{program}"));
+            symlink(real, dir.join("bin").join(program)).unwrap();
+        }
+        Self { name, ip, dir, power: None, boots: 0 }
     }
 
     /// Up to the point where containerd answers.
@@ -88,6 +84,12 @@ impl Host {
         run(&format!("ip link add {cable} type veth peer name eth0 netns {}", self.init()));
         run(&format!("ip link set {cable} master {BRIDGE} up"));
         run(&format!("ip neighbour flush dev {BRIDGE}"));
+        let enter = format!(
+            "#!/bin/sh\nexec env -i HOME={dir}/home PATH={dir}/bin:$PATH \
+             nsenter -t {} --net --mount --pid --uts \"$@\"\n",
+            self.init()
+        );
+        run(&format!("chmod +x {}", self.write("enter", enter)));
         let boot = format!(
             "ip link set lo up
              ip address add {ip}/24 dev eth0
@@ -104,6 +106,7 @@ impl Host {
              mount --rbind lib /var/lib
              mount --bind log /var/log
              mount --bind opt /opt
+             mount --bind bin /usr/local/bin
              mount --make-rshared /
              setsid -f containerd -c ../containerd.toml </dev/null &>>/var/log/containerd.log
              timeout 180 sh -c 'until ctr version; do sleep 0.2; done'"
@@ -136,11 +139,9 @@ impl Host {
             .into()
     }
 
+    /// Ansible goes in through the same script.
     pub(super) fn command(&self, line: &str) -> Command {
-        let init = self.init();
-        let mut nsenter = command(&format!("nsenter -t {init} --net --mount --pid --uts {line}"));
-        nsenter.env("PATH", format!("{}/bin:{}", self.dir.display(), env::var("PATH").unwrap()));
-        nsenter
+        command(&format!("{}/enter {line}", self.dir.display()))
     }
 
     pub(super) fn try_run(&self, line: &str) -> Ended {
@@ -152,10 +153,10 @@ impl Host {
         succeed(&mut self.command(line))
     }
 
-    pub(super) fn has_certificates_for(&self, time: Duration) -> bool {
-        let file = "/etc/kubernetes/pki/apiserver.crt";
-        self.try_run(&format!("openssl x509 -checkend {} -in {file}", time.as_secs())).code
-            == Some(0)
+    pub(super) fn expiry_of(&self, certificate: &str) -> SystemTime {
+        let printed =
+            self.run(&format!("openssl x509 -noout -enddate -dateopt iso_8601 -in {certificate}"));
+        humantime::parse_rfc3339_weak(printed.trim().trim_start_matches("notAfter=")).unwrap()
     }
 
     /// Writes a file that the host sees under the path that is returned.

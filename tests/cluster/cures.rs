@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    lab::{Lab, NODE, NODE_IP, SLOW, binary, command, in_lab, run, succeed},
+    lab::{Lab, NODE_IP, SLOW, binary, command, in_lab, run, succeed},
     support::{
         assert_has,
         pki::{Pair, SCHEDULER, Template},
@@ -15,8 +15,6 @@ use crate::{
 };
 
 const SCHEDULER_CONF: &str = "/etc/kubernetes/scheduler.conf";
-const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
-const KUBELET_PAIR: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 fn check(path: &str, flags: &[&str]) -> Value {
     let own = ["check", "--output=json", "--timeout=20s", "--kubeconfig", path];
@@ -58,7 +56,6 @@ fn reload_apiserver(lab: &Lab) {
 fn kubeadms_commands_cure_what_they_are_given_for() {
     in_lab(|lab| {
         one_kubeconfig(lab);
-        kubelet(lab);
         everything_at_once(lab);
     });
 }
@@ -77,39 +74,6 @@ fn one_kubeconfig(lab: &Lab) {
         succeed(&mut command_in(&report));
         assert_eq!(check(SCHEDULER_CONF, &[])["user"], SCHEDULER, "{}", report["cure"]);
     }
-}
-
-fn kubelet(lab: &mut Lab) {
-    let user = format!("system:node:{NODE}");
-    let expired = Template::client(&user).expired().signed_by(&lab.ca);
-    fs::create_dir_all("/var/lib/kubelet/pki").unwrap();
-    let dated = KUBELET_PAIR.replace("current", "2020");
-    fs::write(&dated, format!("{}{}", expired.cert, expired.key)).unwrap();
-    let in_files = json!({"client-certificate": KUBELET_PAIR, "client-key": KUBELET_PAIR});
-    let forms = [lab.config().only(in_files), lab.config().client(&expired)];
-    for config in forms {
-        run(&format!("ln -sf {dated} {KUBELET_PAIR}"));
-        config.write(KUBELET_CONF);
-        let report = comes_to(KUBELET_CONF, "credentials-rejected");
-
-        // A worker has no key for the CA. There the command must fail, and spoil nothing.
-        fs::remove_file(pki("ca.key")).unwrap();
-        assert_ne!(finish(&mut command_in(&report)).code, Some(0));
-        assert_eq!(check(KUBELET_CONF, &[])["detail"], report["detail"]);
-        fs::write(pki("ca.key"), &lab.ca.key).unwrap();
-
-        succeed(&mut command_in(&report));
-        assert_eq!(check(KUBELET_CONF, &["--require=create nodes"])["result"], "ok");
-        // kubelet rotates its pair only if the kubeconfig names this link.
-        assert_eq!(fs::read_to_string(KUBELET_CONF).unwrap().matches(KUBELET_PAIR).count(), 2);
-        assert_eq!(run(&format!("stat -L -c %a {KUBELET_PAIR}")), "600\n");
-    }
-    lab.start_containerd(&[]);
-    lab.start_kubelet();
-    wait_up_to(SLOW, || {
-        let node = lab.try_kubectl(&format!("get node {NODE}"));
-        (node.code == Some(0)).then_some(()).ok_or(node.to_string())
-    });
 }
 
 fn everything_at_once(lab: &Lab) {
@@ -132,8 +96,18 @@ fn everything_at_once(lab: &Lab) {
     reload_apiserver(lab);
     let report = comes_to(SCHEDULER_CONF, "server-untrusted");
     assert_has(&report["detail"], &["but it expired at", "the client certificate"]);
-    succeed(&mut command_in(&report));
-    reload_apiserver(lab);
+    assert_has(&report["cure"], &["kube-authprobe renew --extend-ca"]);
+    // The lab's apiserver reads copies of the files, which must follow while renew waits for it.
+    std::thread::scope(|scope| {
+        let renew = scope.spawn(|| finish(isolated(binary()).args(["renew", "--extend-ca"])));
+        wait_up_to(SLOW, || {
+            let is_written = fs::read_to_string(pki("ca.crt")).unwrap() != lapsed;
+            is_written.then_some(()).ok_or("the CA is not extended".into())
+        });
+        comes_to(SCHEDULER_CONF, "credentials-rejected");
+        reload_apiserver(lab);
+        renew.join().unwrap();
+    });
     let cured = comes_to(SCHEDULER_CONF, "ok");
     assert!(cured["certificates"]["ca"]["days_left"].as_i64() > Some(3600), "{cured:#}");
 }

@@ -87,12 +87,18 @@ fn useless_restarts_on_1_22() {
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn kubelets_step_on_1_22() {
-    in_lab_of(OLD, crate::scan::worker::kubelets_step);
+fn an_expired_node_comes_back_on_1_17() {
+    crate::renew::expired::recover_an_older_release(OLDEST);
 }
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn kubelets_step_on_1_25() {
-    in_lab_of("1.25.3", crate::scan::worker::kubelets_step);
+fn an_expired_node_comes_back_on_1_22() {
+    crate::renew::expired::recover_an_older_release(OLD);
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn an_expired_node_comes_back_on_1_25() {
+    crate::renew::expired::recover_an_older_release("1.25.3");
 }

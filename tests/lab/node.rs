@@ -32,10 +32,7 @@ impl Lab {
         });
         import_pause_image();
         for name in components {
-            let program = tools().join(format!("kubernetes-{}/bin/{name}", self.version));
-            let files =
-                [(&*format!("/usr/local/bin/{name}"), &*program), (LOADER, Path::new(LOADER))];
-            import(&format!("registry.k8s.io/{name}:v{}", self.version), &files, &[]);
+            import_component(name, self.version);
         }
     }
 
@@ -54,6 +51,14 @@ impl Lab {
         kubeadm.args([component, "--kubernetes-version", self.version]);
         succeed(kubeadm.arg("--patches").arg(patches));
     }
+}
+
+pub fn import_component(name: &str, version: &str) {
+    let program = tools().join(format!("kubernetes-{version}/bin/{name}"));
+    let files = [(&*format!("/usr/local/bin/{name}"), &*program), (LOADER, Path::new(LOADER))];
+    let registry =
+        if ["1.17.5", "1.22.4"].contains(&version) { "k8s.gcr.io" } else { "registry.k8s.io" };
+    import(&format!("{registry}/{name}:v{version}"), &files, &[]);
 }
 
 pub fn import_pause_image() {

@@ -22,7 +22,15 @@ pub const ETCD_IMAGE: &str = "lab.test/etcd:3.6.4-0";
 
 /// `prepare` may change kubeadm's files before anything has read them.
 pub fn in_whole_node(prepare: impl FnOnce(&mut Lab), test: impl FnOnce(&mut Lab)) {
-    in_empty_lab(CURRENT, |lab| {
+    in_whole_node_of(CURRENT, prepare, test);
+}
+
+pub fn in_whole_node_of(
+    version: &'static str,
+    prepare: impl FnOnce(&mut Lab),
+    test: impl FnOnce(&mut Lab),
+) {
+    in_empty_lab(version, |lab| {
         lab.stop("etcd");
         lab.boot_whole_node(prepare);
         test(lab);
@@ -87,20 +95,24 @@ impl Lab {
     fn write_whole_node(&mut self) {
         self.start_containerd(&["kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
         import_etcd();
-        run("mkdir patches /var/lib/etcd");
+        run("mkdir /var/lib/etcd");
         run("mount -t tmpfs tmpfs /var/lib/etcd");
+        run("kubeadm init phase etcd local --config kubeadm.yaml");
         // Debian's etcd is older than kubeadm expects, and lacks the routes of these probes.
-        let removals = ["liveness", "readiness", "startup"]
-            .map(|kind| json!({"op": "remove", "path": format!("/spec/containers/0/{kind}Probe")}));
-        let image = json!({"op": "add", "path": "/spec/containers/0/image", "value": ETCD_IMAGE});
-        let patch = json!([&removals[..], &[image]].concat());
-        fs::write("patches/etcd+json.json", patch.to_string()).unwrap();
-        let settings = fs::read_to_string("kubeadm.yaml").unwrap();
-        let patched = settings.replacen('{', r#"{"patches": {"directory": "patches"}, "#, 1);
-        fs::write("etcd.yaml", patched).unwrap();
-        run("kubeadm init phase etcd local --config etcd.yaml");
+        let manifest = "/etc/kubernetes/manifests/etcd.yaml";
+        let mut pod: Value =
+            serde_saphyr::from_str(&fs::read_to_string(manifest).unwrap()).unwrap();
+        let etcd = pod["spec"]["containers"][0].as_object_mut().unwrap();
+        etcd.retain(|field, _| !field.ends_with("Probe"));
+        etcd.insert("image".into(), ETCD_IMAGE.into());
+        fs::write(manifest, pod.to_string()).unwrap();
         run("kubeadm init phase control-plane all --config kubeadm.yaml");
+        self.write_rotating_kubelet();
+        self.write_own_kubeconfig();
+    }
 
+    /// The files of a kubelet that rotates its certificate. [`Self::restart_kubelet`] starts it.
+    pub fn write_rotating_kubelet(&self) {
         let pair = kubelet_certificate().dates(-100 * DAY, 265 * DAY).signed_by(&self.ca);
         rotate("kubelet-client-2020-01-01-00-00-00", &pair);
         let rotating = json!({"client-certificate": ROTATED, "client-key": ROTATED});
@@ -113,11 +125,16 @@ impl Lab {
         let mut settings = node::kubelet_settings();
         settings["rotateCertificates"] = true.into();
         settings["authentication"] = json!({"x509": {"clientCAFile": pki().join("ca.crt")}});
-        // A test ends the same container many times, and would wait ever longer for it.
-        settings["featureGates"] = json!({"KubeletCrashLoopBackOffMax": true});
-        settings["crashLoopBackOff"] = json!({"maxContainerRestartPeriod": "5s"});
+        if self.minor() >= 32 {
+            // A test stops the same container many times, and would wait ever longer for it.
+            settings["featureGates"] = json!({"KubeletCrashLoopBackOffMax": true});
+            settings["crashLoopBackOff"] = json!({"maxContainerRestartPeriod": "5s"});
+        }
         fs::write("/var/lib/kubelet/config.yaml", settings.to_string()).unwrap();
-        self.write_own_kubeconfig();
+    }
+
+    fn minor(&self) -> u32 {
+        self.version.split('.').nth(1).unwrap().parse().unwrap()
     }
 
     /// The lab's own client does not depend on the files that a test lets expire.
@@ -129,11 +146,17 @@ impl Lab {
 
     /// With the flags of kubeadm's systemd unit.
     pub fn restart_kubelet(&mut self) {
+        let runtime = match self.minor() {
+            ..27 => {
+                "--container-runtime=remote --container-runtime-endpoint=unix:///run/containerd/containerd.sock"
+            }
+            _ => "",
+        };
         self.start(
             "kubelet",
             &format!(
                 "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \
-                 --kubeconfig={KUBELET_CONF} --config=/var/lib/kubelet/config.yaml --node-ip={NODE_IP}"
+                 --kubeconfig={KUBELET_CONF} --config=/var/lib/kubelet/config.yaml --node-ip={NODE_IP} {runtime}"
             ),
         );
     }

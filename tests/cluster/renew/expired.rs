@@ -3,7 +3,7 @@
 use super::*;
 use crate::lab::{
     node,
-    whole::{ROTATED, kubelet_certificate, rotate},
+    whole::{ROTATED, in_whole_node_of, kubelet_certificate, rotate},
 };
 
 /// The programs start on certificates that are valid, and then run out.
@@ -62,6 +62,32 @@ fn a_rebooted_node_comes_back() {
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_running_node_with_sidecars_comes_back() {
     recover(true, false);
+}
+
+/// An older kubeadm cannot make short certificates, so these are signed again with past dates.
+pub(crate) fn recover_an_older_release(version: &'static str) {
+    in_whole_node_of(
+        version,
+        |_| {},
+        |lab| {
+            lab.assert_schedules();
+            lab.stop("kubelet");
+            PROGRAMS[..4].iter().for_each(|name| node::crash(name));
+            redate_leaves(366, 365);
+            rotate(
+                "kubelet-client-2021-01-01-00-00-00",
+                &kubelet_certificate().expired().signed_by(&lab.ca),
+            );
+            lab.restart_kubelet();
+            lab.running.get_mut("kubelet").unwrap().exit_code();
+
+            let start = Instant::now();
+            assert_eq!(renew(lab, "")["renewed"].as_array().unwrap().len(), 11);
+            lab.assert_schedules();
+            eprintln!("a pod was bound after {:.0?}", start.elapsed());
+            lab.succeed("kube-authprobe scan --expires-within 30d");
+        },
+    );
 }
 
 mod long {

@@ -9,7 +9,7 @@ use crate::{
     support::pki::{Pair, Template},
 };
 
-const PKI: &str = "/var/lib/other-pki";
+const OTHER_PKI: &str = "/var/lib/other-pki";
 
 /// Each is the system call at which strace kills `renew`, and which call of that kind it is.
 const STEPS: [(&str, &str); 5] = [
@@ -20,12 +20,18 @@ const STEPS: [(&str, &str); 5] = [
     ("between the restarts", "pidfd_send_signal:when=2"),
 ];
 
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_one() {
+mod long {
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_one() {
+        super::kill_at_each_step();
+    }
+}
+
+fn kill_at_each_step() {
     in_empty_lab(CURRENT, |lab| {
         lab.start_over_with(json!({
-            "encryptionAlgorithm": "ECDSA-P256", "certificatesDir": PKI,
+            "encryptionAlgorithm": "ECDSA-P256", "certificatesDir": OTHER_PKI,
             "etcd": {"external": {"endpoints": ["http://127.0.0.1:2379"]}},
         }));
         lab.boot_whole_node(|_| {});
@@ -33,15 +39,15 @@ fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_on
         // An external etcd's files: a chain of two CAs, and a certificate that only its owner renews.
         let (root, issuer) = (Pair::new_ca("root"), Pair::new_ca("issuer"));
         let client = Template::client("apiserver").signed_by(&issuer);
-        fs::create_dir(format!("{PKI}/etcd")).unwrap();
-        fs::write(format!("{PKI}/etcd/ca.crt"), root.cert + &issuer.cert).unwrap();
+        fs::create_dir(format!("{OTHER_PKI}/etcd")).unwrap();
+        fs::write(format!("{OTHER_PKI}/etcd/ca.crt"), root.cert + &issuer.cert).unwrap();
         make_due();
-        fs::write(format!("{PKI}/apiserver-etcd-client.crt"), client.cert).unwrap();
-        fs::write(format!("{PKI}/apiserver-etcd-client.key"), client.key).unwrap();
+        fs::write(format!("{OTHER_PKI}/apiserver-etcd-client.crt"), client.cert).unwrap();
+        fs::write(format!("{OTHER_PKI}/apiserver-etcd-client.key"), client.key).unwrap();
         let report = renew(lab, &format!("--kubeadm-config {}", settings_with_life("2400h")));
         assert_eq!(report["renewed"].as_array().unwrap().len(), 7);
         assert_has(lab.succeed("kube-authprobe scan"), &[" 99d"]);
-        lab.succeed(&format!("rm -r {PKI}/etcd {PKI}/apiserver-etcd-client.*"));
+        lab.succeed(&format!("rm -r {OTHER_PKI}/etcd {OTHER_PKI}/apiserver-etcd-client.*"));
         lab.kubectl("delete configmap -n kube-system kubeadm-config");
 
         let assert_finishes = |lab: &mut Lab, step: &str, first: &str| {
@@ -53,21 +59,18 @@ fn with_ecdsa_external_etcd_and_another_folder_a_second_run_finishes_a_killed_on
             assert_nothing_is_left(lab);
             assert_eq!(&pids()[..2], servers, "{step}");
         };
-        let real = lab.succeed("command -v kubeadm");
-        let kill = "test $3 = admin.conf && kill -KILL $PPID && exit";
-        shadow("kubeadm", &format!("{kill}; exec {} \"$@\"", real.trim()));
-        lab.succeed("mkdir killer; mv bin/kubeadm killer");
-        assert_finishes(lab, "while kubeadm runs", "PATH=$PWD/killer:$PATH");
         for (step, call) in STEPS {
             assert_finishes(lab, step, &format!("strace -o /dev/null --inject={call}:signal=KILL"));
         }
         let expired = kubelet_certificate().expired().signed_by(&lab.ca);
         rotate("kubelet-client-2021-01-01-00-00-00", &expired);
         lab.stop("kubelet");
-        lab.succeed("printf '#!/bin/sh\\nkill -KILL $PPID' >killer/kubeadm; mv killer/kubeadm killer/systemctl");
+        shadow("killer", "test $1 != restart || kill -KILL $PPID");
+        lab.succeed("mkdir killer; mv bin/killer killer/systemctl");
         assert_finishes(lab, "before kubelet's restart", "PATH=$PWD/killer:$PATH");
 
-        let key = lab.succeed(&format!("openssl x509 -noout -text -in '{PKI}/apiserver.crt'"));
+        let key =
+            lab.succeed(&format!("openssl x509 -noout -text -in '{OTHER_PKI}/apiserver.crt'"));
         assert_has(key, &["prime256v1"]);
         let state = "/var/lib/kube-authprobe";
         assert_eq!(lab.succeed(&format!("ls {state}")).lines().count(), 3);

@@ -1,10 +1,15 @@
 //! `renew` on a node with all four static pods, and `docs/renewing.md` run as it is written.
 
-mod expired;
+pub(crate) mod expired;
+mod extend;
+mod files;
 mod killed;
+mod kubespray;
 mod refusals;
 mod rotation;
 mod timer;
+mod upgrade;
+mod worker;
 
 use std::{fs, time::Instant};
 
@@ -17,10 +22,14 @@ use crate::{
         shell::{blocks, shadow},
         whole::in_whole_node,
     },
-    scan::differential::{assert_works, redate_leaves},
+    scan::{
+        commands,
+        differential::{assert_works, redate_leaves},
+    },
     support::{assert_has, pki::DAY, secs, wait_up_to},
 };
 
+const PKI: &str = "/etc/kubernetes/pki";
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"];
 const CLIENTS: [&str; 2] = [PROGRAMS[2], PROGRAMS[3]];
@@ -33,6 +42,22 @@ fn renew(lab: &mut Lab, flags: &str) -> Value {
     assert_eq!(ended.code, Some(0), "{ended}");
     eprintln!("renew {flags} took {:.0?}:\n{}", start.elapsed(), ended.stderr);
     ended.json()
+}
+
+/// A command that prints the certificate in a PEM file, or the client's in a kubeconfig.
+fn print_certificate(file: &str) -> String {
+    match file.ends_with(".conf") {
+        true => format!("awk '/client-certificate-data/ {{print $2}}' {file} | base64 -d"),
+        false => format!("cat {file}"),
+    }
+}
+
+#[track_caller]
+fn assert_pairs_match(lab: &mut Lab) {
+    lab.succeed(&format!(
+        "for key in $(ls {PKI}/*.key {PKI}/etcd/*.key | grep -v /sa.key); do \
+         cmp <(openssl pkey -pubout -in $key) <(openssl x509 -noout -pubkey -in ${{key%.key}}.crt); done"
+    ));
 }
 
 fn pids() -> [Option<u32>; 5] {
@@ -90,7 +115,7 @@ fn a_renewal_in_time_restarts_only_what_holds_old_credentials_and_can_start_agai
         |_| {},
         |lab| {
             assert_works(lab);
-            assert_has(lab.succeed(&blocks("The one command")[0]), &["Nothing is due"]);
+            assert_has(lab.succeed(&blocks("Renew a node")[0]), &["Nothing is due"]);
             in_time(lab);
 
             lab.succeed("kube-authprobe install");

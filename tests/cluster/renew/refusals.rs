@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 
 use super::*;
 use crate::{
-    lab::{command, node, tools, whole::member_of},
+    lab::{command, node},
     scan::differential::{redate, subject},
     support::{
         pki::{Pair, SCHEDULER, Template},
@@ -12,8 +12,6 @@ use crate::{
         throughout,
     },
 };
-
-const PKI: &str = "/etc/kubernetes/pki";
 
 /// Runs `command` while the node is as `fault` makes it, and then puts the files back.
 #[track_caller]
@@ -23,73 +21,74 @@ fn assert_refused(lab: &mut Lab, fault: impl FnOnce(&mut Lab), command: &str, ca
     let list = "find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kube-authprobe -type f \
                 -printf '%p %s %C@\\n' 2>/dev/null | sort";
     let before = (lab.succeed(list), pids());
-    assert_has(lab.shell(command), &["exit Some(1)", cause, "Nothing was changed."]);
+    for flag in ["--dry-run", ""] {
+        let ended = lab.shell(&format!("{command} {flag}"));
+        assert_has(ended, &["exit Some(1)", cause, "Nothing was changed."]);
+    }
     assert_eq!((lab.succeed(list), pids()), before);
-    lab.succeed("cp -a saved/. /etc/kubernetes; rm -f bin/kubeadm bin/timedatectl");
+    lab.succeed("cp -a saved/. /etc/kubernetes; rm -f bin/timedatectl");
 }
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_refusal_names_its_cause_and_changes_nothing() {
     in_whole_node(
-        |_| make_due(),
+        // What the other two CAs have signed is not due, so only the cluster's CA matters here.
+        |_| {
+            for file in ["pki/apiserver.crt", "scheduler.conf", "admin.conf"] {
+                redate(subject(file), 350, 365);
+            }
+        },
         |lab| {
             assert_works(lab);
             let renew = "kube-authprobe renew";
-            let script = |script: String| move |lab: &mut Lab| drop(lab.succeed(&script));
-            let real = tools().join(format!("kubernetes-{}/bin/kubeadm", lab.version));
-            let real = real.display();
+            let script = |script: &str| {
+                let script = format!("cd {PKI}; {script}");
+                move |lab: &mut Lab| drop(lab.succeed(&script))
+            };
+            assert_refused(lab, script("rm ca.key"), renew, "ca.crt is not on this node");
+            let encrypted =
+                "openssl pkey -in ca.key -aes256 -passout pass:a -out new; mv new ca.key";
+            assert_refused(lab, script(encrypted), renew, "ca.key, is encrypted");
+            let mismatched = |lab: &mut Lab| {
+                script("cp sa.key ca.key")(lab);
+                assert_has(
+                    lab.shell("kube-authprobe scan"),
+                    &["exit Some(1)", "ca.key is not the key"],
+                );
+            };
+            assert_refused(lab, mismatched, renew, "ca.key is not the key of the CA");
 
-            let no_key = script(format!("rm {PKI}/ca.key"));
-            assert_refused(lab, no_key, renew, "the key of the CA");
-            assert_refused(
-                lab,
-                |_| {},
-                &format!("PATH=$PWD/bin {renew}"),
-                "kubeadm is not installed",
-            );
-            let halfway =
-                format!("test $3 = etcd-peer && echo jam >&2 && exit 1; exec {real} \"$@\"");
-            assert_refused(lab, |_| shadow("kubeadm", &halfway), renew, "jam");
-            let idle = format!("test $1 = certs || exec {real} \"$@\"");
-            assert_refused(lab, |_| shadow("kubeadm", &idle), renew, "is the old one");
-
+            let read_only =
+                "unshare -m sh -c 'mount -o remount,bind,ro /etc/kubernetes; exec \"$@\"' -";
+            assert_refused(lab, |_| {}, &format!("{read_only} {renew}"), "read-only file system");
             let state = "/var/lib/kube-authprobe";
             let full = format!("mkdir {state}; mount -t tmpfs -o size=8k tmpfs {state}");
-            assert_refused(lab, script(full), renew, "is full");
+            assert_refused(lab, script(&full), renew, "is full");
             lab.succeed(&format!("umount {state}"));
 
-            let expired_ca = |_: &mut Lab| redate(subject("pki/front-proxy-ca.crt"), 3, 1);
-            assert_refused(lab, expired_ca, renew, "never renews a CA");
-            fs::write("next.crt", Pair::new_ca("next").cert).unwrap();
-            let rotation = script(format!("cat next.crt >>{PKI}/ca.crt"));
+            let expired_ca = |_: &mut Lab| redate(subject("pki/ca.crt"), 3, 1);
+            assert_refused(lab, expired_ca, renew, "--extend-ca");
+            fs::write("/run/next.crt", Pair::new_ca("next").cert).unwrap();
+            let rotation = script("cat /run/next.crt >>ca.crt");
             assert_refused(lab, rotation, renew, "a CA rotation is under way");
 
             let behind = |lab: &mut Lab| {
+                ["pki/apiserver.crt", "admin.conf"].map(|file| redate(subject(file), 1, 365));
                 lab.config_for(Template::client(SCHEDULER).future())
                     .write("/etc/kubernetes/scheduler.conf");
-                shadow("timedatectl", "echo no");
+                shadow("timedatectl", "echo System clock synchronized: no");
             };
             assert_refused(lab, behind, renew, "set the clock, as it is not synchronised");
-            let worker = format!("mkdir none; {renew} --manifests none");
-            assert_refused(lab, |_| {}, &worker, "on a worker");
             let second = format!("flock /run/kube-authprobe.lock {renew}");
             assert_refused(lab, |_| {}, &second, "is at work");
             assert_eq!(lab.succeed("stat -c %a /run/kube-authprobe.lock"), "600\n");
             let beside = format!("(exec -a kubeadm sleep 12) & {renew}");
             assert_refused(lab, |_| {}, &beside, "kubeadm runs");
 
-            // As kubeadm 1.29 does, this one moves the admin to a group. That has no rights here.
-            let old_admin = |lab: &mut Lab| {
-                let admin = member_of("system:masters", "kubernetes-admin");
-                lab.config_for(admin).write("/etc/kubernetes/admin.conf");
-                lab.config_for(member_of("kubeadm:cluster-admins", "kubernetes-admin"))
-                    .write("moved");
-                let moves = "test $3 = admin.conf && exec cp moved /etc/kubernetes/admin.conf";
-                shadow("kubeadm", &format!("{moves}; exec {real} \"$@\""));
-                lab.kubectl("delete clusterrolebinding kubeadm:cluster-admins");
-            };
-            assert_refused(lab, old_admin, renew, "refuses the new admin.conf");
+            lab.succeed(&format!("cp -p {PKI}/sa.key .; : >{PKI}/sa.key"));
+            assert_has(lab.shell("kube-authprobe scan"), &["exit Some(1)", "sa.key", "empty"]);
+            lab.succeed(&format!("cp -p sa.key {PKI}"));
 
             with_an_external_ca(lab);
         },
@@ -98,11 +97,8 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
 
 fn with_an_external_ca(lab: &mut Lab) {
     let [look, restart] = &blocks("With an external CA")[..] else { panic!() };
-    lab.kubectl(
-        "create clusterrolebinding a --clusterrole=cluster-admin --group=kubeadm:cluster-admins",
-    );
     lab.succeed(&format!("mv {PKI}/ca.key ."));
-    assert_has(lab.shell(look), &["exit Some(1)", "from where it was issued"]);
+    assert_has(lab.shell(look), &["exit Some(1)", "whoever"]);
     lab.succeed(&format!("mv ca.key {PKI}"));
     renew_by_hand(lab, "8760h");
     lab.succeed(&format!("rm {PKI}/ca.key"));
@@ -129,7 +125,11 @@ fn what_works_is_not_restarted_onto_files_that_nothing_has_proved() {
             let mount = json!({"name": "a", "mountPath": "/a"});
             let mounter = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vip"}, "spec": {
                 "hostNetwork": true,
-                "containers": [{"name": "vip", "image": node::PAUSE, "volumeMounts": [mount]}],
+                "terminationGracePeriodSeconds": 1,
+                "containers": [
+                    {"name": "vip", "image": node::PAUSE, "volumeMounts": [mount]},
+                    {"name": "other", "image": node::PAUSE},
+                ],
                 "volumes": [{"name": "a", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}],
             }});
             fs::write("/etc/kubernetes/manifests/vip.json", mounter.to_string()).unwrap();
@@ -156,14 +156,21 @@ fn what_works_is_not_restarted_onto_files_that_nothing_has_proved() {
             assert_left(botched, &["kube-controller-manager keeps its old", "kubeconfig-invalid"]);
             assert_left(
                 "touch pki/etcd/ca.crt",
-                &["never stops etcd", "kube-apiserver keeps its old"],
+                &["etcd keeps its old", "kube-apiserver keeps its old"],
             );
-            assert_left("touch admin.conf", &["vip mounts /etc/kubernetes/admin.conf"]);
             lab.assert_schedules();
 
-            node::crash("vip");
-            node::wait_for_restarts("vip", 1, SLOW);
-            assert!(!lab.shell("kube-authprobe scan").stdout.contains("vip"));
+            // The younger container must not hide the older one.
+            lab.succeed("touch /etc/kubernetes/admin.conf");
+            node::crash("other");
+            node::wait_for_restarts("other", 1, SLOW);
+            assert_has(
+                lab.shell("kube-authprobe scan"),
+                &["pod vip mounts /etc/kubernetes/admin.conf"],
+            );
+            lab.succeed("cd /etc/kubernetes; sed -i s/:6444/:6443/ scheduler.conf");
+            assert_has(lab.shell("kube-authprobe renew"), &["Restarted kube-scheduler, vip."]);
+            assert_eq!([node::restarts("vip"), node::restarts("other")], [Some(1); 2]);
         },
     );
 }

@@ -25,7 +25,7 @@ fn the_manuals_steps_replace_the_ca() {
     in_whole_node(
         |_| {},
         |lab| {
-            let [create, trust, sign, drop] = &blocks("Replacing the CA")[..] else { panic!() };
+            let [create, trust, sign, drop] = &blocks("Replace a CA")[..] else { panic!() };
             assert_works(lab);
             lab.succeed(create);
             lab.succeed(trust);

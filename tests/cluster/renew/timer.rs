@@ -6,11 +6,38 @@ mod long {
 
     const RENEW: &str = "kube-authprobe-renew.service";
     const INSTALL: &str = "kube-authprobe-install.service";
+    const REPORT: &str = "kube-authprobe-report.service";
+    const STATUS: &str = "kube-authprobe status --kubeconfig admin.conf";
 
     /// The kernel's flag belongs to the whole machine, so a script answers for it.
     fn set_clock(lab: &mut Lab, synchronised: &str) {
-        shadow("timedatectl", &format!("echo {synchronised}"));
+        shadow("timedatectl", &format!("echo System clock synchronized: {synchronised}"));
         lab.succeed("cp bin/timedatectl /usr/local/sbin");
+    }
+
+    /// The units that release 0.3.0 wrote, but for their wait for the clock.
+    fn write_old_timer(lab: &mut Lab) {
+        let service = |order: &str, command: &str| {
+            format!(
+                "[Unit]\n{order}\n[Service]\nType=oneshot\nExecStart=\"/opt/kube-authprobe/kube-authprobe\" \
+                 {command} \"--manifests=/etc/kubernetes/manifests\"\n"
+            )
+        };
+        let timer = format!(
+            "[Timer]\nUnit={INSTALL}\nOnCalendar=01:05\nOnActiveSec=2min\n[Install]\nWantedBy=timers.target\n"
+        );
+        for (name, text) in [
+            (RENEW, service("", "renew")),
+            (INSTALL, service(&format!("Wants={RENEW}\nAfter={RENEW}\n"), "install --recorded")),
+            ("kube-authprobe.timer", timer),
+        ] {
+            fs::write(format!("/etc/systemd/system/{name}"), text).unwrap();
+        }
+        lab.succeed("systemctl daemon-reload; systemctl enable --now kube-authprobe.timer");
+    }
+
+    fn start_of_apiservers_certificate(lab: &mut Lab) -> String {
+        lab.succeed(&format!("openssl x509 -noout -startdate -in {PKI}/apiserver.crt"))
     }
 
     /// As `kubeadm upgrade` does.
@@ -30,38 +57,50 @@ mod long {
             assert_works(lab);
             set_clock(lab, "no");
             lab.succeed("ln -sf /bin/systemctl bin/systemctl");
-            lab.succeed(&blocks("The timer")[0]);
+            lab.succeed("kube-authprobe install");
+            write_old_timer(lab);
+            make_due();
+            lab.succeed(&format!("systemctl start {INSTALL}"));
+            assert_nothing_is_left(lab);
+
+            lab.succeed(&blocks("Renew automatically")[0]);
             assert_eq!(lab.succeed("systemd-analyze verify kube-authprobe.timer 2>&1"), "");
+            assert_has(
+                lab.succeed("systemctl show kube-authprobe.timer"),
+                &[REPORT, "OnCalendar=*-*-* *:"],
+            );
             let again = lab.shell("kube-authprobe install --timer --output json");
             assert_eq!(again.json()["changed"], false, "{again}");
 
-            // It fires by itself after 2 minutes, and then waits for the clock.
+            // It fires by itself after 2 minutes. Without a synchronised clock, it keeps the start.
             drop_the_sidecar(lab);
             make_due();
-            let state = |lab: &mut Lab, unit: &str| {
-                lab.succeed(&format!("systemctl show --value --property=SubState {unit}"))
-            };
-            wait_up_to(SLOW, || match state(lab, RENEW) {
-                state if state == "start-pre\n" => Ok(()),
-                state => Err(state),
+            let start = start_of_apiservers_certificate(lab);
+            wait_up_to(4 * SLOW, || {
+                let status = lab.shell(STATUS);
+                (status.code == Some(0)).then_some(()).ok_or(status.to_string())
             });
-            assert!(!fs::exists("/var/lib/kube-authprobe").unwrap());
-            set_clock(lab, "yes");
-            let is_done = |lab: &mut Lab| lab.succeed("systemctl list-jobs --no-legend").is_empty();
-            wait_up_to(2 * SLOW, || is_done(lab).then_some(()).ok_or("it is at work".into()));
             assert_eq!(lab.succeed("systemctl --failed --no-legend"), "");
+            assert_eq!(start_of_apiservers_certificate(lab), start);
             assert_nothing_is_left(lab);
 
-            // A failure of renew is listed, and install still runs.
+            set_clock(lab, "yes");
+            make_due();
+            let start = start_of_apiservers_certificate(lab);
+            lab.succeed(&format!("systemctl start {REPORT}"));
+            assert_ne!(start_of_apiservers_certificate(lab), start);
+
+            // A failure of renew is listed and reported, and install still runs.
             drop_the_sidecar(lab);
             make_due();
-            lab.succeed("mv /etc/kubernetes/pki/ca.key .");
-            lab.succeed(&format!("systemctl start {INSTALL}"));
-            assert_has(lab.succeed("systemctl --failed"), &[RENEW, "1 loaded units"]);
+            lab.succeed("mv /etc/kubernetes/pki/etcd/ca.key .");
+            lab.shell(&format!("systemctl start {REPORT}"));
+            assert_has(lab.succeed("systemctl --failed"), &[RENEW]);
+            assert_has(lab.shell(STATUS), &["exit Some(1)", "etcd-server"]);
             let manifest = fs::read_to_string("/etc/kubernetes/manifests/kube-scheduler.yaml");
             assert_has(manifest.unwrap(), &["name: kube-authprobe"]);
 
-            lab.succeed("mv ca.key /etc/kubernetes/pki");
+            lab.succeed("mv ca.key /etc/kubernetes/pki/etcd");
             renew(lab, "");
             lab.succeed(&format!("{} uninstall", binary().display()));
             assert_eq!(lab.succeed("systemctl list-units --all --no-legend 'kube-*'"), "");

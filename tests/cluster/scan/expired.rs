@@ -44,7 +44,11 @@ fn a_scheduler_on_an_expired_certificate_and_a_crash_looping_controller_manager_
         );
         assert_has(
             &report["steps"],
-            &["kubeadm certs renew scheduler.conf", "Fix /etc/kubernetes/controller-manager.conf"],
+            &[
+                "kube-authprobe renew",
+                "Fix /etc/kubernetes/controller-manager.conf",
+                "kubeadm init phase",
+            ],
         );
 
         // A process that only has the component's name and flags does not stand in for it.
@@ -107,31 +111,17 @@ fn on_the_day_that_everything_has_expired_one_plan_brings_the_node_back() {
                 &["the server's certificate expired", "the client certificate"],
             );
         }
-        // With another file changed as well, the steps are for a person to take.
+        // A program with another changed file is left to a person.
         run("touch /etc/kubernetes/pki/sa.key");
         let text = scan(&[]).stdout;
-        assert_has(&text, &["First check", "sa.key"]);
-        let program = |pid: &str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
-        let plan: Vec<_> = (commands(&text).into_iter())
-            .map(|line| match line.strip_prefix("kill ") {
-                Some(pid) => program(pid).trim().to_owned(),
-                None if line.contains("kubeadm kubeconfig user") => "renew kubelet.conf".into(),
-                None if line.contains("sed -i") => "edit kubelet.conf".into(),
-                None => line.into(),
-            })
-            .collect();
-        let expected = [
-            "kubeadm certs renew all",
-            "renew kubelet.conf",
-            "edit kubelet.conf",
-            "systemctl restart kubelet",
-            // The kernel keeps only 15 bytes of a name.
-            "kube-controller",
-            "kube-scheduler",
-        ];
-        assert_eq!(plan, expected, "{text}");
-
-        take_steps(lab, &text);
+        assert_has(&text, &["sa.key"]);
+        let manager = node::pid_of("kube-controller-manager").unwrap();
+        assert_eq!(commands(&text), ["kube-authprobe renew", &format!("kill {manager}")], "{text}");
+        assert_has(
+            lab.shell("kube-authprobe renew"),
+            &["exit Some(1)", "Restarted kubelet, kube-scheduler."],
+        );
+        take_steps(lab, &scan(&[]).stdout);
         lab.wait_for_apiserver(SERVER);
         wait_until_well();
         assert_has(scan(&[]), &["exit Some(0)"]);

@@ -5,7 +5,6 @@ mod expired;
 mod processes;
 mod users;
 mod whole;
-pub(crate) mod worker;
 mod yearly;
 
 use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
@@ -83,7 +82,7 @@ fn assert_rows(code: i32, expected: &[&str]) -> Value {
 }
 
 /// The commands in a text report, which are the lines that are indented furthest.
-fn commands(text: &str) -> Vec<&str> {
+pub(crate) fn commands(text: &str) -> Vec<&str> {
     text.lines().filter_map(|line| line.strip_prefix("        ")).collect()
 }
 

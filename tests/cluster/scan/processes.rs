@@ -64,7 +64,8 @@ fn a_scheduler_with_a_config_file_and_a_sidecar(lab: &mut Lab) {
     lab.config().write("work/own.conf");
     assert_rows(1, &["kube-scheduler stale restart"]);
     let text = scan(&[]).stdout;
-    assert_has(&text, &[&format!("Restart kube-scheduler (pid {}).", scheduler["pid"])]);
+    let steps = &scan(&["--output=json"]).json()["steps"];
+    assert_has(steps, &[&format!("Restart kube-scheduler (pid {}).", scheduler["pid"])]);
     assert_eq!(commands(&text), [""; 0]);
     // Its file is now as old as can be, so only the --config shows that it holds another.
     run("touch -d yesterday work/own.conf");

@@ -211,7 +211,11 @@ fn a_ca_rotation(lab: &mut Lab) {
 
     // The controller-manager runs on, but could not start with two certificates to sign with.
     let text = scan(&[]).stdout;
-    assert_has(&text, &["kube-controller-manager needs a restart, but would not start again"]);
+    let sentences = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(
+        sentences,
+        &["kube-controller-manager keeps its old credentials, because it would not start"],
+    );
     let manager = node::pid_of("kube-controller-manager").unwrap();
     assert!(
         !text.contains(&format!("kill {manager}\n")) && !text.contains("certs renew"),
@@ -225,12 +229,4 @@ fn a_ca_rotation(lab: &mut Lab) {
     fs::write(manifest, text.replace(&format!("{flag}ca.crt"), &format!("{flag}signing.crt")))
         .unwrap();
     assert_works(lab);
-
-    // Renewing the first CA leaves the second in the file.
-    let bundle = fs::read_to_string(CA).unwrap();
-    let text = scan(&["--expires-within=3651d"]).stdout;
-    let renewal = commands(&text).into_iter().find(|it| it.contains("-signkey ca.key")).unwrap();
-    succeed(command("sh -ec").arg(renewal));
-    let renewed = fs::read_to_string(CA).unwrap();
-    assert!(renewed != bundle && renewed.ends_with(&new.cert), "{renewed}");
 }

@@ -96,13 +96,8 @@ pub(crate) async fn run(flags: &Flags) -> Result<u8, Fatal> {
     let mut report = Report::default();
     match policy(flags) {
         Ok(policy) => {
-            let request = Request {
-                manifests,
-                policy,
-                token: flags.token.as_ref(),
-                unattended: flags.unattended,
-                dry_run: flags.dry_run,
-            };
+            let request =
+                Request { manifests, policy, token: flags.token.as_ref(), dry_run: flags.dry_run };
             report = apply::run(&request).await;
         }
         Err(failure) => report.fail(&failure),
@@ -133,6 +128,7 @@ fn policy(flags: &Flags) -> Result<Policy, Failure> {
         configured_validity: flags.kubeadm_config.as_deref().map(validity_in).transpose()?,
         names,
         extends_ca: flags.extend_ca,
+        is_unattended: flags.unattended,
         has_token: flags.token.is_some(),
         undo: if flags.undo { Undo::Asked } else { Undo::NotAsked },
         ..Policy::default()

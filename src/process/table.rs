@@ -74,7 +74,9 @@ impl Process {
         // A write sets both mtime and ctime. Take the earlier one, because mtime can be set to the
         // future.
         let written = |metadata: &Metadata| metadata.modified().ok().min(ctime(metadata));
-        latest(file, written, MAX_LINKS).is_some_and(|written| self.started_before(written))
+        let written = latest(file, written, MAX_LINKS);
+        // After the clock was set back, a file would seem newer than every process.
+        written.is_some_and(|written| self.started_before(written) && written <= SystemTime::now())
     }
 
     /// Whether the file is certain not to have changed since this process started. A new ctime may

@@ -38,6 +38,7 @@ pub(crate) struct Certificate {
     pub(super) misread: bool,
     /// Signed with SHA-1 or MD5.
     pub(crate) weakly_signed: bool,
+    is_version_3: bool,
     dns_names: Vec<String>,
     addresses: Vec<IpAddr>,
 }
@@ -93,6 +94,7 @@ impl Certificate {
             unusual_key: !usual_key(&cert),
             misread: misread(&cert),
             weakly_signed: weakly_signed(&cert),
+            is_version_3: cert.version() == X509Version::V3,
             dns_names,
             addresses,
         })
@@ -146,8 +148,9 @@ impl Certificate {
         self.is_signed_by(self)
     }
 
+    /// A version 1 certificate cannot say what it is, so it counts as a CA only if it is a root.
     pub(crate) fn is_ca(&self) -> bool {
-        self.is_ca
+        self.is_ca && (self.is_version_3 || self.raw_subject == self.raw_issuer)
     }
 
     /// Two certificates with one subject and one key verify the same certificates.

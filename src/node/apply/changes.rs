@@ -5,14 +5,15 @@ use std::{
     os::unix::fs::{DirBuilderExt, symlink},
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use super::{
-    edits::{Edits, WriteFailure},
+    edits::{BackupDestination, Edits, WriteFailure},
     signing_request,
 };
 use crate::{
-    base::Secret,
+    base::{Secret, text},
     kubeconfig::stored::{self, StoredConfig},
     node::{
         host::{
@@ -46,12 +47,13 @@ struct Expected {
     issuer: Option<Arc<Certificate>>,
 }
 
-fn item<T>(list: &[T], index: usize) -> Result<&T, Failure> {
-    list.get(index).ok_or_else(|| Failure("the plan does not fit the inventory".into()))
+/// The plan names only what the inventory has, so this fails only if the planner has a bug.
+fn planned<T>(found: Option<T>) -> Result<T, Failure> {
+    found.ok_or_else(|| Failure("the plan does not fit the inventory".into()))
 }
 
-fn pem_of(text: &str) -> Pem {
-    Pem { file: PathBuf::new(), text: Ok(text.into()) }
+fn pem_of(block: &str) -> Pem {
+    Pem { file: PathBuf::new(), text: Ok(block.into()) }
 }
 
 fn parse(certificate: &str, file: &Path) -> Result<Arc<Certificate>, Failure> {
@@ -83,41 +85,41 @@ impl<'a> Changes<'a> {
         let Pki { authorities, credentials, .. } = self.pki;
         match change {
             Change::ExtendCa { authority, expires } => {
-                self.extend(item(authorities, *authority)?, *expires)
+                self.extend(planned(authorities.get(*authority))?, *expires)
             }
             Change::UpdateCaCopy { authority, copy } => {
-                self.copy(&item(authorities, *authority)?.best.place, copy)
+                self.copy(&planned(authorities.get(*authority))?.best.place, copy)
             }
             Change::Reissue { credential, keeps_key, dates, more_names } => {
-                self.reissue(item(credentials, *credential)?, *keeps_key, *dates, more_names)
+                self.reissue(planned(credentials.get(*credential))?, *keeps_key, *dates, more_names)
             }
             Change::Restore { credential } => {
-                let credential = item(credentials, *credential)?;
-                let old = item(credential.predecessor.as_slice(), 0)?;
+                let credential = planned(credentials.get(*credential))?;
+                let old = planned(credential.predecessor.as_ref())?;
                 self.copy_pair(old, &credential.pair)
             }
             Change::UpdatePersonalCopy { credential, copy } => {
-                self.copy_pair(&item(credentials, *credential)?.pair, copy)
+                self.copy_pair(&planned(credentials.get(*credential))?.pair, copy)
             }
             Change::IssueForKubelet { authority, dates } => {
-                self.issue_for_kubelet(item(authorities, *authority)?, *dates)
+                self.issue_for_kubelet(planned(authorities.get(*authority))?, *dates)
             }
-            Change::RequestForKubelet => self.request_for_kubelet(item(token.as_slice(), 0)?).await,
+            Change::RequestForKubelet => self.request_for_kubelet(planned(token)?).await,
             Change::UseRotatedPair => {
                 let kubelet = self.kubelet()?;
-                let link = item(kubelet.rotated.as_slice(), 0)?.to_string_lossy();
+                let link = planned(kubelet.rotated.as_ref())?.to_string_lossy();
                 self.edits.edit(&kubelet.kubeconfig, |old| stored::name_pair_by_path(old, &link))
             }
         }
     }
 
     /// Writes the files, and returns the folder of the backup.
-    pub(super) fn write(self, state: &Path, now: i64) -> Result<PathBuf, WriteFailure> {
+    pub(super) fn write(self, backup: &BackupDestination<'_>) -> Result<PathBuf, WriteFailure> {
         let Self { edits, results, missing_link, .. } = self;
         let check = |files: &Edits| results.iter().try_for_each(|result| result.check(files));
         let prepared = check(&edits).and_then(|()| missing_link.map_or(Ok(()), create_link));
         prepared.map_err(|failure| WriteFailure { failure, backup: None })?;
-        edits.write(state, now, check)
+        edits.write(backup, check)
     }
 
     fn key_in(&self, place: &Place) -> Result<Option<PrivateKey>, Failure> {
@@ -152,7 +154,7 @@ impl<'a> Changes<'a> {
         more_names: &[String],
     ) -> Result<(), Failure> {
         let StoredPair { certificate: old, certificate_place, key_place } = &credential.pair;
-        let authority = *item(self.pki.issuer_of(credential).as_slice(), 0)?;
+        let authority = planned(self.pki.issuer_of(credential))?;
         let key = match old.key_type.filter(|_| !keeps_key) {
             Some(key_type) => Some(self.new_key(key_type, key_place)?),
             None => self.key_in(key_place)?,
@@ -166,24 +168,24 @@ impl<'a> Changes<'a> {
     /// The key is written first. A run that is killed before the certificate then leaves the old
     /// certificate, which is still due, and which the backup has.
     fn new_key(&mut self, key_type: KeyType, place: &Place) -> Result<PrivateKey, Failure> {
-        let (key, text) = generate(key_type)?;
-        self.edits.put(place, &text)?;
+        let (key, pem) = generate(key_type)?;
+        self.edits.put(place, &pem)?;
         Ok(key)
     }
 
     fn kubelet(&self) -> Result<&'a Kubelet, Failure> {
-        item(self.pki.kubelet.as_slice(), 0)
+        planned(self.pki.kubelet.as_ref())
     }
 
     /// Returns the node's name and a new key, and notes that key for kubelet's files.
     fn start_kubelet_pair(&mut self) -> Result<(&'a str, PrivateKey, &'a (Place, Place)), Failure> {
         let kubelet = self.kubelet()?;
-        let places = item(kubelet.places.as_slice(), 0)?;
+        let places = planned(kubelet.places.as_ref())?;
         self.missing_link =
             kubelet.rotated.as_deref().filter(|link| link.symlink_metadata().is_err());
         // kubelet itself makes keys of this type, whatever the cluster's other keys are.
         let key = self.new_key(KeyType::P256, &places.1)?;
-        Ok((item(kubelet.node_name.as_slice(), 0)?, key, places))
+        Ok((planned(kubelet.node_name.as_ref())?, key, places))
     }
 
     fn issue_for_kubelet(&mut self, authority: &Authority, dates: Dates) -> Result<(), Failure> {
@@ -238,7 +240,7 @@ impl Expected {
         let read = |path: &Path| Ok::<_, Failure>(Pem::all_in(path, &files.content(path)?));
         let new = &self.certificate;
         let is_stored =
-            read(&self.certificate_file)?.certificates().any(|it| it.certificate == *new);
+            read(&self.certificate_file)?.certificates().any(|stored| stored.certificate == *new);
         // A key of an unsupported type is never changed, and cannot be compared.
         let is_unsupported = new.key_type.is_none();
         let has_key = read(&self.key_file)?.keys().any(|key| key.matches(new) || is_unsupported);
@@ -257,7 +259,7 @@ impl Expected {
 /// kubelet can rotate only if its current pair is behind a link. It names its own files by date, so
 /// `scan` can tell this one from them.
 fn create_link(link: &Path) -> Result<(), Failure> {
-    let now = crate::base::text::unix(std::time::SystemTime::now());
+    let now = text::unix(SystemTime::now());
     let folder = link.parent().unwrap_or(link);
     let created = DirBuilder::new().recursive(true).mode(0o755).create(folder);
     let linked = created

@@ -14,7 +14,7 @@ use std::{
 use crate::{
     base::file::{self, Unreadable},
     node::host::{
-        backups,
+        backups::{self, STATE},
         pem_file::{self, FILE_LIMIT, Place},
         progress::{Failure, say},
     },
@@ -39,6 +39,15 @@ struct Original {
     file: File,
     metadata: Metadata,
     content: Vec<u8>,
+}
+
+/// One renewal has one backup, so that `--undo` restores all of it, and no good backup is pushed out.
+pub(super) enum BackupDestination<'a> {
+    New {
+        now: i64,
+    },
+    /// The folder of the renewal that these edits complete.
+    Existing(&'a Path),
 }
 
 /// A failed write, and the backup if some old files could not be put back.
@@ -109,28 +118,24 @@ impl Edits {
         self.files.get_mut(index).ok_or_else(|| changed_meanwhile(path))
     }
 
-    /// Backs the files up in `state`, writes them, and returns the backup's folder. `check` then gets
-    /// to read them back. If a write or that check fails, the old files return with their dates.
+    /// Backs the files up, writes them, and returns the backup's folder. `check` then gets to read
+    /// them back. If a write or that check fails, the old files return with their dates.
     pub(super) fn write(
         mut self,
-        state: &Path,
-        now: i64,
+        destination: &BackupDestination<'_>,
         check: impl FnOnce(&Self) -> Result<(), Failure>,
     ) -> Result<PathBuf, WriteFailure> {
         self.files.retain(|edited| edited.old_content() != Some(&edited.new));
         let backup =
-            self.back_up(state, now).map_err(|failure| WriteFailure { failure, backup: None })?;
+            self.back_up(destination).map_err(|failure| WriteFailure { failure, backup: None })?;
         let mut touched = 0;
         let written = self.files.iter().try_for_each(|edited| {
             touched += 1;
             edited.write().map_err(Failure::to("write", &edited.path))
         });
         let Err(failure) = written.and_then(|()| check(&Self::default())) else {
-            if let Err(error) = backups::prune(state) {
-                say(format_args!(
-                    "warning: cannot remove older backups in {}: {error}",
-                    state.display()
-                ));
+            if let Err(error) = backups::prune(STATE.as_ref()) {
+                say(format_args!("warning: cannot remove older backups in {STATE}: {error}"));
             }
             return Ok(backup);
         };
@@ -142,11 +147,13 @@ impl Edits {
             ));
             return Err(WriteFailure { failure, backup: Some(backup) });
         }
-        let _ = fs::remove_dir_all(&backup);
+        if matches!(destination, BackupDestination::New { .. }) {
+            let _ = fs::remove_dir_all(&backup);
+        }
         Err(WriteFailure { failure, backup: None })
     }
 
-    fn back_up(&self, state: &Path, now: i64) -> Result<PathBuf, Failure> {
+    fn back_up(&self, destination: &BackupDestination<'_>) -> Result<PathBuf, Failure> {
         let mut old_files = Vec::new();
         for edited in &self.files {
             let on_disk = file::read(&edited.path, FILE_LIMIT).ok();
@@ -155,7 +162,13 @@ impl Edits {
             }
             old_files.extend(edited.old_content().map(|content| (&*edited.path, &content[..])));
         }
-        backups::write(state, &old_files, now).map_err(Failure::to("write a backup in", state))
+        let backup = match *destination {
+            BackupDestination::New { now } => backups::write(STATE.as_ref(), &old_files, now),
+            BackupDestination::Existing(folder) => {
+                backups::add(folder, &old_files).map(|()| folder.into())
+            }
+        };
+        backup.map_err(Failure::to("write a backup in", STATE.as_ref()))
     }
 }
 

@@ -1,5 +1,7 @@
 //! What `renew` has done, or would do.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use crate::{
@@ -23,7 +25,7 @@ pub(crate) struct Report {
     pub(crate) updated: Vec<String>,
     pub(crate) restarted: Vec<String>,
     /// The folder with the old files.
-    pub(crate) backup: Option<String>,
+    pub(crate) backup: Option<PathBuf>,
     pub(crate) errors: Vec<String>,
 }
 

@@ -4,12 +4,13 @@ use std::{path::Path, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{changes::Changes, config_maps, edits::WriteFailure, report::Report, restart::restart};
+use super::{
+    changes::Changes, config_maps, edits::BackupDestination, report::Report, restart::restart,
+};
 use crate::{
     base::{Secret, finding::ProbeResult},
     node::{
         host::{
-            backups::STATE,
             clock,
             config_maps::ConfigMaps,
             lock::{Lock, check_no_kubeadm_runs},
@@ -35,7 +36,6 @@ pub(crate) struct Request<'a> {
     pub(crate) manifests: &'a Path,
     pub(crate) policy: Policy,
     pub(crate) token: Option<&'a Secret>,
-    pub(crate) unattended: bool,
     pub(crate) dry_run: bool,
 }
 
@@ -76,8 +76,7 @@ impl Run<'_> {
         let _lock = Lock::take()?;
         check_no_kubeadm_runs().await?;
         let mut inventory = self.inventory().await;
-        let changes_files = |step: &Step| matches!(step, Step::Change(_));
-        if self.request.unattended && plan(&inventory, &self.policy).iter().any(changes_files) {
+        if self.policy.is_unattended && plan(&inventory, &self.policy).iter().any(Step::is_action) {
             self.policy.doubts_clock = !wait_for_clock().await;
             inventory = self.inventory().await;
         }
@@ -156,17 +155,15 @@ impl Run<'_> {
                  last a year; --valid-for can say otherwise");
         }
         let expiry = changes.expiry();
-        let backup = match changes.write(STATE.as_ref(), inventory.now) {
-            Ok(backup) => backup,
-            Err(WriteFailure { failure, backup }) => {
-                self.report.changed |= backup.is_some();
-                self.report.backup =
-                    backup.map(|it| it.display().to_string()).or(self.report.backup.take());
-                return Err(failure);
+        let backup = changes.write(&self.backup_for(inventory, steps)).map_err(|failed| {
+            if let Some(backup) = failed.backup {
+                self.report.changed = true;
+                self.report.backup = Some(backup);
             }
-        };
+            failed.failure
+        })?;
         say(format_args!("wrote the new files; the old ones are in {}", backup.display()));
-        self.report.backup.get_or_insert(backup.display().to_string());
+        self.report.backup = Some(backup);
         expiry.into_iter().for_each(|expiry| self.report.add_expiry(expiry));
         for step in steps {
             match step {
@@ -184,11 +181,25 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// A `~/.kube/config` that follows an earlier renewal belongs to that renewal's backup.
+    fn backup_for<'b>(&'b self, inventory: &'b Inventory, steps: &[Step]) -> BackupDestination<'b> {
+        let only_follows = steps.iter().all(|step| match step {
+            Step::Change(change) => matches!(change, Change::UpdatePersonalCopy { .. }),
+            _ => true,
+        });
+        let latest = inventory.pki.backups.last().filter(|_| only_follows);
+        match self.report.backup.as_ref().or(latest.map(|backup| &backup.folder)) {
+            Some(folder) => BackupDestination::Existing(folder),
+            None => BackupDestination::New { now: inventory.now },
+        }
+    }
+
     /// If a pod does not come back, the run stops, because the next one might not either.
     async fn restart(&mut self, inventory: &Inventory, program: &Restart) -> Result<(), Failure> {
         self.policy.restarted.insert(program.id());
         say(format_args!("{}: restarting", program.name));
-        let is_served = inventory.clients.iter().any(|it| it.disk().result == ProbeResult::Ok);
+        let is_served =
+            inventory.clients.iter().any(|client| client.disk().result == ProbeResult::Ok);
         let restarted = restart(program, self.request.manifests, is_served).await;
         match restarted.map_err(|why| Failure(format!("{} was to restart: {why}", program.name))) {
             Ok(()) => self.report.add(&Step::Restart(program.clone()), &inventory.pki),

@@ -46,7 +46,9 @@ pub(super) async fn send(
             return Ok(String::from_utf8_lossy(&pem).into());
         }
         let conditions = found.pointer("/status/conditions").and_then(Value::as_array);
-        let has = |kind: &str| conditions.into_iter().flatten().any(|it| it["type"] == kind);
+        let has = |kind: &str| {
+            conditions.into_iter().flatten().any(|condition| condition["type"] == kind)
+        };
         let why = if has("Denied") || has("Failed") {
             "was denied, or could not be signed: kubectl describe csr says why"
         } else if Instant::now() < deadline {

@@ -14,7 +14,7 @@ use std::{
 
 use super::pem_file::{FILE_LIMIT, Pem};
 use crate::{
-    base::{file, text},
+    base::{file, path, text},
     kubeconfig::stored::{Material, StoredConfig},
     tls::Certificate,
 };
@@ -117,6 +117,21 @@ pub(crate) fn write(state: &Path, files: &[(&Path, &[u8])], now: i64) -> io::Res
     Ok(folder)
 }
 
+/// Adds these files to an existing backup. A file that is in it already keeps its older content.
+pub(crate) fn add(folder: &Path, files: &[(&Path, &[u8])]) -> io::Result<()> {
+    let made = folder.metadata()?.modified()?;
+    let incomplete = folder.with_file_name(INCOMPLETE);
+    for (path, content) in files.iter().filter(|(path, _)| !inside(folder, path).exists()) {
+        let _ = fs::remove_dir_all(&incomplete);
+        let copy = inside(folder, path);
+        create_file(&inside(&incomplete, path), content)?;
+        create_folder(copy.parent().unwrap_or(folder))?;
+        fs::rename(inside(&incomplete, path), copy)?;
+    }
+    let _ = fs::remove_dir_all(&incomplete);
+    File::open(folder)?.set_modified(made)
+}
+
 /// Removes all but the last three.
 pub(crate) fn prune(state: &Path) -> io::Result<()> {
     folders(state).iter().rev().skip(KEPT).try_for_each(fs::remove_dir_all)
@@ -153,7 +168,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn inside(folder: &Path, file: &Path) -> PathBuf {
-    let file = crate::base::path::clean(file);
+    let file = path::clean(file);
     folder.join(file.strip_prefix("/").unwrap_or(&file))
 }
 

@@ -49,6 +49,8 @@ pub(crate) struct Restart {
     pub(crate) health_url: Option<String>,
     /// Why it would not start again.
     pub(crate) obstacle: Option<String>,
+    /// The certificates and CAs that it needs in order to start, and that are outside their dates.
+    pub(crate) expired_files: Vec<PathBuf>,
     /// The files on its command line that have changed since it started, and were not tested.
     pub(crate) changed_files: Vec<String>,
 }

@@ -12,21 +12,19 @@ use rustix::fs::{Access, access};
 use super::{
     authorities,
     pki::{Credential, KeyState, Kubelet, Pki, Purpose, StoredPair},
-    sources::{KubeletSource, Source, Sources},
+    predecessor::predecessor,
+    sources::{KubeletSource, Source, Sources, read_kubeconfig},
 };
 use crate::{
     apiserver::renewal::{KUBECONFIGS, KUBERNETES, node_name_in},
-    base::{
-        file::{self, Unreadable},
-        text,
-    },
+    base::file::{self, Unreadable},
     kubeconfig::{
         shown,
         stored::{Material, StoredConfig},
     },
     node::host::{
-        backups::{self, Backup},
-        pem_file::{FILE_LIMIT, Pem, Place, StoredKey},
+        backups,
+        pem_file::{Pem, Place, StoredKey},
         startable::is_full,
     },
     tls::Certificate,
@@ -77,10 +75,6 @@ pub(super) fn read(mut sources: Sources, state: &Path, personal: &[PathBuf]) -> 
         reader.add_personal_copy(path);
     }
     reader.finish(state)
-}
-
-fn read_kubeconfig(path: &Path) -> Option<StoredConfig> {
-    StoredConfig::parse(&file::read(path, FILE_LIMIT).ok()?, path).ok()
 }
 
 fn block_id(place: &Place) -> BlockId {
@@ -211,14 +205,17 @@ impl Reader {
             certificate_place: leaf.place,
             key_place: key.as_ref().map_or_else(|| keys.empty_place(), |key| key.place.clone()),
         };
+        let issuer = self.issuer_of(&pair.certificate);
+        let ca = issuer.and_then(|index| self.pki.authorities.get(index));
+        let predecessor = predecessor(&self.pki.backups, &pair, key.as_ref(), ca);
         self.pki.credentials.push(Credential {
             name: name.into(),
             key: self.key_state(&pair, keys, key.as_ref()),
             key_is_shared: false,
-            issuer: self.issuer_of(&pair.certificate),
+            issuer,
             purpose,
             kubeconfigs: kubeconfig.map(Into::into).into_iter().collect(),
-            predecessor: predecessor(&self.pki.backups, &pair, key.as_ref()),
+            predecessor,
             copies: Vec::new(),
             pair,
         });
@@ -249,15 +246,17 @@ impl Reader {
             (None, Ok(_)) => return unusable("holds no PEM private key"),
             (None, Err(why)) => return unusable(&format!("cannot be read: {why}")),
         }
-        let owner = |place: &Place| fs::metadata(&place.file).ok().map(|file| file.uid());
-        let certificate_owner = owner(&pair.certificate_place);
-        let has_one_owner = owner(&pair.key_place).is_none_or(|uid| Some(uid) == certificate_owner);
-        let backed_up =
-            self.pki.backups.last().and_then(|it| it.read(&pair.certificate_place.file));
+        let [certificate_file, _] = pair.files();
+        let is_roots = |file: &fs::Metadata| file.uid() == 0;
+        let is_users_link = |path: &Path| {
+            path.symlink_metadata().is_ok_and(|link| link.is_symlink() && !is_roots(&link))
+        };
+        let backed_up = self.pki.backups.last().and_then(|backup| backup.read(certificate_file));
         let is_backed_up = backed_up.is_some_and(|backup| {
             backup.certificates().any(|stored| stored.certificate == pair.certificate)
         });
-        let may_reissue = certificate_owner == Some(0) || is_backed_up && has_one_owner;
+        let may_reissue = !pair.files().into_iter().any(is_users_link)
+            && (is_backed_up || certificate_file.metadata().is_ok_and(|file| is_roots(&file)));
         match (may_reissue, is_unusual) {
             // A key of an unsupported type cannot be compared, and is kept as it is.
             (true, true) if key.is_some_and(|key| key.key.is_none()) => KeyState::Matches,
@@ -286,8 +285,10 @@ impl Reader {
             let is_original = |pair: &StoredPair| {
                 pair.certificate == copy.certificate && pair.key_place.block == copy.key_place.block
             };
+            let issuer = self.issuer_of(&copy.certificate);
             let original = self.pki.credentials.iter_mut().find(|credential| {
-                is_original(&credential.pair) || credential.predecessor.iter().any(is_original)
+                let mut pairs = credential.predecessor.iter().chain([&credential.pair]);
+                credential.issuer == issuer && pairs.any(is_original)
             });
             if let Some(original) = original.filter(|_| copy.files() == [path; 2])
                 && block_id(&original.pair.certificate_place) != block_id(&copy.certificate_place)
@@ -337,40 +338,6 @@ impl Reader {
 pub(super) fn is_made_up(certificate: &Certificate) -> bool {
     let issuer = certificate.subject.rsplit_once('@').map(|(name, _)| format!("{name}-ca@"));
     issuer.is_some_and(|issuer| certificate.issuer.starts_with(&issuer))
-}
-
-/// Returns the pair that the latest backup has in this pair's place. If a run was killed between a
-/// key and its certificate, the next run's backup has no matching pair, so an earlier one is used.
-fn predecessor(
-    backups: &[Backup],
-    current: &StoredPair,
-    current_key: Option<&StoredKey>,
-) -> Option<StoredPair> {
-    let [certificate_file, key_file] = current.files();
-    // kubelet moves this link when it rotates, and the backup then has an older generation.
-    let link = fs::read_link(certificate_file).and(certificate_file.symlink_metadata());
-    let is_kubelets_own = fs::read_link(certificate_file)
-        .is_ok_and(|target| !target.to_string_lossy().contains("-renewed"));
-    let linked = link.and_then(|link| link.modified()).ok().map(text::unix);
-    if is_kubelets_own && linked > Some(backups.last()?.time) {
-        return None;
-    }
-    let copies = backups.iter().rev().map_while(|it| Some((it, it.read(certificate_file)?)));
-    copies.into_iter().find_map(|(backup, certificates)| {
-        let mut leaves = certificates.certificates();
-        let leaf = leaves.find(|stored| {
-            stored.certificate.common_name == current.certificate.common_name
-                && stored.certificate.issuer == current.certificate.issuer
-                && stored.certificate.is_ca() == current.certificate.is_ca()
-        })?;
-        let old_keys: Vec<_> = backup.read(key_file).iter().flat_map(Pem::keys).collect();
-        let key = old_keys.iter().chain(current_key).find(|key| key.matches(&leaf.certificate))?;
-        Some(StoredPair {
-            certificate: leaf.certificate,
-            certificate_place: leaf.place,
-            key_place: key.place.clone(),
-        })
-    })
 }
 
 /// Why root could not write or create this path.

@@ -94,10 +94,11 @@ impl Inventory {
     /// When the credentials that this client loaded expire, according to the backups.
     pub(crate) fn loaded_expiry(&self, client: &Client) -> Option<i64> {
         let program = client.restart.as_ref()?;
-        let is_refused = client.answer.as_ref().is_some_and(|it| it.result != ProbeResult::Ok);
+        let is_refused =
+            client.answer.as_ref().is_some_and(|answer| answer.result != ProbeResult::Ok);
         // A client picks up a pair that its kubeconfig names by path, but that can take minutes.
         let files = client.read_once.iter().chain(client.reread.iter().filter(|_| is_refused));
-        let copies = files.filter_map(|file| self.pki.loaded_copy(program, file));
+        let copies = files.filter_map(|file| self.pki.loaded_copy(program, file, self.now));
         copies
             .filter_map(|copy| copy.expires)
             .min()

@@ -12,10 +12,13 @@ mod credentials;
 mod data;
 pub(crate) mod etcd;
 mod named_certificates;
+mod own_files;
 pub(crate) mod pki;
 pub(crate) mod pods_with_kubeconfig;
+mod predecessor;
 pub(crate) mod problem;
 pub(crate) mod sources;
+mod subjects;
 mod take;
 
 pub(crate) use data::Inventory;

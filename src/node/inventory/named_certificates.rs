@@ -14,7 +14,7 @@ use super::{
     problem::{Problem, ProblemKind},
 };
 use crate::{
-    base::{file::Unreadable, finding::ProbeResult},
+    base::{file::Unreadable, finding::ProbeResult, text},
     decide::verdict::State,
     kubeconfig::shown,
     net::{Scheme, Url, serving_certificate},
@@ -93,6 +93,20 @@ impl NamedCertificates {
         self.files.iter().filter_map(|file| file.signing_key_problem.clone())
     }
 
+    /// An apiserver keeps its connection to etcd past these dates, but cannot make a new one.
+    pub(super) fn expired_files(&self) -> Vec<PathBuf> {
+        let now = text::unix(SystemTime::now());
+        let is_expired = |file: &&File| {
+            let certificate = match file.named.used_as {
+                Use::Client => file.certificates.first(),
+                Use::CaThatIsReadOnce => self.deciding_authority(&file.certificates),
+                _ => None,
+            };
+            certificate.is_some_and(|certificate| certificate.outside_dates(now).is_some())
+        };
+        self.files.iter().filter(is_expired).filter_map(|file| file.on_host.clone()).collect()
+    }
+
     /// Why the program would not start with these files.
     pub(super) fn obstacle(&self) -> Option<String> {
         self.files.iter().find_map(|file| {
@@ -137,7 +151,7 @@ impl NamedCertificates {
                 path,
                 file: newer_file
                     .filter(|_| role == Role::InMemory)
-                    .and_then(|it| it.on_host.clone()),
+                    .and_then(|file| file.on_host.clone()),
                 role,
                 certificate: Some(served),
                 held_by: vec![restart.clone()],

@@ -123,9 +123,10 @@ impl Pki {
     }
 
     /// What this program has loaded from a file that `renew` has replaced since the program started.
-    pub(crate) fn loaded_copy(&self, program: &Restart, file: &Path) -> Option<&OldFile> {
+    pub(crate) fn loaded_copy(&self, program: &Restart, file: &Path, now: i64) -> Option<&OldFile> {
         program.process?;
-        let since_start = self.backups.iter().filter(|backup| backup.time >= program.started);
+        let since_start =
+            self.backups.iter().filter(|backup| (program.started..=now).contains(&backup.time));
         since_start.filter_map(|backup| backup.files.get(file)).next()
     }
 }

@@ -66,6 +66,11 @@ pub(super) fn find(
     found
 }
 
+/// The hostPath volumes that any container of this pod mounts.
+pub(super) fn mounted_by(pod: &StaticPod) -> impl Iterator<Item = &Path> {
+    pod.containers().flat_map(|(_, container)| host_paths(pod, container)).map(Path::new)
+}
+
 /// The hostPath volumes that this container mounts.
 fn host_paths<'a>(pod: &'a StaticPod, container: &'a Value) -> impl Iterator<Item = &'a str> {
     let list = |value: &'a Value, pointer| {

@@ -13,7 +13,7 @@ pub(crate) struct Problem {
 pub(crate) enum ProblemKind {
     /// A program needs this file, and it is missing, empty or wrong.
     BadFile(PathBuf),
-    /// The static pod of etcd or of the apiserver does not run.
+    /// etcd or the apiserver should run here, and does not.
     NotRunning,
     /// A static pod is older than its kubeconfig.
     StalePod,

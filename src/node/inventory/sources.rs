@@ -4,7 +4,10 @@
 //! static pod's manifest, kubelet or `etcd.service` names it. A pair that merely lies in the folder
 //! may be a former colleague's, and any user can start a process that is called etcd.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{
     certificate_flags::{NamedFile, Use, named_files},
@@ -12,8 +15,10 @@ use super::{
 };
 use crate::{
     apiserver::renewal::{KUBECONFIGS, KUBERNETES, PKI},
-    kubeconfig::shown,
+    base::file,
+    kubeconfig::{shown, stored::StoredConfig},
     node::host::{
+        pem_file::FILE_LIMIT,
         programs::{APISERVER, Program, renewing_service},
         settings::Settings,
         view::View,
@@ -34,7 +39,7 @@ const KUBEADM_PAIRS: [&str; 7] = [
 ];
 pub(crate) const CLUSTER_CA: &str = "ca";
 /// kubespray keeps etcd's files here. On the first etcd node, it has those of all other nodes too.
-const KUBESPRAY: &str = "/etc/ssl/etcd/ssl";
+pub(super) const KUBESPRAY: &str = "/etc/ssl/etcd/ssl";
 
 /// All paths are the host's.
 #[derive(Default)]
@@ -133,6 +138,18 @@ impl Sources {
         Some(path)
     }
 
+    /// Adds a file that a static pod mounts, if it is a kubeconfig.
+    pub(super) fn add_mounted(&mut self, path: &Path) {
+        let real = |path: &Path| fs::canonicalize(path).ok();
+        let is_known = self.kubeconfigs.iter().any(|known| real(known) == real(path));
+        if !is_known
+            && !is_k3s(path)
+            && read_kubeconfig(path).is_some_and(|config| config.server().is_some())
+        {
+            self.kubeconfigs.push(path.into());
+        }
+    }
+
     fn add_program(&mut self, program: &Program) {
         let Ok(view) = program.view() else { return };
         let line = &program.command_line;
@@ -197,6 +214,10 @@ impl Sources {
         self.authorities.retain(|source| !is_k3s(&source.path));
         self.pairs.retain(|source| !is_k3s(&source.path));
     }
+}
+
+pub(super) fn read_kubeconfig(path: &Path) -> Option<StoredConfig> {
+    StoredConfig::parse(&file::read(path, FILE_LIMIT).ok()?, path).ok()
 }
 
 fn is_k3s(path: &Path) -> bool {

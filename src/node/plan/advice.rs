@@ -8,10 +8,7 @@ use super::{
     step::{Remedy, Topic},
 };
 use crate::{
-    base::{
-        finding::{Class, ProbeResult},
-        text,
-    },
+    base::{finding::ProbeResult, text},
     decide::verdict::{Action, State},
     kubeconfig::shown,
     node::{
@@ -19,6 +16,7 @@ use crate::{
         inventory::{
             certificate_row::{CertificateRow, Role, is_overdue},
             clients::{Client, Guard, Presence, Renewer},
+            pki::Credential,
             problem::ProblemKind,
             sources::kubeadm_phase,
         },
@@ -73,10 +71,13 @@ impl Planner<'_> {
 
     pub(super) fn row_is_due(&self, row: &CertificateRow) -> bool {
         let Some(certificate) = &row.certificate else { return false };
-        let is_restarted = row.held_by.iter().any(|it| self.policy.restarted.contains(&it.id()));
+        let is_restarted =
+            row.held_by.iter().any(|holder| self.policy.restarted.contains(&holder.id()));
+        let is_outside_dates = certificate.outside_dates(self.now).is_some();
         match row.role {
             Role::SelfSigned => false,
             Role::Loopback if is_restarted => false,
+            Role::Loopback if self.policy.doubts_clock && is_outside_dates => false,
             Role::Authority => self.policy.ca_is_due(certificate, self.now),
             Role::Leaf => self.policy.is_due(certificate, Some(self.validity), self.now),
             Role::Rotated if !is_overdue(certificate, self.now) => false,
@@ -84,9 +85,13 @@ impl Planner<'_> {
         }
     }
 
+    fn renewed_in_this_run(&self) -> impl Iterator<Item = &Credential> {
+        let credentials = self.pki.credentials.iter();
+        credentials.filter(|credential| self.policy.renewed.contains(&credential.name))
+    }
+
     fn was_renewed(&self, row: &CertificateRow) -> bool {
-        let mut renewed =
-            self.pki.credentials.iter().filter(|it| self.policy.renewed.contains(&it.name));
+        let mut renewed = self.renewed_in_this_run();
         renewed.any(|credential| Some(&credential.pair.certificate) == row.certificate.as_ref())
     }
 
@@ -120,8 +125,7 @@ impl Planner<'_> {
             }
             // The restarts have waits for a program that is absent, and for a silent apiserver.
             let is_waited_for = client.renewer == Renewer::Node
-                && (client.presence == Presence::Absent
-                    || client.disk().result.class() == Class::Unavailable);
+                && (client.presence == Presence::Absent || client.is_unanswered());
             if self.needs_new_file(client) {
                 self.advise_on_file(client);
             } else if let Some(cure) = client.cure()
@@ -149,9 +153,8 @@ impl Planner<'_> {
     fn has_loaded_something_old(&self, client: &Client) -> bool {
         let is_written = client.read_once.iter().any(|file| self.written.contains(&**file))
             || client.reread.iter().any(|file| self.repaired.contains(&**file));
-        let is_untested = client.change.is_some()
-            && client.renewer == Renewer::Node
-            && client.disk().result.class() == Class::Unavailable;
+        let is_untested =
+            client.change.is_some() && client.renewer == Renewer::Node && client.is_unanswered();
         let horizon = self.horizon_of(client);
         let expires_before_file = client.disk().result == ProbeResult::Ok
             && client.expiring(horizon).is_some()
@@ -168,10 +171,9 @@ impl Planner<'_> {
     }
 
     fn needs_new_file(&self, client: &Client) -> bool {
-        let mut renewed =
-            self.pki.credentials.iter().filter(|it| self.policy.renewed.contains(&it.name));
-        let was_renewed =
-            renewed.any(|it| client.file.iter().any(|file| it.kubeconfigs.contains(file)));
+        let mut renewed = self.renewed_in_this_run();
+        let was_renewed = renewed
+            .any(|credential| client.file.iter().any(|file| credential.kubeconfigs.contains(file)));
         let expires =
             client.ends_by(&client.disk, self.horizon_of(client)).is_some() && !was_renewed;
         (client.verdict().action == Action::FixFile || expires) && !self.deals_with_file_of(client)

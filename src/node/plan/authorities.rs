@@ -151,8 +151,9 @@ impl<'a> Planner<'a> {
         }
         match &self.inventory.cluster.settings {
             Ok(Some(settings)) => {
-                let is_listed =
-                    |name: &String| settings.names.iter().any(|it| it.eq_ignore_ascii_case(name));
+                let is_listed = |name: &String| {
+                    settings.names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
+                };
                 let missing: Vec<_> =
                     wanted.iter().filter(|name| !is_listed(name)).cloned().collect();
                 if !missing.is_empty() {

@@ -21,14 +21,12 @@ impl<'a> Planner<'a> {
         let mut renewable = Vec::new();
         for (index, credential) in self.pki.credentials.iter().enumerate() {
             let is_done = self.policy.renewed.contains(&credential.name);
-            if is_done || self.replaced.contains(&index) || self.is_left_to_kubelet(credential) {
+            if is_done || self.decided.contains(&index) || self.is_left_to_kubelet(credential) {
                 continue;
             }
             let is_needed = self.needs_renewal(credential);
             match self.renewal_obstacle(credential) {
-                None => {
-                    renewable.push((index, credential, is_needed || self.is_too_short(credential)))
-                }
+                None => renewable.push((index, credential, is_needed)),
                 Some(obstacle) if is_needed => {
                     self.leave_unrenewed(&credential.name, obstacle);
                     self.explained.extend(credential.pair.files());
@@ -53,14 +51,17 @@ impl<'a> Planner<'a> {
 
     fn needs_renewal(&self, credential: &Credential) -> bool {
         self.is_due(credential)
+            || self.is_too_short(credential)
             || credential.key == KeyState::Mismatched
             || !self.missing_names(credential).is_empty()
     }
 
+    /// `--valid-for` applies only to what this node signs itself.
     fn is_too_short(&self, credential: &Credential) -> bool {
         let certificate = credential.certificate();
         let period = certificate.not_after - certificate.not_before;
         self.policy.valid_for.is_some_and(|wanted| period < wanted)
+            && self.pki.issuer_of(credential).is_some_and(|issuer| issuer.key.is_ok())
             && !self.is_rotated_by_kubelet(credential)
     }
 
@@ -149,6 +150,7 @@ impl<'a> Planner<'a> {
     ) {
         self.change(change, &credential.pair.files(), repairs);
         self.replaced.insert(index);
+        self.decided.insert(index);
         // A kubeconfig that names these files by path needs no advice of its own.
         self.explained.extend(credential.kubeconfigs.iter().map(|path| &**path));
     }

@@ -39,7 +39,7 @@ impl Health {
         };
         // A node that runs only etcd has certificates and no clients.
         let has_subjects = !clients.is_empty()
-            || inventory.programs.iter().any(|it| it.by == Supervisor::Service(ETCD));
+            || inventory.programs.iter().any(|program| program.by == Supervisor::Service(ETCD));
         if worst.is_some_and(|worst| worst < State::Unknown)
             || clients.iter().any(needs_care)
             || certificates.iter().any(|row| row.is_invalid_by(*now, horizon))

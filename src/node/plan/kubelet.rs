@@ -23,23 +23,15 @@ impl<'a> Planner<'a> {
             && self.pki.kubelet.as_ref().is_some_and(|kubelet| kubelet.rotated.is_some())
     }
 
-    /// Whether [`Self::renew_credentials`] must leave this credential alone.
+    /// Whether kubelet will replace this pair by itself, in time.
     pub(super) fn is_left_to_kubelet(&self, credential: &Credential) -> bool {
         let certificate = credential.certificate();
-        let runs = self.inventory.kubelet().is_some_and(|kubelet| kubelet.process.is_some());
-        let rotates_in_time = runs && !is_overdue(certificate, self.now);
         let is_usable =
             certificate.outside_dates(self.now).is_none() && credential.key == KeyState::Matches;
-        let is_explained = self.explained.contains(&*credential.pair.certificate_place.file)
-            && !self.can_reissue(credential);
-        credential.purpose == Purpose::KubeletClient && is_explained
-            || self.is_rotated_by_kubelet(credential)
-                && is_usable
-                && (rotates_in_time || !self.is_due(credential))
-    }
-
-    fn can_reissue(&self, credential: &Credential) -> bool {
-        credential.issuer.is_some_and(|issuer| self.signing_obstacle(issuer).is_none())
+        let rotates_in_time = self.kubelet_runs() && !is_overdue(certificate, self.now);
+        self.is_rotated_by_kubelet(credential)
+            && is_usable
+            && (rotates_in_time || !self.is_due(credential))
     }
 
     /// Deals with what an ordinary reissue cannot: a pair that is missing, refused, or due without
@@ -50,32 +42,34 @@ impl<'a> Planner<'a> {
             return;
         }
         let mut credentials = self.pki.credentials.iter().enumerate();
-        let current = credentials.find(|(_, it)| it.purpose == Purpose::KubeletClient);
-        let embedded_is_due = kubelet
-            .embedded
-            .as_ref()
+        let current = credentials.find(|(_, found)| found.purpose == Purpose::KubeletClient);
+        let embedded_is_due = (kubelet.embedded.as_ref())
             .is_some_and(|embedded| self.policy.is_due(embedded, Some(self.validity), self.now));
         let client = self.inventory.client_of(&kubelet.kubeconfig);
         let is_refused =
-            client.is_some_and(|it| it.disk().result == ProbeResult::CredentialsRejected);
+            client.is_some_and(|client| client.disk().result == ProbeResult::CredentialsRejected);
         let needs_new_pair = match current {
-            Some((_, credential)) if self.can_reissue(credential) => false,
-            Some((_, credential)) => {
-                let is_due = self.is_due(credential) || credential.key != KeyState::Matches;
-                // A new certificate from the same CA would be refused as well.
-                let is_foreign = self.pki.issuer_of(credential).is_none_or(|ca| !ca.is_cluster_ca);
-                is_due && !self.is_left_to_kubelet(credential)
-                    || is_refused && (is_foreign || self.policy.has_token) && !embedded_is_due
-                    || is_refused && is_foreign
-            }
+            Some((_, credential)) => self.needs_another_source(credential, is_refused),
             // A kubelet without a rotated pair starts with the one in its kubeconfig.
             None => kubelet.embedded.is_none() || embedded_is_due || is_refused,
         };
-        let gets_new_pair = needs_new_pair && self.make_pair(kubelet, current);
-        let has_pair = gets_new_pair || current.is_some() && !needs_new_pair;
-        if kubelet.embedded.is_some() && has_pair && (gets_new_pair || embedded_is_due) {
+        if needs_new_pair && !self.make_pair(kubelet, current) {
+            return;
+        }
+        if kubelet.embedded.is_some() && (needs_new_pair || embedded_is_due) {
             self.use_rotated_pair(kubelet);
         }
+    }
+
+    /// Whether this pair has to be replaced, and its own CA cannot do that on this node.
+    fn needs_another_source(&self, credential: &Credential, is_refused: bool) -> bool {
+        let can_reissue = credential.issuer.is_some_and(|ca| self.signing_obstacle(ca).is_none());
+        let is_due = self.is_due(credential) || credential.key != KeyState::Matches;
+        // If the cluster's own CA has signed a refused certificate, the fault is probably elsewhere.
+        let is_foreign = self.pki.issuer_of(credential).is_none_or(|ca| !ca.is_cluster_ca);
+        !can_reissue
+            && (is_due && !self.is_left_to_kubelet(credential)
+                || is_refused && (is_foreign || self.policy.has_token))
     }
 
     /// Returns whether the plan gives kubelet a new pair.
@@ -87,6 +81,7 @@ impl<'a> Planner<'a> {
         let Some((certificate, key)) = &kubelet.places else { return false };
         let files = [&*certificate.file, &*key.file];
         self.explained.extend(files.into_iter().chain([&*kubelet.kubeconfig]));
+        self.decided.extend(current.map(|(index, _)| index));
         let doubt = current.and_then(|(_, credential)| self.doubt_about_clock(credential));
         let change = match doubt.or_else(|| self.write_obstacle(&files)) {
             None => self.source_of_pair(kubelet),
@@ -135,8 +130,10 @@ impl<'a> Planner<'a> {
         let file = &*kubelet.kubeconfig;
         match self.write_obstacle(&[file]) {
             None => {
-                let has_expired =
-                    kubelet.embedded.as_ref().is_some_and(|it| it.has_expired(self.now));
+                let has_expired = kubelet
+                    .embedded
+                    .as_ref()
+                    .is_some_and(|embedded| embedded.has_expired(self.now));
                 self.change(Change::UseRotatedPair, &[file], has_expired);
             }
             Some(obstacle) => {

@@ -11,6 +11,7 @@ mod health;
 mod kubelet;
 mod planner;
 mod policy;
+mod restart_refusals;
 mod restarts;
 mod step;
 mod summary;

@@ -38,6 +38,8 @@ pub(super) struct Planner<'a> {
     pub(super) extended: BTreeSet<usize>,
     /// The indices of the credentials that this plan replaces.
     pub(super) replaced: BTreeSet<usize>,
+    /// Those, and the indices of the credentials that have a blocker already.
+    pub(super) decided: BTreeSet<usize>,
     /// The files that this plan writes.
     pub(super) written: BTreeSet<&'a Path>,
     /// Those of them that do not work now, and will afterwards.
@@ -77,6 +79,7 @@ impl<'a> Planner<'a> {
             unrenewed: Vec::new(),
             extended: BTreeSet::new(),
             replaced: BTreeSet::new(),
+            decided: BTreeSet::new(),
             written: BTreeSet::new(),
             repaired: BTreeSet::new(),
             explained: BTreeSet::new(),

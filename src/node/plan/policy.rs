@@ -22,6 +22,8 @@ pub(crate) struct Policy {
     /// `--token`
     pub(crate) has_token: bool,
     pub(crate) undo: Undo,
+    /// `--unattended`
+    pub(crate) is_unattended: bool,
     /// Nobody watches this run, and the clock is not synchronised.
     pub(crate) doubts_clock: bool,
     /// A CA is also due from this long before its expiry.

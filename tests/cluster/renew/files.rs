@@ -1,7 +1,5 @@
 //! Files as people really keep them. The lab's apiserver judges the kubeconfigs, and no kubelet runs.
 
-use std::os::unix::fs::symlink;
-
 use super::*;
 use crate::{
     lab::{CURRENT, NODE_IP, SERVER, in_empty_lab, in_lab, whole::member_of},
@@ -72,7 +70,7 @@ fn differs_only_where_it_must(lab: &mut Lab) {
         lab.succeed(&format!("{certificate} | openssl verify -x509_strict -CAfile {PKI}/{ca}.crt"));
     }
     let listed = lab.succeed("kubeadm certs check-expiration --config kubeadm.yaml");
-    assert_eq!(listed.lines().filter(|line| line.contains(" 2y ")).count(), 11, "{listed}");
+    assert_eq!(listed.lines().filter(|line| line.contains(" 2y69d ")).count(), 11, "{listed}");
     lab.succeed("kubectl --kubeconfig /etc/kubernetes/admin.conf get nodes");
     assert_eq!(renew(lab, "--valid-for 800d")["changed"], false);
 }

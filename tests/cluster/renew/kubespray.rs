@@ -30,7 +30,7 @@ fn write_service() {
     shadow(
         "systemctl",
         &format!(
-            "case $* in\n'show --property=MainPID etcd.service') echo MainPID={pid} ;;\n\
+            "case $* in\n'show --property=MainPID,UnitFileState etcd.service') echo MainPID={pid} ;;\n\
              'restart etcd') kill {pid}; while test -n \"{pid}\"; do sleep 0.1; done; {start} ;;\n\
              *) exit 1 ;;\nesac"
         ),
@@ -69,7 +69,7 @@ fn this_hosts_pairs_are_renewed_under_a_running_etcd_and_its_ca_is_extended() {
             "chown -R 999 {SSL}; chmod 700 {SSL}/*; systemctl restart etcd 2>/dev/null"
         ));
         wait_for_etcd(lab);
-        let untouched = format!("cat {SSL}/*cp2*; stat -c '%n %u %a' {SSL}/*");
+        let untouched = format!("sha256sum {SSL}/*cp2*; stat -c '%n %u %a' {SSL}/*");
         let before = (lab.succeed(&untouched), lab.succeed("pgrep -u 999 -x etcd"));
 
         assert_has(

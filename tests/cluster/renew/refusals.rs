@@ -74,7 +74,9 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
             assert_refused(lab, rotation, renew, "a CA rotation is under way");
 
             let behind = |lab: &mut Lab| {
-                ["pki/apiserver.crt", "admin.conf"].map(|file| redate(subject(file), 1, 365));
+                ["pki/apiserver.crt", "admin.conf"]
+                    .iter()
+                    .for_each(|file| redate(subject(file), 1, 365));
                 lab.config_for(Template::client(SCHEDULER).future())
                     .write("/etc/kubernetes/scheduler.conf");
                 shadow("timedatectl", "echo System clock synchronized: no");

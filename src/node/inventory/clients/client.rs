@@ -142,6 +142,11 @@ impl Client {
         &self.disk.outcome.finding
     }
 
+    /// Whether no apiserver has judged the kubeconfig on disk.
+    pub(crate) fn is_unanswered(&self) -> bool {
+        self.disk().result.class() == Class::Unavailable
+    }
+
     pub(crate) fn has_lost_its_guard(&self) -> bool {
         matches!(self.sidecar.guard, Some(Guard::Down | Guard::Lost))
     }

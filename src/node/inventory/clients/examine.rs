@@ -27,7 +27,7 @@ use crate::{
     net::Url,
     node::{
         host::{
-            programs::{Program, Restart, Supervisor, renewing_service},
+            programs::{APISERVER, Program, Restart, Supervisor, renewing_service},
             settings::Settings,
             startable::{Obstacle, file_obstacles, pod_obstacles},
             view::View,
@@ -165,6 +165,11 @@ impl Files {
         let loaded = Loaded::of(program, &view, &settings);
         let restart = Restart {
             obstacle: named.obstacle(),
+            expired_files: if program.name == APISERVER {
+                named.expired_files()
+            } else {
+                Vec::new()
+            },
             health_url: health_url(program, &settings).filter(|_| program.is_trusted()),
             ..program.restart()
         };

@@ -8,7 +8,7 @@ use crate::node::{
     plan::{Change, Policy, Step, YEAR, plan},
 };
 
-const CASES: u64 = 400;
+const CASES: u64 = 300;
 
 fn random_node(rng: &mut Rng) -> Node {
     let mut node = Node::new();

@@ -149,11 +149,11 @@ fn the_local_apiserver_speaks_for_a_silent_server_only_if_the_address_is_unchang
     let kubeconfig = "/etc/kubernetes/super-admin.conf".into();
     let restart = Restart { started: NOW - DAY, ..vip };
     inventory.pods.push(PodWithKubeconfig { restart, kubeconfig, is_stale: true });
-    assert_plan(&inventory, &policy, &["restart vip", "Wait(", MANAGER, SCHEDULER]);
+    assert_plan(&inventory, &policy, &["restart vip", MANAGER, SCHEDULER]);
 
     let mistyped = Some("https://mistyped".into());
     inventory.pki.kubeconfigs.insert("/etc/kubernetes/scheduler.conf".into(), mistyped);
-    assert_plan(&inventory, &policy, &["restart vip", "Wait(", MANAGER, "kube-scheduler keeps"]);
+    assert_plan(&inventory, &policy, &["restart vip", MANAGER, "kube-scheduler keeps"]);
 
     let pods = inventory.pods;
     node.is_down = false;

@@ -1,8 +1,8 @@
-//! The node's record of the options with which each static pod got its sidecar. It outlives a
-//! manifest that kubeadm writes anew.
+//! The node's record of the options with which each static pod's sidecar was installed. The record
+//! survives when kubeadm rewrites a manifest.
 //!
-//! It is a stored format: every later release must read version 1. A field that an older release
-//! may ignore can be added to it. Any other change needs a new version.
+//! The record is a stored format, so every later release must be able to read version 1. You may
+//! add a field that an older release can safely ignore. Any other change needs a new version.
 
 use std::{
     collections::BTreeMap,
@@ -30,12 +30,12 @@ const LIMIT: u64 = 1 << 20;
 
 pub(crate) struct Installed {
     path: PathBuf,
-    /// The file as it was read; `None` if there is none.
+    /// The file's content when it was read, or `None` if there is no file.
     bytes: Option<Vec<u8>>,
     pods: Pods,
 }
 
-/// By `NAMESPACE/NAME`, as the manifest gives them.
+/// The key is the pod's `NAMESPACE/NAME`, as written in its manifest.
 type Pods = BTreeMap<String, Entry>;
 
 #[derive(Deserialize, Serialize)]
@@ -49,8 +49,8 @@ impl Installed {
         Self::read_from(Path::new(PATH))
     }
 
-    /// Refuses a record that a newer release wrote. A damaged one passes, because `uninstall` has to
-    /// work without it.
+    /// Fails if a newer release wrote the record. A damaged record passes this check, because
+    /// `uninstall` has to work without it.
     pub(crate) fn check_version() -> Result<(), Failure> {
         let bytes = file::read(Path::new(PATH), LIMIT).unwrap_or_default();
         let stored: Value = serde_json::from_slice(&bytes).unwrap_or_default();
@@ -77,7 +77,8 @@ impl Installed {
         Some(&self.pods.get(&key(pod))?.options)
     }
 
-    /// Records a pod's options, or with `None` drops them. It tells whether that changed the file.
+    /// Records a pod's options, or removes them if `options` is `None`. Returns whether the file
+    /// changed.
     pub(crate) fn set(
         &mut self,
         pod: &StaticPod,
@@ -128,7 +129,8 @@ mod tests {
     use super::*;
     use crate::{manifest::Mode, node::host::static_pods};
 
-    /// Nodes hold this. Never change it: add another text for another version.
+    /// Existing nodes have records in this format, so never change this text. Add another constant
+    /// for a new version.
     const VERSION_1: &str = r#"{
         "version": 1,
         "pods": {"kube-system/kube-scheduler": {"options": {

@@ -1,4 +1,5 @@
-//! Turns the signals that would end the program into a failure, so that its work can be undone.
+//! Turns SIGINT, SIGTERM and SIGHUP into a failure, so that a command can undo its work before it
+//! exits.
 
 use std::{fs, future, io};
 
@@ -6,7 +7,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::progress::Failure;
 
-/// Each is `None` if whoever started the program has it ignored, as `nohup` does with SIGHUP.
+/// A signal is `None` if the parent process set it to be ignored, as `nohup` does with SIGHUP.
 pub(crate) struct Interrupts {
     interrupt: Option<Signal>,
     terminate: Option<Signal>,
@@ -15,11 +16,11 @@ pub(crate) struct Interrupts {
 }
 
 impl Interrupts {
-    /// From now on, these signals no longer end the program.
+    /// After this call, the three signals no longer terminate the program.
     pub(crate) fn catch() -> io::Result<Self> {
         let status = fs::read_to_string("/proc/self/status")?;
         let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        let ignored = mask.and_then(|it| u64::from_str_radix(it.trim(), 16).ok()).unwrap_or(0);
+        let ignored = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok()).unwrap_or(0);
         let catch = |kind: SignalKind| {
             (ignored & 1 << (kind.as_raw_value() - 1) == 0).then(|| signal(kind)).transpose()
         };
@@ -31,8 +32,8 @@ impl Interrupts {
         })
     }
 
-    /// Runs `work` until it ends or a signal comes. After a signal that came earlier, it does not
-    /// begin.
+    /// Runs `work` until it finishes or a signal arrives. If a signal is already pending, `work`
+    /// does not start.
     pub(crate) async fn run<T>(
         &mut self,
         work: impl Future<Output = Result<T, Failure>>,
@@ -50,7 +51,7 @@ impl Interrupts {
         Err(Failure(format!("interrupted by {name}")))
     }
 
-    /// Whether a signal has cut any work short.
+    /// Whether a signal has interrupted any work.
     pub(crate) fn received(&self) -> bool {
         self.received
     }

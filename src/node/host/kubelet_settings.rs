@@ -1,4 +1,4 @@
-//! The settings of the running kubelet that say where its pods' files are, and how many pods fit.
+//! The running kubelet's settings for where it keeps its pods' files, and how many pods it admits.
 
 use std::{
     fs,
@@ -22,13 +22,15 @@ pub(crate) struct KubeletSettings {
 }
 
 impl KubeletSettings {
-    /// What cannot be read has kubelet's default.
+    /// Any setting that cannot be read gets kubelet's default.
     pub(crate) fn read() -> Self {
         let named = table::all_named("kubelet").unwrap_or_default();
-        let kubelet =
-            named.into_iter().filter(|it| it.is_roots() && Container::of(it.pid).is_none()).min();
-        let line = kubelet.and_then(|it| it.command_line().ok()).unwrap_or_default();
-        let working_directory = kubelet.map(|it| format!("/proc/{}/cwd", it.pid));
+        let kubelet = named
+            .into_iter()
+            .filter(|process| process.is_roots() && Container::of(process.pid).is_none())
+            .min();
+        let line = kubelet.and_then(|process| process.command_line().ok()).unwrap_or_default();
+        let working_directory = kubelet.map(|process| format!("/proc/{}/cwd", process.pid));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self::of(&line, Path::new(&working_directory.unwrap_or_default()), cores)
     }
@@ -36,7 +38,7 @@ impl KubeletSettings {
     fn of(line: &CommandLine, working_directory: &Path, cores: usize) -> Self {
         let view = View::host().working_in(working_directory);
         let settings = Settings::read(line, &view);
-        let number = |flag| settings.text(flag)?.parse().ok().filter(|it: &usize| *it > 0);
+        let number = |flag| settings.text(flag)?.parse().ok().filter(|count: &usize| *count > 0);
         let by_cores = number("pods-per-core").unwrap_or(usize::MAX);
         let max_pods = number("max-pods").unwrap_or(110);
         Self {
@@ -50,8 +52,8 @@ impl KubeletSettings {
         }
     }
 
-    /// Pods that have finished still have their folders, so this may count too many, but never too
-    /// few.
+    /// Whether the node may have reached `maxPods`. Finished pods still have their folders, so the
+    /// count can be too high, but never too low.
     pub(crate) fn may_be_full(&self) -> bool {
         fs::read_dir(self.root_dir.join("pods")).map_or(0, Iterator::count) >= self.max_pods
     }

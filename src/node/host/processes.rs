@@ -21,22 +21,22 @@ use super::{
 };
 use crate::process::{Process, command_line::CommandLine, container::Container, mounts, table};
 
-/// What any user may know of a process.
+/// The facts about a process that any user can read.
 pub(crate) struct Running {
     pub(crate) process: Process,
     pub(crate) command_line: CommandLine,
     parent: u32,
-    /// Its id in each process namespace that it is in.
+    /// The process's PID in each of its PID namespaces.
     pub(crate) pids: Vec<u32>,
-    /// `None` if it could not be read, as without root.
+    /// `None` if these facts could not be read, for example without root.
     pub(crate) private: Option<Private>,
 }
 
-/// What only root, or its own user, may know of a process.
+/// The facts about a process that only root or the process's own user can read.
 pub(crate) struct Private {
     pub(crate) user: User,
     pub(crate) variables: BTreeMap<String, String>,
-    /// As a path within its root.
+    /// The path as seen from the process's root directory.
     pub(crate) working_directory: PathBuf,
     pub(crate) container: Option<Container>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Census {
     pub(crate) sidecars: Vec<Running>,
 }
 
-/// The sidecars, and the programs whose command line `matters`.
+/// Lists the running sidecars, and the programs whose command line `matters` accepts.
 pub(crate) fn census(matters: fn(&CommandLine) -> bool) -> io::Result<Census> {
     // A downloaded binary may have a version or a platform in its name.
     let is_sidecar = |line: &CommandLine| line.program().contains(SIDECAR);
@@ -69,12 +69,15 @@ fn is_gone_or_hidden(error: &io::Error) -> bool {
         || Errno::from_io_error(error) == Some(Errno::SRCH)
 }
 
-/// A wrapper, such as `go-runner` or `timeout`, has its child's arguments at the end of its own.
+/// Removes wrappers such as `go-runner` or `timeout`. A wrapper's command line ends with the
+/// arguments of its child.
 fn drop_wrappers(candidates: &mut Vec<Running>) {
-    let lines: BTreeMap<_, _> =
-        candidates.iter().map(|it| (it.process.pid, it.command_line.words())).collect();
+    let lines: BTreeMap<_, _> = candidates
+        .iter()
+        .map(|running| (running.process.pid, running.command_line.words()))
+        .collect();
     let wrapper_of = |child: &Running| {
-        let arguments = child.command_line.words().get(1..).filter(|it| !it.is_empty())?;
+        let arguments = child.command_line.words().get(1..).filter(|words| !words.is_empty())?;
         lines.get(&child.parent)?.ends_with(arguments).then_some(child.parent)
     };
     let wrappers: BTreeSet<_> = candidates.iter().filter_map(wrapper_of).collect();
@@ -82,7 +85,7 @@ fn drop_wrappers(candidates: &mut Vec<Running>) {
 }
 
 impl Running {
-    /// `None` if it is of no interest, or has ended.
+    /// Returns `None` if the process is of no interest, or has exited.
     fn read(process: Process, matters: impl Fn(&CommandLine) -> bool) -> io::Result<Option<Self>> {
         let (pid, command_line) = (process.pid, process.command_line()?);
         if !matters(&command_line) {
@@ -92,7 +95,7 @@ impl Running {
         let private = match Private::read(pid, &status) {
             Ok(None) => return Ok(None),
             Ok(private) => private,
-            // A process can provoke many errors, and none may hide the other processes.
+            // A process can provoke many kinds of error, and none of them may abort the census.
             Err(_) => None,
         };
         let parent = numbers(&status, "PPid").next().unwrap_or_default();
@@ -103,7 +106,8 @@ impl Running {
             pids: numbers(&status, "NSpid").collect(),
             private,
         };
-        // If it has run another program meanwhile, the user may not be that of this command line.
+        // If the process has called `exec` meanwhile, the user that we read may belong to another
+        // command line.
         Ok(running.is_unchanged().then_some(running))
     }
 
@@ -124,7 +128,8 @@ impl Running {
         mounts::table(self.process.pid).unwrap_or_default()
     }
 
-    /// It fails if this user may not see the files as that process does.
+    /// Returns the process's view of the files. Fails if our user is not allowed to enter that
+    /// view.
     pub(crate) fn view(&self) -> io::Result<View> {
         let private = self.private.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
         let pid = self.process.pid;
@@ -141,20 +146,21 @@ impl Running {
 }
 
 impl Private {
-    /// `None` if it is in another network, or runs a set-user-ID program such as `sudo`. Such a
-    /// program has root's ids, and a command line that any user may have chosen.
+    /// Returns `None` if the process is in another network namespace, or runs a set-user-ID program
+    /// such as `sudo`. Such a program has root's IDs, but any user may have chosen its command
+    /// line.
     fn read(pid: u32, status: &str) -> io::Result<Option<Self>> {
         if !shares(pid, "ns/net")? || fs::metadata(path(pid, "exe"))?.mode() & 0o6000 != 0 {
             return Ok(None);
         }
-        // The first id is the real one, which a program cannot raise by being started.
+        // The first ID is the real one, which does not change when a set-user-ID program starts.
         let (Some(uid), Some(gid)) = (numbers(status, "Uid").next(), numbers(status, "Gid").next())
         else {
             return Ok(None);
         };
         // In a user namespace of their own, any user has all capabilities and can make any mounts.
-        let is_plain = shares(pid, "ns/user")?;
-        let capabilities = field(status, "CapEff").filter(|_| is_plain && uid == 0);
+        let in_our_user_namespace = shares(pid, "ns/user")?;
+        let capabilities = field(status, "CapEff").filter(|_| in_our_user_namespace && uid == 0);
         let capabilities = capabilities.and_then(|hex| u64::from_str_radix(hex, 16).ok());
         let user = User {
             uid: Uid::from_raw(uid),
@@ -167,7 +173,7 @@ impl Private {
             user,
             variables: view::variables(pid)?,
             working_directory: Path::new("/").join(working.strip_prefix(root).unwrap_or(&working)),
-            container: is_plain.then(|| Container::of(pid)).flatten(),
+            container: in_our_user_namespace.then(|| Container::of(pid)).flatten(),
         }))
     }
 }
@@ -176,15 +182,15 @@ fn path(pid: u32, name: &str) -> String {
     format!("/proc/{pid}/{name}")
 }
 
-/// The first MiB, as a process chooses how long these files are.
+/// Reads at most 1 MiB, because a process controls how long its files in `/proc` are.
 fn read(pid: u32, name: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path(pid, name))?.take(1 << 20).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// Whether this link in `/proc` is the same for that process as for this one. A kernel that lacks
-/// a kind of namespace has no link for it.
+/// Whether a link in `/proc` has the same target for process `pid` as for us. If the kernel lacks a
+/// kind of namespace, there is no link, and the namespace counts as shared.
 fn shares(pid: u32, link: &str) -> io::Result<bool> {
     match fs::read_link(format!("/proc/self/{link}")) {
         Ok(own) => Ok(fs::read_link(path(pid, link))? == own),
@@ -199,5 +205,5 @@ fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
 }
 
 fn numbers(status: &str, name: &str) -> impl Iterator<Item = u32> {
-    field(status, name).unwrap_or_default().split_whitespace().filter_map(|it| it.parse().ok())
+    field(status, name).unwrap_or_default().split_whitespace().filter_map(|word| word.parse().ok())
 }

@@ -1,4 +1,4 @@
-//! The programs that run on this node or should, and how each gets restarted.
+//! The programs that run on this node or should be running, and how each one is restarted.
 
 use std::{
     fs, io,
@@ -17,46 +17,47 @@ pub(crate) const ETCD: &str = "etcd";
 pub(crate) const APISERVER: &str = "kube-apiserver";
 pub(crate) const KUBELET: &str = "kubelet";
 
-/// The folders of k3s and RKE2, each with the services of a server and of an agent.
+/// The folders of k3s and RKE2, each with the names of its server's and its agent's systemd
+/// service.
 pub(crate) const DISTRIBUTIONS: [(&str, &str, &str); 2] =
     [("/rancher/k3s/", "k3s", "k3s-agent"), ("/rancher/rke2/", "rke2-server", "rke2-agent")];
 
 pub(crate) struct Program {
-    /// Safe to print.
+    /// The name is safe to print.
     pub(crate) name: String,
     pub(crate) command_line: CommandLine,
     pub(crate) running: Option<Running>,
     /// The static pod whose main program this is.
     pub(crate) pod: Option<Arc<StaticPod>>,
-    /// It is the main process of `etcd.service`, as with kubespray.
+    /// Whether this is the main process of `etcd.service`, as on a kubespray node.
     pub(crate) is_etcd_service: bool,
 }
 
-/// What is needed to restart one program. Its texts are safe to print.
+/// Everything that is needed to restart one program. The strings are safe to print.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Restart {
     pub(crate) name: String,
-    /// `None` if it does not run.
+    /// `None` if the program is not running.
     pub(crate) process: Option<Process>,
     /// When that process started, in seconds since 1970.
     pub(crate) started: i64,
     pub(crate) by: Supervisor,
     /// The manifest of its static pod.
     pub(crate) manifest: Option<PathBuf>,
-    /// Its container, in a static pod that is no part of the control plane.
+    /// The container's name, if the static pod is not part of the control plane.
     pub(crate) container: Option<String>,
     /// A URL that answers with 200 once etcd or the apiserver is back.
     pub(crate) health_url: Option<String>,
-    /// Why it would not start again.
+    /// The reason why the program would not start again, if there is one.
     pub(crate) obstacle: Option<String>,
     /// The files on its command line that have changed since it started, and were not tested.
     pub(crate) changed_files: Vec<String>,
 }
 
-/// What starts a program. They sort in the order in which to restart.
+/// What starts a program again. The variants sort in the order in which programs are restarted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Supervisor {
-    /// systemd, with this service.
+    /// systemd runs the program as this service.
     Service(&'static str),
     /// kubelet starts a static pod's container again once its process has ended.
     Kubelet,
@@ -78,7 +79,7 @@ impl Restart {
         Some(self.process?.pid)
     }
 
-    /// Tells this program from all others. For a supervised one, it stays the same across a restart.
+    /// Returns a unique identifier. A supervised program keeps its identifier across a restart.
     pub(crate) fn id(&self) -> String {
         match (&self.manifest, self.by) {
             (Some(manifest), _) => format!("{manifest:?} {:?}", self.container),
@@ -88,21 +89,24 @@ impl Restart {
     }
 }
 
-/// The service of k3s or RKE2, if this path is in its folders. It renews their certificates when
-/// it starts.
+/// Returns the systemd service of k3s or RKE2, if this path is in one of their folders. That
+/// service renews its certificates when it starts.
 pub(crate) fn renewing_service(path: &str) -> Option<&'static str> {
-    let (folder, server, agent) = DISTRIBUTIONS.iter().find(|(it, ..)| path.contains(it))?;
+    let (folder, server, agent) =
+        DISTRIBUTIONS.iter().find(|(folder, ..)| path.contains(folder))?;
     Some(if Path::new(&format!("/var/lib{folder}server/cred")).exists() { server } else { agent })
 }
 
-/// The control plane's own, as against any other client of the apiserver.
+/// Whether this is a control-plane component, etcd or kubelet, and not just any client of the
+/// apiserver.
 fn is_control_plane(line: &CommandLine) -> bool {
     line.component().is_some() || [ETCD, APISERVER, KUBELET].contains(&line.program())
 }
 
 impl Program {
     fn absent(command_line: CommandLine, pod: Option<Arc<StaticPod>>) -> Self {
-        let name = command_line.component().map_or(command_line.program(), |it| it.name());
+        let name =
+            command_line.component().map_or(command_line.program(), |component| component.name());
         Self {
             name: text::sanitize(name),
             command_line,
@@ -114,10 +118,11 @@ impl Program {
 
     /// Whether a process with this command line may be a client, or a part of the control plane.
     pub(crate) fn matters(line: &CommandLine) -> bool {
-        is_control_plane(line) || ["kubeconfig", "config"].iter().any(|it| line.flag(it).is_some())
+        is_control_plane(line)
+            || ["kubeconfig", "config"].iter().any(|flag| line.flag(flag).is_some())
     }
 
-    /// The programs that should run, as they are if they do not.
+    /// Lists the programs that should be running on this node. None of them has a process yet.
     pub(crate) fn expected(pods: &[Arc<StaticPod>]) -> Vec<Self> {
         // A scan sees only the processes on the host's network.
         let pods = pods.iter().filter(|pod| pod.is_on_host_network());
@@ -127,11 +132,11 @@ impl Program {
         let exists = |path: &str| Path::new(path).exists();
         let has_run = exists(KUBELET_PKI) || exists("/var/lib/kubelet/pods");
         if has_run && exists(KUBELET_CONF) {
-            let as_kubeadm_starts_it = format!(
+            let kubeadm_command = format!(
                 "kubelet --kubeconfig={KUBELET_CONF} --config=/var/lib/kubelet/config.yaml \
                  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf"
             );
-            let words = as_kubeadm_starts_it.split(' ').map(Into::into).chain(hostname_override());
+            let words = kubeadm_command.split(' ').map(Into::into).chain(hostname_override());
             expected.push(Self::absent(CommandLine::new(words.collect()), None));
         }
         expected
@@ -139,21 +144,24 @@ impl Program {
 
     pub(crate) fn of_process(running: Running, expected: &[Self]) -> Self {
         let mut program = Self::absent(running.command_line.clone(), None);
-        let mut namesakes = expected.iter().filter(|it| it.name == program.name);
-        let runs_it = |pod: &Arc<StaticPod>| running.container().is_some_and(|it| pod.runs(it));
-        program.pod = namesakes.find_map(|it| it.pod.clone().filter(runs_it));
+        let mut namesakes = expected.iter().filter(|other| other.name == program.name);
+        let is_its_pod =
+            |pod: &Arc<StaticPod>| running.container().is_some_and(|container| pod.runs(container));
+        program.pod = namesakes.find_map(|other| other.pod.clone().filter(is_its_pod));
         Self { running: Some(running), ..program }
     }
 
-    /// Whether this process is that expected program. Without root, any of the right name may be.
+    /// Whether this process may be the `expected` program. Without root we cannot tell, so any
+    /// process with the right name counts.
     pub(crate) fn may_be(&self, expected: &Self) -> bool {
-        let is_hidden = self.running.as_ref().is_some_and(|it| it.private.is_none());
-        let is_it = match (&expected.pod, &self.pod) {
+        let is_hidden = self.running.as_ref().is_some_and(|running| running.private.is_none());
+        let is_same = match (&expected.pod, &self.pod) {
             (Some(one), Some(other)) => one.is_same_pod(other),
             (Some(_), None) => false,
             (None, _) => self.is_trusted(),
         };
-        self.name == expected.name && (is_it || is_hidden && !rustix::process::geteuid().is_root())
+        self.name == expected.name
+            && (is_same || is_hidden && !rustix::process::geteuid().is_root())
     }
 
     pub(crate) fn is_control_plane(&self) -> bool {
@@ -177,7 +185,8 @@ impl Program {
         Some(self.running.as_ref()?.process)
     }
 
-    /// What it sees now, or would see if it started. It fails if this user may not look.
+    /// Returns the files as the program sees them now, or would see them if it started. Fails if
+    /// our user is not allowed to look at them.
     pub(crate) fn view(&self) -> io::Result<View> {
         match (&self.running, &self.pod) {
             (Some(running), _) => running.view(),
@@ -186,16 +195,17 @@ impl Program {
         }
     }
 
-    /// Where the host has one of its files, if that is known and the path is root's choice.
+    /// Returns the host's path for one of the program's files, if that path is known and root chose
+    /// it.
     pub(crate) fn on_host(&self, view: &View, path: &Path) -> Option<PathBuf> {
-        let is_in_pod = self.running.as_ref().is_some_and(|it| it.container().is_some());
+        let is_in_pod = self.running.as_ref().is_some_and(|running| running.container().is_some());
         match &self.pod {
             Some(pod) => View::of_pod(pod, None).on_host(&view.absolute(path)),
             None => (self.is_trusted() && !is_in_pod).then(|| view.absolute(path)),
         }
     }
 
-    /// With no obstacle and no changed file yet.
+    /// Describes how to restart the program. The caller fills in `obstacle` and `changed_files`.
     pub(crate) fn restart(&self) -> Restart {
         let words = self.command_line.words().iter().filter(|_| self.is_trusted());
         if let Some(service) = words.filter_map(|word| renewing_service(word)).next() {
@@ -212,7 +222,8 @@ impl Program {
     }
 }
 
-/// The flag as kubelet's unit would give it, from the files in which kubeadm and kubespray keep it.
+/// Returns the `--hostname-override` flag that kubelet's systemd unit would pass. kubeadm and
+/// kubespray keep it in an environment file.
 fn hostname_override() -> Option<String> {
     ["/etc/kubernetes/kubelet.env", "/var/lib/kubelet/kubeadm-flags.env"].iter().find_map(|path| {
         let variables = fs::read_to_string(path).ok()?;

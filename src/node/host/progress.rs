@@ -1,4 +1,4 @@
-//! What a command that changes the node tells the operator on stderr while it works.
+//! The progress and error messages that a command prints on stderr while it changes the node.
 
 use std::{
     fmt::Display,
@@ -30,7 +30,7 @@ pub(crate) fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
 }
 
-/// A word for a command that the operator may paste into a shell.
+/// Quotes a word if necessary, so that the operator can paste it into a shell.
 pub(crate) fn quoted(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_=,:./+".contains(c);
     match shlex::try_quote(word) {
@@ -39,17 +39,19 @@ pub(crate) fn quoted(word: &str) -> String {
     }
 }
 
-/// One line, without the login of any address in it.
+/// Returns the text as a single line, with the user name and password of any address hidden.
 pub(crate) fn printable(line: &str) -> String {
     text::one_line(&line.split(' ').map(without_login).collect::<Vec<_>>().join(" "))
 }
 
-/// Go takes `user:password@host` for an address too, so no scheme is required.
+/// Hides the user name and password in an address. Go also accepts `user:password@host` as an
+/// address, so no scheme is required.
 pub(crate) fn without_login(value: &str) -> String {
     match value.rsplit_once('@') {
         Some((before, host)) if !host.starts_with("sha256:") => {
-            let flag = before.split_inclusive('=').next().filter(|it| it.ends_with('='));
-            format!("{}(login)@{host}", flag.filter(|it| it.starts_with("--")).unwrap_or_default())
+            let flag = before.split_inclusive('=').next().filter(|prefix| prefix.ends_with('='));
+            let flag = flag.filter(|prefix| prefix.starts_with("--")).unwrap_or_default();
+            format!("{flag}(login)@{host}")
         }
         _ => value.into(),
     }

@@ -1,4 +1,5 @@
-//! The proof that a restart has worked: a new process runs, passes the caller's test, and lasts.
+//! Proves that a restart has worked: a new process is running, passes the caller's test, and stays
+//! up.
 
 use std::{
     fs::{self, File},
@@ -23,15 +24,16 @@ use crate::{
     },
 };
 
-/// A program that cannot start usually exits within a second or two, so one counts as running only
-/// once it has lasted this long.
+/// A program that cannot start usually exits within a second or two. So a process counts as running
+/// only after it has stayed up for this long.
 pub(crate) const SETTLE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(250);
 
-/// What a static pod's component must show after its manifest was replaced, or it was signalled.
+/// The conditions that a static pod's component must meet after we have replaced its manifest or
+/// sent it a signal.
 pub(crate) struct RestartProof<'a> {
     pod: &'a StaticPod,
-    /// The process that must be gone. Without one, any process of the component will do.
+    /// The process that must have exited. If this is `None`, any process of the component counts.
     old: Option<Process>,
     /// The container to watch, in a pod whose manifest does not show the program.
     container: Option<&'a str>,
@@ -53,14 +55,15 @@ impl<'a> RestartProof<'a> {
         Self { container, ..self }
     }
 
-    /// Waits until a new process of the component has passed `test` for long enough. If `test` gives
-    /// another value than before, that time starts again. A failure prints the pod's last log lines.
+    /// Waits until a new process of the component has passed `test` for the whole settling time.
+    /// That time starts again whenever `test` returns a different value. On failure, prints the
+    /// last log line of each of the pod's containers.
     pub(crate) async fn prove<T: PartialEq>(
         &self,
         test: impl AsyncFn(&Member) -> Result<T, Pending>,
     ) -> Result<(), Failure> {
         let Self { pod, old, container, limit, settle, began } = *self;
-        let look = async || {
+        let poll = async || {
             let target = match container {
                 Some(name) => pod.process_of(name, &container::all_members().collect::<Vec<_>>()),
                 None => pod.target(),
@@ -71,7 +74,7 @@ impl<'a> RestartProof<'a> {
             }
             Ok((target.process, test(&target).await?))
         };
-        let Err(why) = wait_for(&pod.name, limit, settle, look).await else { return Ok(()) };
+        let Err(why) = wait_for(&pod.name, limit, settle, poll).await else { return Ok(()) };
         let names = pod.containers().map(|(name, _)| name);
         for name in names.filter(|name| *name != SIDECAR).chain([SIDECAR]) {
             if let Some(line) = last_log_line(pod, name, began) {
@@ -82,11 +85,11 @@ impl<'a> RestartProof<'a> {
     }
 }
 
-/// Why a wait is not over.
+/// The reason why the awaited condition does not hold.
 pub(crate) enum Pending {
-    /// Time may change this.
+    /// The condition may still come true.
     Yet(String),
-    /// Time will not change this.
+    /// Waiting longer will not help.
     Never(String),
 }
 
@@ -96,19 +99,19 @@ impl From<&str> for Pending {
     }
 }
 
-/// Waits until `look` has given the same thing for `steady`, and prints each new reason why it has
-/// not. When `limit` has passed, the last reason is the error.
+/// Waits until `poll` has returned the same value for the duration `steady`, and prints each new
+/// reason for waiting. After `limit`, fails with the last reason.
 pub(crate) async fn wait_for<T: PartialEq>(
     name: &str,
     limit: Duration,
     steady: Duration,
-    look: impl AsyncFn() -> Result<T, Pending>,
+    poll: impl AsyncFn() -> Result<T, Pending>,
 ) -> Result<T, String> {
     let start = Instant::now();
     let mut seen: Option<(T, Instant)> = None;
     let mut last_reason = String::new();
     loop {
-        let reason = match look().await {
+        let reason = match poll().await {
             Ok(found) => {
                 let same = seen.take().filter(|(earlier, _)| *earlier == found);
                 let since = same.map_or_else(Instant::now, |(_, since)| since);
@@ -136,7 +139,7 @@ pub(crate) async fn wait_for<T: PartialEq>(
     }
 }
 
-/// A GET on a sidecar's port.
+/// Sends a GET request to a sidecar's port.
 pub(crate) async fn ask_sidecar(address: SocketAddr, path: &str) -> Result<Reply, Pending> {
     let ask = async {
         let server = Url::parse(&format!("http://{address}")).ok()?;
@@ -145,11 +148,12 @@ pub(crate) async fn ask_sidecar(address: SocketAddr, path: &str) -> Result<Reply
     ask.await.ok_or_else(|| Pending::Yet(format!("the sidecar does not answer at {address}")))
 }
 
-/// The last line that a container of this pod has logged since that time. kubelet deletes the log
-/// along with the pod, so it must be read before a change is undone.
+/// Returns the last line that a container of this pod has logged after `since`. kubelet deletes the
+/// log along with the pod, so call this before undoing a change.
 fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime) -> Option<String> {
     let folders = container::log_folders().filter(|folder| pod.logs_in(folder));
-    let files = folders.flat_map(|it| fs::read_dir(Path::new(POD_LOGS).join(it).join(container)));
+    let files =
+        folders.flat_map(|folder| fs::read_dir(Path::new(POD_LOGS).join(folder).join(container)));
     let dated = files
         .flatten()
         .flatten()
@@ -158,7 +162,7 @@ fn last_log_line(pod: &StaticPod, container: &str, since: SystemTime) -> Option<
     last_lines(&newest).pop()
 }
 
-/// The end of a container's log, without empty lines.
+/// Returns the last lines of a container's log, leaving out empty ones.
 pub(crate) fn last_lines(log: &Path) -> Vec<String> {
     const TAIL: u64 = 4096;
     let mut tail = Vec::new();
@@ -176,11 +180,12 @@ pub(crate) fn last_lines(log: &Path) -> Vec<String> {
 mod tests {
     use super::*;
 
-    /// The outcome and the second of a wait of 10 s, in which `pid` says what runs at each second.
+    /// Waits for up to 10 s, and returns the outcome and the seconds taken. `pid` says which
+    /// process is running at each second.
     async fn wait(pid: fn(u64) -> Result<u64, Pending>) -> (Result<u64, String>, u64) {
         let start = Instant::now();
-        let look = async || pid(start.elapsed().as_secs());
-        (wait_for("pod", Duration::from_secs(10), SETTLE, look).await, start.elapsed().as_secs())
+        let poll = async || pid(start.elapsed().as_secs());
+        (wait_for("pod", Duration::from_secs(10), SETTLE, poll).await, start.elapsed().as_secs())
     }
 
     #[tokio::test(start_paused = true)]

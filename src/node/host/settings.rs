@@ -13,9 +13,9 @@ use crate::{base::yaml, process::command_line::CommandLine};
 #[derive(Default)]
 pub(crate) struct Settings {
     line: CommandLine,
-    /// The `--config` file and kubelet's drop-in files, if they load. A later one wins.
+    /// The `--config` file and kubelet's drop-in files, if they load. Later files take precedence.
     files: Vec<Value>,
-    /// A relative path in that file starts here.
+    /// The folder of the `--config` file. Relative paths in that file are resolved against it.
     folder: PathBuf,
 }
 
@@ -40,9 +40,10 @@ impl Settings {
     pub(crate) fn read(line: &CommandLine, view: &View) -> Self {
         let path = line.flag("config").map(Path::new);
         let files = path.map(PathBuf::from).into_iter().chain(drop_ins(line, view));
-        let parse = |it: PathBuf| Some(yaml::parse(&view.read(&it, 1 << 20).ok()?).ok()?.to_json());
+        let parse =
+            |file: PathBuf| Some(yaml::parse(&view.read(&file, 1 << 20).ok()?).ok()?.to_json());
         let mut words = line.words().to_vec();
-        // etcd takes each of its flags from a variable too.
+        // etcd also accepts each of its flags as an environment variable.
         let variables = view.variables.iter().filter(|_| line.program() == "etcd");
         words.extend(variables.filter_map(|(name, value)| {
             Some(format!("--{}={value}", name.strip_prefix("ETCD_")?.to_lowercase()))
@@ -74,7 +75,7 @@ impl Settings {
         self.line.flag(flag).map(Into::into).or_else(in_config)
     }
 
-    /// `None` if the switch is not set either way.
+    /// Returns `None` if neither a flag nor a file sets this option.
     pub(crate) fn is_on(&self, flag: &str) -> Option<bool> {
         let is_flag = |word: &String| word.split('=').next() == Some(&format!("--{flag}"));
         match self.line.words().iter().any(is_flag) {
@@ -84,11 +85,11 @@ impl Settings {
     }
 }
 
-/// In the order in which kubelet applies them. Any user's process can name a folder, so only the
-/// first few entries count.
+/// Lists kubelet's drop-in files in the order in which it applies them. Any user's process can name
+/// a huge folder, so only the first 32 entries are read.
 fn drop_ins(line: &CommandLine, view: &View) -> Vec<PathBuf> {
     let folder = line.flag("config-dir").filter(|_| line.program() == "kubelet");
-    let folder = folder.and_then(|it| view.locate(Path::new(it)));
+    let folder = folder.and_then(|folder| view.locate(Path::new(folder)));
     let list = || {
         folder
             .iter()
@@ -96,11 +97,11 @@ fn drop_ins(line: &CommandLine, view: &View) -> Vec<PathBuf> {
             .flatten()
             .flatten()
             .take(32)
-            .map(|it| it.path())
+            .map(|entry| entry.path())
             .collect()
     };
     let mut files: Vec<PathBuf> = view.enter(list).unwrap_or_default();
-    files.retain(|file| file.extension().is_some_and(|it| it == "conf"));
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "conf"));
     files.sort();
     files
 }

@@ -1,4 +1,4 @@
-//! Whether a component that runs could start again. Whatever would stop one asks here first.
+//! Checks whether a running component could start again. Call this before stopping a component.
 //!
 //! A running component proves only that its files were good when it read them. So a file that has
 //! changed since then is an obstacle, unless the caller has just tested it.
@@ -20,15 +20,15 @@ use crate::{
     process::{Process, command_line::CommandLine, container::Member},
 };
 
-/// Far more than the files that kubelet and the runtime make for a new pod.
-const ROOM: u64 = 16 << 20;
+/// This is far more space than kubelet and the container runtime need for a new pod's files.
+const MIN_FREE_BYTES: u64 = 16 << 20;
 
-/// Flags with one of these words in their name give a place to write to, a file that may be absent,
-/// or a path that is not in the file system.
+/// A flag with one of these words in its name is not a required input. It names an output, an
+/// optional file, or a path that is not in the file system.
 const NOT_INPUTS: [&str; 9] =
     ["bootstrap", "cgroup", "cgroups", "dir", "lock", "log", "paths", "prefix", "write"];
 
-/// Flags with one of these words in their name give a file that must not be empty.
+/// A flag with one of these words in its name refers to a file that must not be empty.
 const NEVER_EMPTY: [&str; 3] = ["cert", "key", "config"];
 
 /// A reason why a component might not start again. Paths are the host's.
@@ -55,8 +55,8 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// Refuses to have this pod's component stopped if there is any obstacle. `tested` are files, by
-/// their paths in the pod, that the caller has just found to work.
+/// Fails if any obstacle might keep this pod's component from starting again. `tested` lists the
+/// files that the caller has just found to work, by their paths in the pod.
 pub(crate) fn check(pod: &StaticPod, target: &Member, tested: &[&Path]) -> Result<(), String> {
     let view = View::of_pod(pod, Some(target.process));
     let on_host = |path: &Path| view.on_host(path);
@@ -67,7 +67,8 @@ pub(crate) fn check(pod: &StaticPod, target: &Member, tested: &[&Path]) -> Resul
     if obstacles.is_empty() {
         return Ok(());
     }
-    let cure = match obstacles.iter().all(|it| matches!(it, Obstacle::ChangedFile { .. })) {
+    let is_changed_file = |obstacle: &Obstacle| matches!(obstacle, Obstacle::ChangedFile { .. });
+    let cure = match obstacles.iter().all(is_changed_file) {
         true => format!(
             "if that change is right, restart it by hand first (kill {})",
             target.process.pid
@@ -78,20 +79,21 @@ pub(crate) fn check(pod: &StaticPod, target: &Member, tested: &[&Path]) -> Resul
     Err(format!("it might not start again, as {obstacles}: {cure}"))
 }
 
-/// What would keep kubelet from making the container of this process again.
+/// Returns the obstacles that would keep kubelet from recreating the container of this process.
 pub(crate) fn pod_obstacles(pod: &StaticPod, process: Process) -> Vec<Obstacle> {
     let mut obstacles = Vec::new();
     obstacles.extend(missing_volume(&pod.value).map(|path| Obstacle::MissingVolume(path.into())));
     for (inside, of) in [("/", "the container runtime"), ("/etc/hosts", "kubelet")] {
-        if is_full(&process.path_to(Path::new(inside)), ROOM) {
+        if is_full(&process.path_to(Path::new(inside)), MIN_FREE_BYTES) {
             obstacles.push(Obstacle::FullDisk { of });
         }
     }
     obstacles
 }
 
-/// The files on this command line that are missing, or have changed since `process` started.
-/// `on_host` says where each is, or `None` to leave it out. A file in `tested` may have changed.
+/// Returns an obstacle for each file on this command line that is missing, is empty, or has changed
+/// since `process` started. `on_host` maps a path to the host's path, or to `None` to skip the
+/// file. The files in `tested` are allowed to have changed.
 pub(crate) fn file_obstacles(
     line: &CommandLine,
     process: Option<Process>,
@@ -109,17 +111,17 @@ pub(crate) fn file_obstacles(
             return Some(Obstacle::EmptyFile { flag, path });
         }
         let process = process.filter(|_| found.is_file() && !tested.contains(&path))?;
-        // When its whole folder is replaced, a file keeps its times.
-        let is_another = fs::metadata(process.path_to(named))
+        // A file keeps its timestamps when its whole folder is replaced, so compare the inodes too.
+        let is_replaced = fs::metadata(process.path_to(named))
             .is_ok_and(|held| (held.dev(), held.ino()) != (found.dev(), found.ino()));
-        (is_another || process.predates(&path)).then_some(Obstacle::ChangedFile { flag, path })
+        (is_replaced || process.predates(&path)).then_some(Obstacle::ChangedFile { flag, path })
     };
     // Several flags may name one file, as with a CA.
     let mut seen = BTreeSet::new();
     input_files(line.words()).filter(|(_, path)| seen.insert(*path)).filter_map(obstacle).collect()
 }
 
-/// One round of `check`, on the kubeconfig that a new pod would find at this path.
+/// Runs the test of `check` on the kubeconfig that a new pod would find at this path.
 pub(crate) async fn probe_kubeconfig(
     view: &View,
     target: &Member,
@@ -133,7 +135,7 @@ pub(crate) async fn probe_kubeconfig(
     }
 }
 
-/// Each absolute path among the values of the flags that name inputs, with its flag.
+/// Returns each absolute path that an input flag names, together with that flag.
 fn input_files(words: &[String]) -> impl Iterator<Item = (&str, &Path)> {
     let flags = words.iter().zip(words.iter().skip(1).map(String::as_str).chain([""]));
     flags
@@ -144,7 +146,7 @@ fn input_files(words: &[String]) -> impl Iterator<Item = (&str, &Path)> {
         .filter(|(_, path)| path.is_absolute())
 }
 
-/// A hostPath that kubelet will insist on, and will not create.
+/// Returns a missing hostPath volume that kubelet requires and will not create.
 fn missing_volume(pod: &Value) -> Option<&str> {
     pod.pointer("/spec/volumes")?.as_array()?.iter().find_map(|volume| {
         let field = |name| volume.get("hostPath")?.get(name)?.as_str();
@@ -154,7 +156,7 @@ fn missing_volume(pod: &Value) -> Option<&str> {
     })
 }
 
-/// Whether the disk lacks `room` bytes, or nearly all inodes.
+/// Whether the disk has less than `room` bytes free, or has almost run out of inodes.
 pub(crate) fn is_full(path: &Path, room: u64) -> bool {
     rustix::fs::statvfs(path).is_ok_and(|disk| {
         // A file system that has no limit gives a total of 0.
@@ -178,7 +180,8 @@ mod tests {
              --log_file=/x --audit-log-path=/x --authorization-always-allow-paths=/healthz \
              --etcd-prefix=/x --bootstrap-kubeconfig=/x --write-config-to=/x --cgroup-root=/x",
         );
-        let found = input_files(line.words()).map(|(flag, it)| format!("{flag} {}", it.display()));
+        let found =
+            input_files(line.words()).map(|(flag, path)| format!("{flag} {}", path.display()));
         let expected = ["--a /a", "--b /b", "--sni /c", "--sni /d", "--root-ca-file /e"];
         assert_eq!(found.collect::<Vec<_>>(), expected);
     }

@@ -19,7 +19,7 @@ use crate::{
 
 /// The name of the sidecar's container, of its process, and of the file in `--bin-dir`.
 pub(crate) const SIDECAR: &str = "kube-authprobe";
-/// The manifest of the trial pod, which is none of the node's own.
+/// The file name of the trial pod's manifest. It is not listed among the node's static pods.
 pub(crate) const TRIAL_FILE: &str = "kube-authprobe-trial.json";
 
 #[derive(clap::Args)]
@@ -36,12 +36,13 @@ pub(crate) struct ManifestsFlag {
 
 pub(crate) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
-/// The flag that gives another command this folder, unless it is the default.
+/// Returns the flag that passes this folder to another command, or `None` for the default folder.
 pub(crate) fn flag_for(folder: &Path) -> Option<String> {
     (folder != Path::new(MANIFESTS)).then(|| format!("--manifests={}", folder.display()))
 }
 
-/// What one file defines. Two files may define the same pod; kubelet then runs the later one.
+/// The pod that one manifest defines. If two files define the same pod, kubelet runs the one whose
+/// name sorts last.
 pub(crate) struct StaticPod {
     pub(crate) path: PathBuf,
     pub(crate) bytes: Vec<u8>,
@@ -51,7 +52,8 @@ pub(crate) struct StaticPod {
     pub(crate) component: Option<Component>,
     /// The Pod object.
     pub(crate) value: Value,
-    /// The component's own, behind any wrapper. In a pod without one, the first container's.
+    /// The component's command line, without any wrapper. If the pod has no component, this is the
+    /// command line of its first container.
     pub(crate) command_line: CommandLine,
     /// The options with which the sidecar was injected, if it was.
     pub(crate) installed: Option<Options>,
@@ -61,13 +63,13 @@ pub(crate) struct StaticPod {
 
 #[derive(Default)]
 pub(crate) struct Listing {
-    /// In the order of their files' names, in which kubelet reads them.
+    /// The pods are sorted by file name, which is the order in which kubelet reads them.
     pub(crate) pods: Vec<StaticPod>,
     /// The files that define no pod, each with the reason.
     pub(crate) skipped: Vec<(PathBuf, String)>,
 }
 
-/// Like kubelet, it reads every file whose name has no leading dot, whatever its extension.
+/// Like kubelet, reads every file whose name does not start with a dot, whatever its extension.
 pub(crate) fn list(folder: &Path) -> io::Result<Listing> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -89,10 +91,11 @@ pub(crate) fn list(folder: &Path) -> io::Result<Listing> {
     Ok(listing)
 }
 
-/// The Pod object in a text that injecting or removing gave.
+/// Returns the Pod object in a manifest to which the sidecar was added, or from which it was
+/// removed.
 pub(crate) fn object_in(text: &str) -> Value {
     let manifest = Manifest::parse(text.as_bytes()).ok();
-    manifest.and_then(|it| Some(it.pods().first()?.value().clone())).unwrap_or_default()
+    manifest.and_then(|manifest| Some(manifest.pods().first()?.value().clone())).unwrap_or_default()
 }
 
 impl StaticPod {
@@ -101,7 +104,7 @@ impl StaticPod {
         let manifest = Manifest::parse(&bytes).map_err(|why| why.to_string())?;
         let pods = manifest.pods();
         let pod = pods.first().filter(|pod| pod.is_bare()).ok_or("it defines no Pod")?;
-        let namespace = Some(pod.namespace()).filter(|it| !it.is_empty()).unwrap_or("default");
+        let namespace = Some(pod.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
         Ok(Self {
             path: path.into(),
             namespace: namespace.into(),
@@ -120,7 +123,7 @@ impl StaticPod {
         (&self.namespace, &self.name) == (&other.namespace, &other.name)
     }
 
-    /// Another of these files that defines the same pod.
+    /// Returns another manifest in `all` that defines the same pod.
     pub(crate) fn second_file<'a>(&self, all: &'a [Self]) -> Option<&'a Path> {
         Some(&all.iter().find(|other| other.is_same_pod(self) && other.path != self.path)?.path)
     }
@@ -132,7 +135,10 @@ impl StaticPod {
     /// Each container in the manifest, with its name.
     pub(crate) fn containers(&self) -> impl Iterator<Item = (&str, &Value)> {
         let containers = self.value.pointer("/spec/containers").and_then(Value::as_array);
-        containers.into_iter().flatten().filter_map(|it| Some((it.get("name")?.as_str()?, it)))
+        containers
+            .into_iter()
+            .flatten()
+            .filter_map(|container| Some((container.get("name")?.as_str()?, container)))
     }
 
     /// The flags of the sidecar in the manifest, with any edits by hand.
@@ -141,12 +147,13 @@ impl StaticPod {
         manifest::flags::of_container(sidecar).ok()
     }
 
-    /// The component's process. It is the oldest, as `kubectl exec` may have started another.
+    /// Returns the component's process. We take the oldest match, because `kubectl exec` may have
+    /// started another one.
     pub(crate) fn target(&self) -> Option<Member> {
         self.members(self.command_line.program()).min_by_key(|member| member.process)
     }
 
-    /// The main process of one of its containers, among these processes.
+    /// Finds the main process of one of this pod's containers among `members`.
     pub(crate) fn process_of(&self, container: &str, members: &[Member]) -> Option<Member> {
         let in_container = members
             .iter()
@@ -154,7 +161,7 @@ impl StaticPod {
         in_container.min_by_key(|member| member.process).cloned()
     }
 
-    /// The minor version of Kubernetes in the tag of its first container's image.
+    /// Returns the minor version of Kubernetes, from the image tag of the pod's first container.
     pub(crate) fn minor_version(&self) -> Option<u32> {
         let image = self.value.pointer("/spec/containers/0/image")?.as_str()?;
         image.rsplit_once(":v1.")?.1.split('.').next()?.parse().ok()
@@ -163,11 +170,11 @@ impl StaticPod {
     /// The sidecar's process.
     pub(crate) fn sidecar(&self) -> Option<Member> {
         // If kubelet keeps its logs elsewhere, only this flag tells the pods' sidecars apart.
-        let is_its = |member: &Member| {
+        let is_in_this_pod = |member: &Member| {
             member.container.log_folder().is_some()
                 || member.command_line.flag("target-process") == Some(self.command_line.program())
         };
-        self.members(SIDECAR).filter(is_its).min_by_key(|member| member.process)
+        self.members(SIDECAR).filter(is_in_this_pod).min_by_key(|member| member.process)
     }
 
     fn members(&self, program: &str) -> impl Iterator<Item = Member> {
@@ -177,7 +184,8 @@ impl StaticPod {
     /// Whether the container belongs to this pod, as this or an earlier manifest defined it. If
     /// kubelet keeps its logs elsewhere, static pods cannot be told apart, and any of them matches.
     pub(crate) fn runs(&self, container: &Container) -> bool {
-        // A manifest may fix its UID in any form. Injecting changes it, and records the former one.
+        // A manifest may set its own UID, in any form. Injecting the sidecar changes that UID, and
+        // records the former one in the manifest.
         let has_fixed_uid = || String::from_utf8_lossy(&self.bytes).contains(&container.pod_uid);
         (container.is_in_static_pod() || has_fixed_uid())
             && match container.log_folder() {

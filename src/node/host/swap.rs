@@ -1,7 +1,7 @@
-//! Replaces a file so that it is whole at every instant, and can be put back on a full disk.
+//! Replaces a file atomically, in a way that can be undone even on a full disk.
 //!
-//! The new content and a hard link to the old file wait beside it. Their names start with a dot,
-//! because kubelet takes every other file in its folder for a manifest.
+//! The new content and a hard link to the old file are staged in the same folder. Their names start
+//! with a dot, because kubelet treats every other file in its folder as a manifest.
 
 use std::{
     ffi::OsString,
@@ -18,7 +18,7 @@ use rustix::{
 
 use super::progress::Failure;
 
-/// One replacement of one file. Dropping it removes the files that wait beside that file.
+/// The replacement of one file. Dropping it removes the staged files.
 pub(crate) struct Swap {
     path: PathBuf,
     /// `None` if there was no file.
@@ -30,18 +30,19 @@ pub(crate) struct Swap {
 /// Who owns the new file, and who may use it.
 #[derive(Clone, Copy)]
 pub(crate) enum Access {
-    /// The old file's owner, mode and extended attributes, which hold its access list.
+    /// The new file gets the old file's owner, mode and extended attributes, which include its ACL.
     AsBefore,
     /// Only root may read it.
     Private,
     /// Anyone may read it.
     Public,
-    /// It belongs to root, and anyone may run it, as the sidecar has its target's user.
+    /// Root owns the file. Anyone may execute it, because the sidecar runs as its target's user.
     Program,
 }
 
 impl Swap {
-    /// Does all that needs disk space, and leaves the file itself as it is.
+    /// Stages the new content, which is the only step that needs disk space. The file itself is not
+    /// changed yet.
     pub(crate) fn prepare(
         path: &Path,
         old: Option<Vec<u8>>,
@@ -100,14 +101,14 @@ impl Swap {
         self.move_in(OLD, Some(&self.new)).map_err(Failure::to("put back", &self.path))
     }
 
-    /// Refuses unless the file still has the `expected` content, so that what kubeadm or an editor
-    /// wrote in the meantime is not lost.
+    /// Renames a staged file into place. Fails unless the file still has the `expected` content, so
+    /// that we do not overwrite what kubeadm or an editor wrote in the meantime.
     fn move_in(&self, suffix: &str, expected: Option<&[u8]>) -> io::Result<()> {
         if read_if_there(&self.path)?.as_deref() != expected {
             return Err(io::Error::other("another program has changed it meanwhile"));
         }
         fs::rename(beside(&self.path, suffix), &self.path)?;
-        // The rename has happened whether or not this makes it durable at once.
+        // The rename has already happened, so a failure to sync the folder is not an error.
         let _ = self.path.parent().map(|folder| File::open(folder)?.sync_all());
         Ok(())
     }
@@ -121,16 +122,17 @@ impl Drop for Swap {
 
 fn copy_attributes(from: &Path, to: &File) -> io::Result<()> {
     /// The kernel's limit for a value, and for the list of names.
-    const MOST: usize = 64 << 10;
-    // The new file may have inherited a list from its folder.
+    const MAX_BYTES: usize = 64 << 10;
+    // The new file may have inherited an ACL from its folder.
     let _ = fremovexattr(to, "system.posix_acl_access");
-    let (mut names, mut value) = (vec![0; MOST], vec![0; MOST]);
+    let mut names = vec![0; MAX_BYTES];
+    let mut value = vec![0; MAX_BYTES];
     let length = match listxattr(from, &mut *names) {
         Err(Errno::NOTSUP) => 0,
         listed => listed?,
     };
     names.truncate(length);
-    // The kernel computes these two from the content.
+    // The kernel computes the IMA and EVM attributes from the content, so they are not copied.
     let is_copied = |name: &&[u8]| ![&b""[..], b"security.ima", b"security.evm"].contains(name);
     for name in names.split(|byte| *byte == 0).filter(is_copied) {
         let length = getxattr(from, name, &mut *value)?;
@@ -147,12 +149,12 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name(OsString::from_iter(name))
 }
 
-/// Where the new content of this file waits until its swap is applied.
+/// Returns the path at which this file's new content is staged until the swap is applied.
 pub(crate) fn waiting(path: &Path) -> PathBuf {
     beside(path, NEW)
 }
 
-/// Removes what a swap keeps beside this file. A run that was killed leaves that behind.
+/// Removes the files that were staged for this path. A run that is killed leaves them behind.
 pub(crate) fn remove_leftovers(path: &Path) {
     for suffix in [NEW, OLD] {
         let _ = fs::remove_file(beside(path, suffix));
@@ -206,7 +208,8 @@ mod tests {
 
     #[test]
     fn an_access_list_is_neither_lost_nor_gained() {
-        // A version, then a tag, rights and an id for the owner, user 1234, group, mask and others.
+        // An ACL is a version, followed by entries of a tag, permissions and an ID. These entries
+        // are for the owner, user 1234, the group, the mask and others.
         let entries = [(1_u16, 6_u16, !0), (2, 6, 1234_u32), (4, 0, !0), (16, 6, !0), (32, 0, !0)];
         let mut list = 2_u32.to_le_bytes().to_vec();
         for (tag, rights, id) in entries {

@@ -1,8 +1,9 @@
-//! The files and variables of another program: a running process, or a static pod's container.
+//! The files and environment variables as another program sees them. That program is a running
+//! process, or a static pod's container.
 //!
-//! Any user can start a process whose command line names any path. So each look for a process runs
-//! on a thread of its own, which has that process's root directory and no more rights than its user.
-//! The kernel then resolves links and checks permissions exactly as it does for that process.
+//! Any user can start a process whose command line names any path. So a process's files are read on
+//! a separate thread, which has that process's root directory and no more permissions than its
+//! user. The kernel then resolves links and checks permissions exactly as it does for that process.
 
 use std::{
     collections::BTreeMap,
@@ -35,10 +36,10 @@ use crate::{
     },
 };
 
-/// For a `--config` file, and for a process's variables.
+/// The size limit for a `--config` file, and for a process's environment.
 const LIMIT: u64 = 1 << 20;
 
-/// What decides which files a process may read.
+/// The IDs and capabilities that decide which files a process may read.
 #[derive(Clone)]
 pub(crate) struct User {
     pub(crate) uid: Uid,
@@ -68,7 +69,7 @@ enum Root {
 }
 
 impl View {
-    /// For paths that come from the node's own configuration.
+    /// The host's own view. Use it only for paths that come from the node's own configuration.
     pub(crate) fn host() -> Self {
         Self {
             root: Root::Host,
@@ -80,14 +81,15 @@ impl View {
         }
     }
 
-    /// What a static pod's program would see if it started now. If it runs, give its process.
+    /// The view that a static pod's program would have if it started now. If the program is
+    /// running, pass its process as `running`.
     pub(crate) fn of_pod(pod: &StaticPod, running: Option<Process>) -> Self {
         let mounts = pod.manifest.pods().first().and_then(|pod| pod.mounts());
-        let variables = running.and_then(|it| variables(it.pid).ok()).unwrap_or_default();
+        let variables = running.and_then(|process| variables(process.pid).ok()).unwrap_or_default();
         Self { root: Root::Pod(mounts.into(), running), variables, ..Self::host() }
     }
 
-    /// What a process sees now. `root` is `None` if it has the host's root directory.
+    /// The view that a process has now. `root` is `None` if it shares the host's root directory.
     pub(crate) fn of_process(
         root: Option<OwnedFd>,
         user: User,
@@ -98,7 +100,8 @@ impl View {
         Self { root, user: Some(user), variables, working_directory, ..Self::host() }
     }
 
-    /// The host's files, with this user's rights. `None` if this program cannot take those on.
+    /// The host's files, with this user's permissions. Returns `None` if we cannot switch to that
+    /// user.
     pub(crate) fn of_user(uid: u32, gid: u32) -> Option<Self> {
         let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
         let capabilities =
@@ -107,7 +110,7 @@ impl View {
         (geteuid().is_root() || geteuid() == uid).then(|| Self { user: Some(user), ..Self::host() })
     }
 
-    /// The host's files, with the same user's rights.
+    /// The host's files, with the permissions of this view's user.
     pub(crate) fn of_user_on_host(&self, links: Links) -> Self {
         Self { user: self.user.clone(), links, ..Self::host() }
     }
@@ -124,7 +127,8 @@ impl View {
         Self { working_directory: folder.into(), ..self }
     }
 
-    /// Where the host has this file. `None` if it is in an image, or that is not known.
+    /// Returns the host's path for this file, or `None` if the file is in an image or its location
+    /// is unknown.
     pub(crate) fn on_host(&self, path: &Path) -> Option<PathBuf> {
         match &self.root {
             Root::Host => Some(self.absolute(path)),
@@ -158,7 +162,7 @@ impl View {
         line.kubeconfig(|config| Some(self.read(config, LIMIT).ok()?.to_vec()))
     }
 
-    /// That kubeconfig, as the program with this command line would load it.
+    /// Returns a source that loads the kubeconfig as the program with this command line would.
     pub(crate) fn source(&self, line: &CommandLine, kubeconfig: &Path) -> Source {
         let of_kubectl = |flag| line.flag(flag).filter(|_| line.program() == "kubectl");
         let server = line.flag("master").or(of_kubectl("server")).map(Into::into);
@@ -169,8 +173,9 @@ impl View {
         Source::within(surroundings, self.absolute(kubeconfig), context, server)
     }
 
-    /// `look` is not run unless the thread has been confined. It must look up no host name and no
-    /// user, as the C library would load code for that from the other root.
+    /// Runs `look` on a thread that is confined to this view, and fails if the thread cannot be
+    /// confined. `look` must not resolve host names or user names, because the C library would load
+    /// the code for that from the other process's root directory.
     pub(crate) fn enter<T: Send>(&self, look: impl FnOnce() -> T + Send) -> io::Result<T> {
         thread::scope(|scope| {
             let confined = || self.confine().map(|()| look());
@@ -179,8 +184,9 @@ impl View {
         })
     }
 
-    /// Runs `job` with the ids of this view's user, so that a firewall's rules for that user hold for
-    /// its connections and name look-ups. It has a thread of its own, whose ids its helpers inherit.
+    /// Runs `job` as this view's user, so that the firewall rules for that user apply to its
+    /// connections and name look-ups. The job gets its own thread, and any thread that it starts
+    /// inherits the user's IDs.
     pub(crate) async fn connect<T: Send + 'static>(
         &self,
         job: impl AsyncFnOnce() -> T + Send + 'static,
@@ -204,7 +210,8 @@ impl View {
         result.await.map_err(io::Error::other)?
     }
 
-    /// These system calls change the calling thread alone.
+    /// Switches to this view's root directory and user. These system calls affect only the calling
+    /// thread.
     fn confine(&self) -> io::Result<()> {
         if let Root::Process(root) = &self.root {
             #[expect(deprecated, reason = "only unsharing the descriptors can be unsound")]

@@ -1,4 +1,4 @@
-//! This program's own file, which becomes the sidecar.
+//! This program's own executable, which `install` copies to the node for the sidecar to run.
 
 use std::{
     fs::{self, DirBuilder, Metadata, Permissions},
@@ -33,14 +33,16 @@ impl Binary {
         fs::read(path).is_ok_and(|bytes| bytes == self.0)
     }
 
-    /// A link would lead elsewhere in the sidecar's container.
+    /// A symbolic link does not count, because it would resolve differently in the sidecar's
+    /// container.
     pub(super) fn is_installed_in(&self, folder: &Path) -> bool {
         let path = path_in(folder);
-        fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.mode() & 1 != 0)
+        fs::symlink_metadata(&path).is_ok_and(|file| file.is_file() && file.mode() & 1 != 0)
             && self.is_at(&path)
     }
 
-    /// Refuses a folder from which the sidecar could not run, or could be replaced by another user.
+    /// Fails if the sidecar could not run from this folder, or if a user other than root could
+    /// replace it there.
     pub(super) fn check_fits(folder: &Path, manifests: &Path) -> Result<(), Failure> {
         if !is_static()? {
             return Err(Failure(
@@ -55,11 +57,12 @@ impl Binary {
         if fs::canonicalize(folder).ok() == fs::canonicalize(manifests).ok() {
             return refuse("is where kubelet takes every file for a manifest");
         }
-        let nearest_mount = folder.ancestors().find_map(|it| statvfs(it).ok());
-        if nearest_mount.is_some_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+        let nearest_mount = folder.ancestors().find_map(|path| statvfs(path).ok());
+        if nearest_mount.is_some_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
             return refuse("is mounted noexec");
         }
-        if folder.ancestors().find_map(|it| statfs(it).ok()).is_some_and(|it| it.f_type == TMPFS) {
+        let file_system = folder.ancestors().find_map(|path| statfs(path).ok());
+        if file_system.is_some_and(|file_system| file_system.f_type == TMPFS) {
             say(format_args!(
                 "warning: {} is in memory, so a reboot takes the sidecar's binary away",
                 folder.display()
@@ -73,7 +76,7 @@ impl Binary {
         }
     }
 
-    /// `None` if the folder has this binary already.
+    /// Stages this binary in the folder, or returns `None` if it is already installed there.
     pub(super) fn prepare_in(&self, folder: &Path) -> Result<Option<Swap>, Failure> {
         let path = path_in(folder);
         if self.is_installed_in(folder) {
@@ -103,7 +106,8 @@ pub(super) fn path_in(folder: &Path) -> PathBuf {
     folder.join(SIDECAR)
 }
 
-/// The kernel tells a program where it put the dynamic loader. For a static one, that address is 0.
+/// The kernel tells a program where it has mapped the dynamic loader. For a static binary, that
+/// address is 0.
 fn is_static() -> Result<bool, Failure> {
     const AT_BASE: usize = 7;
     let path = Path::new("/proc/self/auxv");

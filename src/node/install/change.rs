@@ -1,4 +1,4 @@
-//! Works out each pod's new manifest, with ports that its sidecar can have.
+//! Works out each pod's new manifest, and picks free ports for its sidecar.
 
 use std::{io, ops::RangeInclusive, path::Path};
 
@@ -18,10 +18,10 @@ use crate::{
     sidecar::{Flags, server},
 };
 
-/// Tried in turn when a component's usual port is taken.
+/// These ports are tried in turn when the usual port of a component's sidecar is taken.
 const SPARE_PORTS: RangeInclusive<u16> = 10281..=10299;
 
-/// A static pod, and what it is to become.
+/// A static pod and its new manifest.
 pub(super) struct Change<'a> {
     pub(super) pod: &'a StaticPod,
     pub(super) text: String,
@@ -30,7 +30,7 @@ pub(super) struct Change<'a> {
     pub(super) plan: Plan,
 }
 
-/// A change for each of `selected`, which are among `all` the node's static pods.
+/// Returns a change for each of the `selected` pods. `all` lists every static pod on the node.
 pub(super) fn work_out<'a>(
     selected: &[&'a StaticPod],
     all: &[StaticPod],
@@ -51,24 +51,24 @@ pub(super) fn work_out<'a>(
             options.binary_sha256 = Some(sha256.clone());
             options.version = Some(env!("CARGO_PKG_VERSION").into());
         }
-        // A sidecar that is down for the moment has no socket, but will want its ports again.
+        // A sidecar that is down at the moment holds no socket, but will need its ports again.
         let others = all.iter().filter(|other| !other.is_same_pod(pod));
-        let installed = others.filter_map(StaticPod::sidecar_flags).flat_map(|it| ports(&it));
+        let installed = others.filter_map(StaticPod::sidecar_flags).flat_map(|flags| ports(&flags));
         let reserved: Vec<_> =
-            installed.chain(changes.iter().flat_map(|it| ports(&it.plan.flags))).collect();
+            installed.chain(changes.iter().flat_map(|change| ports(&change.plan.flags))).collect();
         changes.push(Change::with_free_ports(pod, &options, &reserved)?);
     }
     Ok(changes)
 }
 
-/// The sidecars share one binary. Replacing it for some would give the others a binary that they
-/// have not been proved with, at their next start.
+/// Refuses to replace the shared binary for only some of the sidecars. At their next start, the
+/// others would run a binary that was never tested with them.
 pub(super) fn check_none_is_left_out(
     changes: &[Change],
     all: &[StaticPod],
     binary: &Binary,
 ) -> Result<(), Failure> {
-    let others = all.iter().filter(|pod| !changes.iter().any(|it| it.pod.is_same_pod(pod)));
+    let others = all.iter().filter(|pod| !changes.iter().any(|change| change.pod.is_same_pod(pod)));
     let installed = others.filter(|pod| pod.installed.is_some());
     for other in installed.filter_map(|pod| Change::new(pod, &Options::default()).ok()) {
         let is_shared = changes.iter().any(|change| change.plan.bin_dir == other.plan.bin_dir);
@@ -91,7 +91,9 @@ pub(super) fn check_none_is_left_out(
 impl<'a> Change<'a> {
     fn new(pod: &'a StaticPod, options: &Options) -> Result<Self, Failure> {
         let read_host = |path: &Path| {
-            file::read(path, manifest::LIMIT).map(|it| it.to_vec()).map_err(|why| why.to_string())
+            file::read(path, manifest::LIMIT)
+                .map(|bytes| bytes.to_vec())
+                .map_err(|why| why.to_string())
         };
         let injected =
             pod.manifest.inject(options, &read_host).map_err(Failure::in_file(&pod.path))?;
@@ -117,9 +119,13 @@ impl<'a> Change<'a> {
         if pod.installed.is_some() {
             return Err(taken);
         }
-        // `--listen` outranks `port`, so a port that the operator chose is refused and not moved.
+        // `--listen` takes precedence over `port`. So if the operator chose a port that is taken,
+        // we fail and do not pick another one.
         let on_port = |port| Self::new(pod, &Options { port: Some(port), ..options.clone() }).ok();
-        SPARE_PORTS.filter_map(on_port).find(|it| it.check_ports(reserved).is_ok()).ok_or(taken)
+        SPARE_PORTS
+            .filter_map(on_port)
+            .find(|change| change.check_ports(reserved).is_ok())
+            .ok_or(taken)
     }
 
     pub(super) fn alters_manifest(&self) -> bool {
@@ -128,7 +134,8 @@ impl<'a> Change<'a> {
 
     fn check_ports(&self, reserved: &[u16]) -> Result<(), Failure> {
         // The sidecar that runs now gives up its ports when its pod is replaced.
-        let flags_of = |it: Member| Flags::read(it.command_line.words().get(1..)?, |_| None).ok();
+        let flags_of =
+            |sidecar: Member| Flags::read(sidecar.command_line.words().get(1..)?, |_| None).ok();
         let outgoing = self.pod.sidecar().and_then(flags_of);
         let released = outgoing.as_ref().map(ports).unwrap_or_default();
         let mut taken = reserved.to_vec();

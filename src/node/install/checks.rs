@@ -1,5 +1,5 @@
-//! A new manifest restarts its component. These checks refuse that unless the component runs now,
-//! could start again, and loses no edit.
+//! A new manifest restarts its component. These checks allow that only if the component is running,
+//! could start again, and has no manual edit to its sidecar that would be lost.
 
 use std::time::Duration;
 
@@ -14,10 +14,11 @@ use crate::{
     process::{command_line::Kubeconfig, container::Member},
 };
 
-/// kubelet may be in the middle of replacing the pod, as just after kubeadm has written it.
+/// How long to wait for the component's process. kubelet may be in the middle of replacing the pod,
+/// for example just after kubeadm has written the manifest.
 const GRACE: Duration = Duration::from_secs(20);
 
-/// The component's process, if it may be restarted.
+/// Returns the component's process, if it is safe to restart.
 pub(super) async fn before_restart(change: &Change<'_>, wait: Duration) -> Result<Member, Failure> {
     let Change { pod, plan, .. } = change;
     let refuse = |why: String| Failure(format!("{}: {why}", pod.name));
@@ -26,8 +27,8 @@ pub(super) async fn before_restart(change: &Change<'_>, wait: Duration) -> Resul
         return Err(refuse("the pod is not on the host's network: use inject for it".into()));
     }
     check_hand_edit(change).map_err(refuse)?;
-    let look = async || pod.target().ok_or("it does not run".into());
-    let target = restart::wait_for(&pod.name, wait.min(GRACE), Duration::ZERO, look).await;
+    let find_target = async || pod.target().ok_or("it does not run".into());
+    let target = restart::wait_for(&pod.name, wait.min(GRACE), Duration::ZERO, find_target).await;
     let target = target.map_err(|why| match pod.installed {
         Some(_) => refuse(format!("{why}: if the sidecar is the cause, uninstall first")),
         None => refuse(format!("{why}: get it running first")),
@@ -58,7 +59,8 @@ fn check_hand_edit(Change { pod, plan, .. }: &Change<'_>) -> Result<(), String> 
     Err(format!("its sidecar was edited by hand. {keep}. To drop the edit, uninstall first"))
 }
 
-/// What `check` says of the kubeconfig, if that and the other files would let the target start.
+/// Fails unless the kubeconfig and the other files would let the target start. Returns what `check`
+/// reports about the kubeconfig.
 async fn check_files(change: &Change<'_>, target: &Member) -> Result<String, String> {
     let view = View::of_pod(change.pod, Some(target.process));
     let path = change.plan.kubeconfig.as_ref().ok_or("it names no kubeconfig")?;

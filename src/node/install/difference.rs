@@ -8,8 +8,8 @@ use crate::{
     node::host::progress::without_login,
 };
 
-/// The lines of YAML that go and that come. They are made from the objects and not from the files,
-/// so that secrets can be hidden however a file is laid out.
+/// Returns the removed and added lines of YAML. We compare the parsed objects and not the files, so
+/// that secrets can be hidden however a file is formatted.
 pub(super) fn lines(old: &Value, new: &Value) -> Vec<String> {
     let [old, new] = [old, new].map(|pod| yaml::write(&without_secrets(pod)).unwrap_or_default());
     let difference = TextDiff::from_lines(&old, &new);
@@ -19,7 +19,8 @@ pub(super) fn lines(old: &Value, new: &Value) -> Vec<String> {
         .collect()
 }
 
-/// Any variable may hold a secret, and any address a login.
+/// Hides the value of every environment variable and the login in every address, because either may
+/// be a secret.
 fn without_secrets(value: &Value) -> Value {
     let field = |(key, field): (&String, &Value)| match key.as_str() {
         "value" => (key.clone(), "(hidden)".into()),

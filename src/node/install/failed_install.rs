@@ -1,5 +1,5 @@
-//! Remembers a change that was undone. Each attempt restarts a component twice, so the timer does
-//! not make the same one again.
+//! Remembers a change that failed and was undone, so that the timer does not repeat it. Each failed
+//! attempt restarts the component twice.
 
 use std::{
     fs::{self, DirBuilder},
@@ -19,7 +19,8 @@ fn path(change: &Change) -> PathBuf {
     Path::new(STATE).join(name)
 }
 
-/// The new manifest has all of the old one, and the binary's hash.
+/// The new manifest contains the old manifest and the binary's hash, so the fingerprint changes
+/// when either of them does.
 fn fingerprint(change: &Change) -> Vec<u8> {
     digest(&SHA256, change.text.as_bytes()).as_ref().into()
 }
@@ -34,5 +35,6 @@ pub(super) fn forget(change: &Change) {
 }
 
 pub(super) fn contains(change: &Change) -> bool {
-    change.alters_manifest() && fs::read(path(change)).is_ok_and(|it| it == fingerprint(change))
+    change.alters_manifest()
+        && fs::read(path(change)).is_ok_and(|stored| stored == fingerprint(change))
 }

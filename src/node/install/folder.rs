@@ -1,5 +1,5 @@
-//! The manifest folder, as the commands that change a node work on it: one run at a time, and only on
-//! pods that one file defines.
+//! The manifest folder, opened for changes. Only one command can have it open at a time, and a pod
+//! that two files define cannot be selected.
 
 use std::{
     fs,
@@ -46,12 +46,13 @@ impl Folder {
         Ok(Self { path: path.into(), pods: listing.pods, _lock: lock })
     }
 
-    /// Whether the node has neither a scheduler nor a controller-manager, as a worker has not.
+    /// Whether the node has neither a scheduler nor a controller-manager, as on a worker.
     pub(super) fn has_no_components(&self) -> bool {
         self.pods.iter().all(|pod| pod.component.is_none())
     }
 
-    /// The pods of the chosen components, or of both if none is chosen. The scheduler's is first.
+    /// Returns the pods of the chosen components, or of both if none is chosen. The scheduler comes
+    /// first.
     pub(super) fn select(&self, chosen: &[Component]) -> Result<Vec<&StaticPod>, Failure> {
         let missing = |what: &str| {
             let folder = self.path.display();
@@ -60,12 +61,12 @@ impl Folder {
         let mut selected = Vec::new();
         for component in Component::ALL {
             let named = chosen.contains(&component);
-            let of_it = |pod: &&StaticPod| pod.component == Some(component);
-            if named && !self.pods.iter().any(|pod| of_it(&pod)) {
+            let is_component = |pod: &&StaticPod| pod.component == Some(component);
+            if named && !self.pods.iter().any(|pod| is_component(&pod)) {
                 return Err(missing(component.name()));
             }
             if named || chosen.is_empty() {
-                selected.extend(self.pods.iter().filter(of_it));
+                selected.extend(self.pods.iter().filter(is_component));
             }
         }
         if selected.is_empty() {
@@ -89,7 +90,8 @@ impl Folder {
     }
 }
 
-/// `None` if the pod's manifest has this text already. A manifest that is a link stays one.
+/// Stages the pod's new manifest, or returns `None` if the file already has this text. If the
+/// manifest is a symbolic link, the file behind the link is replaced.
 pub(super) fn prepare_manifest(pod: &StaticPod, text: &str) -> Result<Option<Swap>, Failure> {
     let path = fs::canonicalize(&pod.path).map_err(Failure::to("find", &pod.path))?;
     if text.as_bytes() == pod.bytes {

@@ -1,7 +1,8 @@
-//! `install`: `inject`, applied to this node's static pods.
+//! `install` adds the sidecar to this node's static pods, with the same edit that `inject` makes.
 //!
-//! It works out each [`change`], and makes all its [`checks`] and trials before it replaces any file.
-//! Then it takes the [`steps`]: swap the files, wait for [`proof`], and undo what fails.
+//! Before it replaces any file, it works out each [`change`], and runs all [`checks`] and trial
+//! pods. Then it takes the [`steps`]: it swaps the files, waits for [`proof`] that the sidecar
+//! works, and undoes a change that fails.
 
 mod binary;
 mod change;
@@ -51,7 +52,7 @@ pub(crate) struct Request<'a> {
     pub(crate) manifests: &'a Path,
     pub(crate) components: &'a [Component],
     pub(crate) options: Options,
-    /// Only the pods in the node's record, and no change that was undone before.
+    /// Restores only the pods in the node's record, and does not repeat a change that was undone.
     pub(crate) recorded: bool,
     pub(crate) timer: TimerChoice,
     pub(crate) dry_run: bool,
@@ -67,7 +68,7 @@ pub(crate) async fn run(request: &Request<'_>, interrupts: &mut Interrupts) -> R
     report
 }
 
-/// An error is a refusal that came before any file was replaced. Later ones are in the report.
+/// Returns an error only if no file has been replaced yet. Later errors are added to the report.
 async fn install(
     request: &Request<'_>,
     interrupts: &mut Interrupts,
@@ -75,7 +76,8 @@ async fn install(
 ) -> Result<(), Failure> {
     let folder = Folder::open(request.manifests)?;
     interrupts.run(check_no_kubeadm_runs()).await?;
-    let (binary, mut record) = (Binary::own()?, Installed::read()?);
+    let binary = Binary::own()?;
+    let mut record = Installed::read()?;
     // A worker has no component to guard, but it can have the timer.
     let is_worker = request.components.is_empty() && folder.has_no_components();
     if request.timer == TimerChoice::Alone || is_worker && request.timer != TimerChoice::None {
@@ -92,7 +94,7 @@ async fn install(
     }
     let timer = match request.timer {
         TimerChoice::None => None,
-        _ => Some(Timer::plan(&timers_program(&changes)?, &folder.path).await?),
+        _ => Some(Timer::plan(&program_for_timer(&changes)?, &folder.path).await?),
     };
     change::check_none_is_left_out(&changes, &folder.pods, &binary)?;
     let mut steps = Vec::new();
@@ -107,13 +109,13 @@ async fn install(
         steps.push(Step::new(change, &binary, old_target));
     }
     if request.dry_run {
-        steps.iter().for_each(|step| report.add(foretell(step, &record)));
+        steps.iter().for_each(|step| report.add(dry_run_report(step, &record)));
         enable(timer, request, report).await;
         return Ok(());
     }
     steps::prepare(&mut steps, &binary)?;
     for step in &steps {
-        interrupts.run(step.rehearse(request.wait)).await?;
+        interrupts.run(step.run_trial_pod(request.wait)).await?;
     }
     for step in steps::carry_out(steps, &binary, request.wait, interrupts, report).await {
         let Change { pod, plan, .. } = step.change;
@@ -121,7 +123,8 @@ async fn install(
         let recorded = record.set(pod, Some(plan.options.chosen()));
         let recorded = recorded.inspect_err(|failure| report.fail(failure)).unwrap_or(false);
         let state = if plan.mode == Mode::Observe { "observed" } else { "protected" };
-        let (mode, seconds) = (plan.mode.name(), step.took.as_secs());
+        let mode = plan.mode.name();
+        let seconds = step.took.as_secs();
         let detail = format!("{state} (mode {mode}, sidecar at {}, {seconds}s)", plan.address);
         let changed = step.changes_a_file() || recorded;
         report.add(ComponentReport::new(pod, changed, Some(plan.mode), &detail));
@@ -131,7 +134,7 @@ async fn install(
         say(
             "Whatever writes the manifests anew, as kubeadm upgrade does, drops the sidecar. Then run:",
         );
-        say(format_args!("  {}", command(request, &changes)));
+        say(format_args!("  {}", reinstall_command(request, &changes)));
     }
     Ok(())
 }
@@ -163,9 +166,10 @@ async fn install_timer_alone(
     Ok(())
 }
 
-/// Whether the timer may make this change, with nobody watching.
+/// Whether the timer may make this change unattended.
 fn may_restore(change: &Change<'_>, binary: &Binary, report: &mut Report) -> bool {
-    let (name, plan) = (&change.pod.name, &change.plan);
+    let name = &change.pod.name;
+    let plan = &change.plan;
     let installed = plan.bin_dir.as_deref().map(binary::path_in);
     let why = if plan.hand_edit.as_ref().is_some_and(|edit| edit.is_certain) {
         say(format_args!("{name}: its sidecar was edited by hand, and is left as it is"));
@@ -181,14 +185,15 @@ fn may_restore(change: &Change<'_>, binary: &Binary, report: &mut Report) -> boo
     false
 }
 
-/// The sidecar's binary, which each later `install` keeps up to date.
-fn timers_program(changes: &[Change<'_>]) -> Result<PathBuf, Failure> {
+/// The timer runs the sidecar's binary, because each later `install` keeps that file up to date.
+fn program_for_timer(changes: &[Change<'_>]) -> Result<PathBuf, Failure> {
     let folder = changes.iter().find_map(|change| change.plan.bin_dir.as_deref());
     let lacking = || Failure("--timer needs a sidecar that runs from --bin-dir".into());
     folder.map(binary::path_in).ok_or_else(lacking)
 }
 
-/// Only after an install without a failure, which shows that the binary is in place.
+/// Enables the timer, but only if the installation had no errors. Otherwise the binary might not be
+/// in place.
 async fn enable(timer: Option<Timer>, request: &Request<'_>, report: &mut Report) {
     let Some(timer) = timer.filter(|_| report.errors.is_empty()) else { return };
     match timer.enable(request.dry_run).await {
@@ -197,8 +202,8 @@ async fn enable(timer: Option<Timer>, request: &Request<'_>, report: &mut Report
     }
 }
 
-/// For `--dry-run`.
-fn foretell(step: &Step<'_>, record: &Installed) -> ComponentReport {
+/// Reports what this step would change.
+fn dry_run_report(step: &Step<'_>, record: &Installed) -> ComponentReport {
     let Change { pod, value, plan, .. } = step.change;
     let manifest = pod.path.display();
     let mut detail = match step.change.alters_manifest() {
@@ -213,8 +218,9 @@ fn foretell(step: &Step<'_>, record: &Installed) -> ComponentReport {
     ComponentReport { difference, ..ComponentReport::new(pod, changed, Some(plan.mode), &detail) }
 }
 
-/// The options are in the node's record, so this only repeats the choice of pods.
-fn command(request: &Request<'_>, changes: &[Change<'_>]) -> String {
+/// Returns the command that restores the sidecars. The options are in the node's record, so the
+/// command only has to select the same pods.
+fn reinstall_command(request: &Request<'_>, changes: &[Change<'_>]) -> String {
     let folder = changes.iter().find_map(|change| change.plan.bin_dir.as_deref());
     let program = binary::path_in(folder.unwrap_or(Path::new("")));
     let mut words = vec![program.display().to_string(), "install".into()];

@@ -1,4 +1,5 @@
-//! The proof that a component is protected, from the node's processes and the sidecar's answers.
+//! Proves that a component is protected, using the node's processes and the sidecar's HTTP
+//! endpoints.
 
 use std::path::Path;
 
@@ -11,8 +12,8 @@ use crate::{
     sidecar::Status,
 };
 
-/// The sidecar's process, if it guards this target as the change asks.
-pub(super) async fn look(
+/// Returns the sidecar's process, if that sidecar guards this target as the change specifies.
+pub(super) async fn guarding_sidecar(
     change: &Change<'_>,
     binary: &Binary,
     target: &Member,
@@ -24,7 +25,8 @@ pub(super) async fn look(
     {
         return Err("the sidecar that runs has another binary or other flags".into());
     }
-    // A sidecar that cannot have its port exits at once. So if this one lasts, it is what answers.
+    // A sidecar that cannot bind its port exits at once. So if this process stays up, the replies
+    // on the port are its own.
     let status = ask_sidecar(plan.address, "/status").await?;
     let status = serde_json::from_slice(&status.body);
     judge(&status.or(Err("another program answers on the sidecar's port"))?, plan.mode)?;
@@ -37,8 +39,9 @@ pub(super) async fn look(
 
 fn matches_plan(sidecar: &Member, change: &Change, binary: &Binary) -> bool {
     let program = format!("/proc/{}/exe", sidecar.process.pid);
-    let (running, wanted) = (sidecar.command_line.words(), &change.plan.arguments);
-    // kubelet has filled in each `$(NAME)`.
+    let running = sidecar.command_line.words();
+    let wanted = &change.plan.arguments;
+    // kubelet expands each `$(NAME)`, so an argument that has one cannot be compared.
     let is_same = |(running, wanted): (&String, &String)| running == wanted || wanted.contains('$');
     running.len() == 1 + wanted.len()
         && running.iter().skip(1).zip(wanted).all(is_same)
@@ -85,7 +88,8 @@ mod tests {
     #[test]
     fn each_part_of_the_status_can_withhold_the_proof() {
         let mut good = Status { restart_by: RestartBy::Signal, ..Status::default() };
-        (good.target.pid, good.disk.probe.result) = (Some(7), Some(ProbeResult::Ok));
+        good.target.pid = Some(7);
+        good.disk.probe.result = Some(ProbeResult::Ok);
         assert!(judge(&good, Mode::Signal).is_ok());
         let withholds = |spoil: fn(&mut Status), expected: &str| {
             let mut status = good.clone();
@@ -94,12 +98,15 @@ mod tests {
                 judge(&status, Mode::Signal).unwrap_err();
             assert!(why.contains(expected), "{why}");
         };
-        withholds(|it| it.dry_run = true, "in mode observe");
-        withholds(|it| it.restart_by = RestartBy::Probe, "in mode probe");
-        withholds(|it| it.target.pid = None, "not found its target");
-        withholds(|it| it.target.kubeconfig_differs = true, "another kubeconfig");
-        withholds(|it| it.disk.detached = true, "moved or replaced");
-        withholds(|it| it.disk.probe.result = None, "first round");
-        withholds(|it| it.disk.probe.result = Some(ProbeResult::Unreachable), "unreachable");
+        withholds(|status| status.dry_run = true, "in mode observe");
+        withholds(|status| status.restart_by = RestartBy::Probe, "in mode probe");
+        withholds(|status| status.target.pid = None, "not found its target");
+        withholds(|status| status.target.kubeconfig_differs = true, "another kubeconfig");
+        withholds(|status| status.disk.detached = true, "moved or replaced");
+        withholds(|status| status.disk.probe.result = None, "first round");
+        withholds(
+            |status| status.disk.probe.result = Some(ProbeResult::Unreachable),
+            "unreachable",
+        );
     }
 }

@@ -12,9 +12,9 @@ use crate::{
 
 #[derive(Default, Serialize)]
 pub(crate) struct Report {
-    /// Whether a file is left changed, or would be.
+    /// Whether any file has changed in the end, or would change without `--dry-run`.
     pub(crate) changed: bool,
-    /// Those for which the command succeeded.
+    /// The components for which the command succeeded.
     pub(crate) components: Vec<ComponentReport>,
     pub(crate) errors: Vec<String>,
     #[serde(skip)]
@@ -25,7 +25,7 @@ pub(crate) struct Report {
 pub(crate) struct ComponentReport {
     pub(crate) name: String,
     pub(crate) changed: bool,
-    /// `None` without a sidecar.
+    /// `None` if the component has no sidecar.
     pub(crate) mode: Option<Mode>,
     pub(crate) detail: String,
     /// For `--dry-run`: the lines that the manifest would lose and gain.
@@ -34,7 +34,8 @@ pub(crate) struct ComponentReport {
 
 impl ComponentReport {
     pub(super) fn new(pod: &StaticPod, changed: bool, mode: Option<Mode>, detail: &str) -> Self {
-        let (name, detail) = (printable(&pod.name), printable(detail));
+        let name = printable(&pod.name);
+        let detail = printable(detail);
         Self { name, changed, mode, detail, difference: Vec::new() }
     }
 }
@@ -45,7 +46,8 @@ impl Report {
         self.components.push(component);
     }
 
-    /// It is printed at once too, as what follows a failure can take minutes.
+    /// Records a failure. It is also printed at once, because the undo that follows can take
+    /// minutes.
     pub(super) fn fail(&mut self, failure: &Failure) {
         say(format_args!("error: {failure}"));
         self.errors.push(printable(&failure.0));

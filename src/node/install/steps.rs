@@ -19,31 +19,32 @@ use crate::{
     process::container::Member,
 };
 
-/// kubelet lists its folder this often, and notices a change behind a link only then.
-const KUBELET_REREADS: Duration = Duration::from_secs(20);
-/// The longest that kubelet waits before it starts a container that has failed.
-const KUBELET_BACKS_OFF: Duration = Duration::from_secs(300);
+/// kubelet rereads its manifest folder this often. Only then does it notice a change behind a
+/// symbolic link.
+const KUBELET_FILE_CHECK_FREQUENCY: Duration = Duration::from_secs(20);
+/// The longest delay of CrashLoopBackOff, after which kubelet restarts a failed container.
+const KUBELET_MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 /// The work for one component.
 pub(super) struct Step<'a> {
     pub(super) change: &'a Change<'a>,
     /// Whether its `--bin-dir` lacked this binary.
     pub(super) needs_binary: bool,
-    /// The target that the new manifest will end.
+    /// The running target, which the new manifest will stop.
     old_target: Option<Member>,
-    /// The files to replace. Of the steps that share a binary, only the first has its swap.
+    /// The files to replace. If several steps share a binary, only the first step replaces it.
     binary: Option<Swap>,
     manifest: Option<Swap>,
-    /// From the swap to the proof.
+    /// The time from replacing the files until the sidecar was proved to work.
     pub(super) took: Duration,
 }
 
-/// Writes every new file beside the old one, so that a full disk shows before anything restarts.
+/// Stages every new file, so that we notice a full disk before anything restarts.
 pub(super) fn prepare(steps: &mut [Step<'_>], binary: &Binary) -> Result<(), Failure> {
     let mut folders = Vec::new();
     for step in steps {
         let Change { pod, text, plan, .. } = step.change;
-        if let Some(folder) = plan.bin_dir.as_ref().filter(|it| !folders.contains(it)) {
+        if let Some(folder) = plan.bin_dir.as_ref().filter(|folder| !folders.contains(folder)) {
             step.binary = binary.prepare_in(folder)?;
             folders.push(folder);
         }
@@ -52,7 +53,8 @@ pub(super) fn prepare(steps: &mut [Step<'_>], binary: &Binary) -> Result<(), Fai
     Ok(())
 }
 
-/// Gives the steps that were proved and stay. It stops at the first failure.
+/// Applies the steps in order, and stops at the first failure. Returns the steps that succeeded and
+/// were not undone.
 pub(super) async fn carry_out<'a>(
     steps: Vec<Step<'a>>,
     binary: &Binary,
@@ -67,8 +69,9 @@ pub(super) async fn carry_out<'a>(
         begun.push(step);
         if let Err(why) = done {
             let why = Failure(format!("{name}: no proof that it is protected: {why}"));
-            // The components share the binary. If the old one comes back, so must the manifests of
-            // all that were moved to the new one. Otherwise those that were proved stay protected.
+            // The components share one binary. If we restore the old binary, we must also restore
+            // the manifest of every component that was moved to the new one. Otherwise only the
+            // failed step is undone, and the earlier components stay protected.
             let first = begun.iter().position(Step::replaced_a_binary).unwrap_or(begun.len() - 1);
             undo(begun.split_off(first), &why, wait, interrupts, report).await;
             break;
@@ -84,8 +87,8 @@ async fn undo(
     interrupts: &mut Interrupts,
     report: &mut Report,
 ) {
-    // Every file goes back before anything that could block, such as printing. Binaries go first,
-    // as the old pods will run them.
+    // Restore every file before doing anything that could block, such as printing. The binaries
+    // come first, because the old pods will run them.
     let binaries = steps
         .iter()
         .filter(|step| step.replaced_a_binary())
@@ -103,7 +106,7 @@ async fn undo(
             Err(failure) => report.fail(&failure),
         }
     }
-    // A signal says nothing against the change.
+    // An interruption does not show that the change is bad, so the timer may try it again.
     for step in steps.iter().filter(|step| step.manifest.is_some() && !interrupts.received()) {
         if let Err(error) = failed_install::remember(step.change) {
             say(format_args!("warning: a timer may try this again, as it was not noted: {error}"));
@@ -119,7 +122,7 @@ async fn undo(
 impl<'a> Step<'a> {
     pub(super) fn new(change: &'a Change<'a>, binary: &Binary, old_target: Option<Member>) -> Self {
         let needs_binary =
-            change.plan.bin_dir.as_ref().is_some_and(|it| !binary.is_installed_in(it));
+            change.plan.bin_dir.as_ref().is_some_and(|folder| !binary.is_installed_in(folder));
         Self {
             change,
             needs_binary,
@@ -135,39 +138,42 @@ impl<'a> Step<'a> {
     }
 
     /// Runs the trial pod, if this step would restart the component.
-    pub(super) async fn rehearse(&self, wait: Duration) -> Result<(), Failure> {
+    pub(super) async fn run_trial_pod(&self, wait: Duration) -> Result<(), Failure> {
         let Some(target) = &self.old_target else { return Ok(()) };
-        let mut future = self.change.value.clone();
-        let containers = future.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
-        let sidecar = containers.into_iter().flatten().find(|it| it["name"] == SIDECAR);
-        if let Some(Value::String(program)) = sidecar.and_then(|it| it.pointer_mut("/command/0"))
+        let mut new_pod = self.change.value.clone();
+        let containers = new_pod.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
+        let sidecar =
+            containers.into_iter().flatten().find(|container| container["name"] == SIDECAR);
+        if let Some(Value::String(program)) =
+            sidecar.and_then(|container| container.pointer_mut("/command/0"))
             && self.needs_binary
         {
             *program = swap::waiting(Path::new(program)).to_string_lossy().into();
         }
-        trial::run(self.change.pod, target, &future, wait).await
+        trial::run(self.change.pod, target, &new_pod, wait).await
     }
 
-    /// A manifest that needs no change has this binary's hash already. The file that was there is
-    /// then a damaged one, and not worth putting back.
+    /// Whether this step replaced a binary that is worth restoring. If the manifest needed no
+    /// change, it already had this binary's hash, so the file that we replaced was damaged.
     fn replaced_a_binary(&self) -> bool {
         self.manifest.is_some() && self.binary.as_ref().is_some_and(Swap::can_be_undone)
     }
 
-    /// A run that was killed may have left a manifest that kubelet has not read yet. The old pod
-    /// must not pass for its proof.
+    /// A run that was killed may have left a manifest that kubelet has not read yet. In that case
+    /// we wait longer, so that the old pod is not mistaken for the new one.
     fn time_to_settle(&self) -> Duration {
         let pod = self.change.pod;
         let is_older = |target: Member| target.process.predates(&pod.path);
         let may_be_unread = self.manifest.is_none() && pod.target().is_some_and(is_older);
-        if may_be_unread { KUBELET_REREADS + SETTLE } else { SETTLE }
+        if may_be_unread { KUBELET_FILE_CHECK_FREQUENCY + SETTLE } else { SETTLE }
     }
 
     async fn apply_and_prove(&mut self, binary: &Binary, wait: Duration) -> Result<(), Failure> {
         let pod = self.change.pod;
         let start = Instant::now();
-        // A trial may have taken minutes, in which the target may have been started again.
-        let old_target = self.manifest.as_ref().and_then(|_| pod.target()).map(|it| it.process);
+        // Look up the target again, because it may have restarted while the trial pods ran.
+        let old_target =
+            self.manifest.as_ref().and_then(|_| pod.target()).map(|target| target.process);
         for swap in [&mut self.binary, &mut self.manifest].into_iter().flatten() {
             swap.apply()?;
             say(format_args!("{}: wrote {}", pod.name, swap.path().display()));
@@ -178,16 +184,19 @@ impl<'a> Step<'a> {
         let mut limit = wait;
         if self.manifest.is_none() && self.needs_binary {
             say(format_args!("{}: kubelet may take 5 minutes to try the sidecar again", pod.name));
-            limit += KUBELET_BACKS_OFF;
+            limit += KUBELET_MAX_BACKOFF;
         }
         let restart = RestartProof::new(pod, old_target, limit).lasting(self.time_to_settle());
-        restart.prove(async |target| proof::look(self.change, binary, target).await).await?;
+        restart
+            .prove(async |target| proof::guarding_sidecar(self.change, binary, target).await)
+            .await?;
         self.took = start.elapsed();
         Ok(())
     }
 
-    /// Says whether the target runs. The old manifest gives the pod its old UID again, which tells
-    /// it from the failed pod while kubelet is still stopping that.
+    /// Waits for the target after an undo, and reports whether it is running. The old manifest
+    /// gives the pod its old UID again. That distinguishes it from the failed pod, which kubelet
+    /// may still be stopping.
     async fn wait_for_old_pod(&self, wait: Duration) -> Result<(), Failure> {
         let pod = self.change.pod;
         if self.manifest.is_none() {

@@ -1,5 +1,5 @@
-//! A short-lived static pod, which shows that kubelet could make a component's pod before that
-//! component is stopped.
+//! The trial pod is a short-lived static pod. Before we stop a component, it shows that kubelet can
+//! create the component's new pod.
 //!
 //! Its container has the component's image and mounts, and prints its version. For `install`, an init
 //! container first runs `check` as the sidecar. The outcome is read from the containers' logs, so no
@@ -26,10 +26,11 @@ use crate::{
 
 const CHECK: &str = "check";
 const COMPONENT: &str = "component";
-/// Those of the sidecar's flags that `check` has too.
+/// The sidecar's flags that `check` also accepts.
 const CHECK_FLAGS: [&str; 5] = ["--kubeconfig", "--context", "--server", "--timeout", "--require"];
 
-/// Only these fields are copied. With requests or ports, kubelet might evict a pod to make room.
+/// Only these fields are copied. If the trial pod had resource requests or ports, kubelet might
+/// evict another pod to make room for it.
 const POD_FIELDS: [&str; 7] = [
     "hostNetwork",
     "hostAliases",
@@ -42,11 +43,11 @@ const POD_FIELDS: [&str; 7] = [
 const CONTAINER_FIELDS: [&str; 7] =
     ["image", "imagePullPolicy", "command", "workingDir", "env", "securityContext", "volumeMounts"];
 
-/// Tries `future`, the Pod object that `pod` is to become.
+/// Runs a trial pod for `new_pod`, the Pod object that will replace `pod`.
 pub(super) async fn run(
     pod: &StaticPod,
     target: &Member,
-    future: &Value,
+    new_pod: &Value,
     limit: Duration,
 ) -> Result<(), Failure> {
     let kubelet = KubeletSettings::read();
@@ -57,22 +58,23 @@ pub(super) async fn run(
         ));
         return Ok(());
     }
-    // With a name of its own, it is not mistaken for an earlier trial, and need not wait for one.
+    // A unique name keeps this pod from being mistaken for an earlier trial pod, or having to wait
+    // for one.
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let name = format!("kube-authprobe-trial-{:x}", now.as_millis());
     let program = target.command_line.words().first().map_or("", String::as_str);
-    let text = manifest(&name, future, &target.container.name, program).to_string();
+    let text = manifest(&name, new_pod, &target.container.name, program).to_string();
 
     let file = TrialFile(pod.path.with_file_name(TRIAL_FILE));
     Swap::prepare(&file.0, None, text.into_bytes(), Access::Private)?.apply()?;
-    let look = async || judge(log_folder(&kubelet.pod_logs, &name).as_deref());
-    let tried = restart::wait_for(&pod.name, limit, Duration::ZERO, look).await;
+    let poll = async || judge(log_folder(&kubelet.pod_logs, &name).as_deref());
+    let tried = restart::wait_for(&pod.name, limit, Duration::ZERO, poll).await;
     tried.map_err(|why| Failure(format!("{}: {why}; so it was left running", pod.name)))?;
     say(format_args!("{}: the trial pod passed", pod.name));
     Ok(())
 }
 
-/// Ends the trial pod of a run that was killed.
+/// Removes the trial pod that a killed run has left behind.
 pub(super) fn remove_leftover(manifests: &Path) {
     drop(TrialFile(manifests.join(TRIAL_FILE)));
 }
@@ -89,21 +91,24 @@ impl Drop for TrialFile {
 
 fn manifest(name: &str, pod: &Value, container: &str, program: &str) -> Value {
     let named = |name: &str| {
-        pod.pointer("/spec/containers")?.as_array()?.iter().find(|it| it["name"] == name)
+        pod.pointer("/spec/containers")?
+            .as_array()?
+            .iter()
+            .find(|container| container["name"] == name)
     };
     let component = json!({"name": COMPONENT, "command": [program, "--version"]});
     let component =
         with_fields(component, named(container).unwrap_or(&Value::Null), &CONTAINER_FIELDS);
     let check = named(SIDECAR).map(|sidecar| {
         let flags = sidecar["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let flags = flags.filter(|it| CHECK_FLAGS.iter().any(|name| it.starts_with(name)));
+        let flags = flags.filter(|flag| CHECK_FLAGS.iter().any(|name| flag.starts_with(name)));
         let args: Vec<_> = [CHECK].into_iter().chain(flags).collect();
         with_fields(json!({"name": CHECK, "args": args}), sidecar, &CONTAINER_FIELDS)
     });
     let spec = json!({
         "initContainers": Vec::from_iter(check),
         "containers": [component],
-        // A container that fails is started again at once, and its second log tells us so.
+        // kubelet restarts a failed container at once, so a second log file shows a failure.
         "restartPolicy": "OnFailure",
         "terminationGracePeriodSeconds": 1,
     });
@@ -115,7 +120,7 @@ fn manifest(name: &str, pod: &Value, container: &str, program: &str) -> Value {
     })
 }
 
-/// The fields of `own`, and those of `from` that are named and that `own` lacks.
+/// Returns `own`, with the fields in `names` copied from `from` unless `own` already has them.
 fn with_fields(own: Value, from: &Value, names: &[&str]) -> Value {
     let copied = names.iter().filter_map(|name| Some((name.to_string(), from.get(name)?.clone())));
     copied.chain(own.as_object().cloned().unwrap_or_default()).collect::<Map<_, _>>().into()
@@ -123,11 +128,11 @@ fn with_fields(own: Value, from: &Value, names: &[&str]) -> Value {
 
 fn log_folder(pod_logs: &Path, name: &str) -> Option<PathBuf> {
     let mut folders = fs::read_dir(pod_logs).ok()?.flatten();
-    Some(folders.find(|it| it.file_name().to_string_lossy().contains(name))?.path())
+    Some(folders.find(|folder| folder.file_name().to_string_lossy().contains(name))?.path())
 }
 
-/// kubelet makes the pod's folder of logs before its sandbox, and a file in it for each start of a
-/// container.
+/// Reads the outcome from the pod's log folder. kubelet creates that folder before the pod's
+/// sandbox, and adds a file each time a container starts.
 fn judge(logs: Option<&Path>) -> Result<(), Pending> {
     let logs = logs.ok_or("kubelet has not begun the trial pod")?;
     let log = |container: &str, start: u8| logs.join(format!("{container}/{start}.log"));
@@ -143,7 +148,7 @@ fn judge(logs: Option<&Path>) -> Result<(), Pending> {
             let lines = lines(container);
             let cause = lines.iter().find(|line| line.starts_with("FAIL")).or(lines.last());
             let cause: Vec<_> =
-                cause.map_or("see kubelet's log", |it| it).split_whitespace().collect();
+                cause.map_or("see kubelet's log", String::as_str).split_whitespace().collect();
             return Err(Pending::Never(format!("{failure}: {}", cause.join(" "))));
         }
     }

@@ -1,4 +1,4 @@
-//! `uninstall`: the way out, which needs neither the apiserver nor the sidecar.
+//! `uninstall` removes the sidecar. It needs neither the apiserver nor a working sidecar.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -30,7 +30,8 @@ use crate::{
     },
 };
 
-/// Longer than kubelet takes to list its folder again and stop a pod that ignores SIGTERM.
+/// This is longer than kubelet needs to reread its manifest folder and stop a pod that ignores
+/// SIGTERM.
 const WAIT: Duration = Duration::from_secs(90);
 
 pub(crate) async fn run(
@@ -59,10 +60,10 @@ async fn remove_each(
     Installed::check_version()?;
     let has_only_the_timer = components.is_empty() && folder.has_no_components() && Timer::exists();
     let selected = if has_only_the_timer { Vec::new() } else { folder.select(components)? };
-    let is_selected = |pod: &StaticPod| selected.iter().any(|it| it.is_same_pod(pod));
+    let is_selected = |pod: &StaticPod| selected.iter().any(|other| other.is_same_pod(pod));
     let record = Installed::read().ok();
-    let is_recorded = |pod| record.as_ref().is_some_and(|it| it.options(pod).is_some());
-    // The timer goes with the last sidecar.
+    let is_recorded = |pod| record.as_ref().is_some_and(|record| record.options(pod).is_some());
+    // The timer is removed together with the last sidecar.
     if folder.pods.iter().all(|pod| is_selected(pod) || !is_recorded(pod)) {
         match Timer::remove().await {
             Ok(removed) => {
@@ -75,7 +76,7 @@ async fn remove_each(
     for pod in selected {
         match interrupts.run(remove(pod, &mut one_is_down, report)).await {
             Err(failure) if interrupts.received() => return Err(failure),
-            // The next pod's sidecar may be down, and must then go in any case.
+            // Carry on, because the next pod's sidecar may be down and must then be removed anyway.
             Err(failure) => report.fail(&failure),
             Ok(()) => {}
         }
@@ -110,10 +111,10 @@ async fn remove(
             ));
         }
         check(pod, target).await.map_err(in_pod)?;
-        let future = static_pods::object_in(&removed.text);
-        trial::run(pod, target, &future, WAIT).await?;
+        let new_pod = static_pods::object_in(&removed.text);
+        trial::run(pod, target, &new_pod, WAIT).await?;
     }
-    let old = target.map(|it| it.process);
+    let old = target.map(|target| target.process);
     let restart = RestartProof::new(pod, old, WAIT);
     manifest.apply()?;
     report.changed = true;
@@ -132,11 +133,13 @@ async fn remove(
     Ok(())
 }
 
-/// In mode `probe`, kubelet ends the component again and again while its sidecar is down.
+/// In mode `probe`, kubelet keeps restarting the component while its sidecar is down. One more
+/// restart then does no harm.
 async fn is_restarted_anyway(pod: &StaticPod) -> bool {
     let port = pod.installed.as_ref().and_then(|options| options.port).unwrap_or_default();
     let others = pod.containers().filter(|(name, _)| *name != SIDECAR);
-    let mut probes = others.filter_map(|(_, it)| it.pointer("/livenessProbe/httpGet"));
+    let mut probes =
+        others.filter_map(|(_, container)| container.pointer("/livenessProbe/httpGet"));
     let Some(probe) = probes.find(|probe| probe["port"] == port) else { return false };
     let host = probe["host"].as_str().and_then(|host| host.parse().ok());
     let address = SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
@@ -164,8 +167,9 @@ async fn check(pod: &StaticPod, target: &Member) -> Result<(), String> {
     startable::check(pod, target, &[&path])
 }
 
-/// Whether a restart onto a kubeconfig with this result could leave the component worse off. An
-/// outage says nothing against the file, and an unchanged file is what the component has already.
+/// Whether a restart that loads a kubeconfig with this result could leave the component worse off.
+/// An apiserver outage does not show that the file is bad, and the component has already loaded a
+/// file that is unchanged.
 fn would_do_harm(result: ProbeResult, has_changed: bool) -> bool {
     result.prevents_start()
         || has_changed && matches!(result.class(), Class::Broken | Class::Denied)

@@ -21,22 +21,22 @@ pub(crate) struct Certificate {
     pub(crate) not_after: i64,
     pub(crate) for_clients: bool,
     pub(crate) has_key_identifier: bool,
-    /// `None` if no key like its own can be generated.
+    /// `None` if we cannot generate a key of the same type.
     pub(crate) key_type: Option<KeyType>,
     pub(super) der: CertificateDer<'static>,
     pub(super) raw_subject: Vec<u8>,
     pub(super) raw_issuer: Vec<u8>,
     pub(super) public_key: Vec<u8>,
     pub(super) for_servers: bool,
-    /// Go lets a v1 certificate sign, as it cannot say that it is a CA.
+    /// Go treats an X.509 v1 certificate as a CA, because that version has no basic constraints.
     pub(super) is_ca: bool,
     pub(super) signs_certificates: bool,
     pub(super) max_intermediates: Option<u32>,
-    /// A key that rustls has no algorithm for, though Go may.
+    /// rustls has no algorithm for this key, although Go may have one.
     pub(super) unusual_key: bool,
     /// An extension that decides trust did not parse, so the fields above may be wrong.
     pub(super) misread: bool,
-    /// Signed with SHA-1 or MD5.
+    /// Whether the certificate is signed with SHA-1 or MD5.
     pub(crate) weakly_signed: bool,
     dns_names: Vec<String>,
     addresses: Vec<IpAddr>,
@@ -63,7 +63,8 @@ impl Certificate {
         let key_usage = cert.key_usage().ok()?.map(|found| found.value);
         let usage = cert.extended_key_usage().ok()?.map(|found| found.value);
         let names = cert.subject_alternative_name().ok()?;
-        let (mut dns_names, mut addresses) = (Vec::new(), Vec::new());
+        let mut dns_names = Vec::new();
+        let mut addresses = Vec::new();
         for name in names.iter().flat_map(|found| &found.value.general_names) {
             match *name {
                 GeneralName::DNSName(name) => dns_names.push(name.to_owned()),
@@ -88,7 +89,8 @@ impl Certificate {
             public_key: cert.public_key().raw.to_vec(),
             for_servers: usage.is_none_or(|usage| usage.any || usage.server_auth),
             is_ca: constraints.map_or(cert.version() != X509Version::V3, |found| found.ca),
-            signs_certificates: key_usage.is_none_or(|u| u.flags == 0 || u.key_cert_sign()),
+            signs_certificates: key_usage
+                .is_none_or(|usage| usage.flags == 0 || usage.key_cert_sign()),
             max_intermediates: constraints.and_then(|found| found.path_len_constraint),
             unusual_key: !usual_key(&cert),
             misread: misread(&cert),
@@ -98,12 +100,13 @@ impl Certificate {
         })
     }
 
-    /// To Go it has expired from the instant after `notAfter`, and `now` is rounded down.
+    /// Go treats a certificate as expired from the instant after `notAfter`. `now` is rounded down
+    /// to a second, so an equal value counts as expired.
     pub(crate) fn has_expired(&self, now: i64) -> bool {
         now >= self.not_after
     }
 
-    /// What is wrong with its dates at `now`, if anything.
+    /// Describes the problem if `now` is outside the certificate's validity period.
     pub(crate) fn outside_dates(&self, now: i64) -> Option<String> {
         if self.has_expired(now) {
             Some(format!("expired at {}", text::timestamp(self.not_after)))
@@ -115,7 +118,8 @@ impl Certificate {
         }
     }
 
-    /// False only if the signature is one that can be checked here, and `issuer`'s key did not make it.
+    /// Returns false only if we can check this kind of signature, and `issuer`'s key did not make
+    /// it.
     pub(crate) fn may_be_signed_by(&self, issuer: &Self) -> bool {
         issuer.unusual_key || self.weakly_signed || self.signature_is_from(issuer)
     }
@@ -136,8 +140,8 @@ impl Certificate {
             || self.weakly_signed && with_sha1.verify(signed, signature).is_ok()
     }
 
-    /// Whether `issuer` is named as its issuer, and made its signature. A signature that cannot be
-    /// checked here does not count, because signing a successor grants access.
+    /// Whether this certificate names `issuer` as its issuer, and has its signature. A signature
+    /// that we cannot check does not count, because renewing a certificate grants access.
     pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
         self.raw_issuer == issuer.raw_subject && self.signature_is_from(issuer)
     }
@@ -150,7 +154,7 @@ impl Certificate {
         self.is_ca
     }
 
-    /// Two certificates with one subject and one key verify the same certificates.
+    /// Two CA certificates with the same subject and key verify the same certificates.
     pub(crate) fn is_same_ca(&self, other: &Self) -> bool {
         self.raw_subject == other.raw_subject && self.public_key == other.public_key
     }
@@ -166,7 +170,8 @@ impl Certificate {
         }
     }
 
-    /// Whole days; negative once it has expired.
+    /// Returns the whole days until expiry. The number is negative once the certificate has
+    /// expired.
     pub(crate) fn days_left(&self, now: i64) -> i64 {
         self.not_after.saturating_sub(now).div_euclid(86_400)
     }
@@ -176,7 +181,8 @@ impl Certificate {
         dns.chain(self.addresses.iter().map(IpAddr::to_string))
     }
 
-    /// Go's rule, which is wider than rustls's: any first label may be a wildcard.
+    /// Matches a server name by Go's rule, which is more lenient than that of rustls: any first
+    /// label may be a wildcard.
     pub(super) fn go_accepts_name(&self, asked: &ServerName<'_>) -> bool {
         if let ServerName::IpAddress(asked) = asked {
             let asked = IpAddr::from(*asked).to_canonical();
@@ -243,7 +249,8 @@ fn misread(cert: &X509Certificate<'_>) -> bool {
     ];
     cert.extensions().iter().filter(|extension| deciding.contains(&extension.oid)).any(
         |extension| {
-            // To Go an empty list is no restriction, where x509-parser allows nothing.
+            // Go reads an empty list of extended key usages as no restriction, whereas x509-parser
+            // reads it as allowing nothing.
             extension.parsed_extension().error().is_some()
                 || extension.value == [0x30, 0]
                     && extension.oid == oid::OID_X509_EXT_EXTENDED_KEY_USAGE

@@ -17,7 +17,8 @@ pub(crate) struct KeyPair {
 }
 
 impl KeyPair {
-    /// Each half comes as its PEM text and the name that an error gives it.
+    /// The certificate and the key are each passed as PEM text, with a name to use in error
+    /// messages.
     pub(crate) fn parse(
         (certificates, certificate_name): (&[u8], &str),
         (key, key_name): (&[u8], &str),
@@ -67,7 +68,7 @@ impl KeyPair {
     }
 }
 
-/// Go tries each format, whatever the PEM label says.
+/// Tries each key format whatever the PEM label says, as Go does.
 pub(super) fn load(der: &[u8]) -> Option<Arc<dyn SigningKey>> {
     let formats = [
         PrivateKeyDer::Pkcs1(der.to_vec().into()),

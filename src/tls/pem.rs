@@ -1,5 +1,5 @@
-//! PEM as Go's `encoding/pem` reads it. A reader that is more or less lenient than Go would see
-//! another set of certificates than the target does.
+//! Reads PEM exactly as Go's `encoding/pem` does. A stricter or more lenient reader would see a
+//! different set of certificates than the target sees.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ pub(crate) struct Block<'a> {
     pub(crate) label: &'a [u8],
     pub(crate) has_headers: bool,
     pub(crate) der: Vec<u8>,
-    /// Where it is in the text, from the first dash to the last.
+    /// The block's position in the text, from its first dash to its last.
     pub(crate) range: Range<usize>,
 }
 
@@ -30,12 +30,12 @@ impl Block<'_> {
     }
 }
 
-/// The text of one block, without a final line break.
+/// Encodes one block, without a final line break.
 pub(super) fn encode(label: &str, der: &[u8]) -> der::Result<String> {
     Ok(der::pem::encode_string(label, der::pem::LineEnding::LF, der)?.trim_end().into())
 }
 
-/// Go's standard base64: line ends are skipped, spaces are not, and padding is required.
+/// Decodes base64 as Go does: line breaks are skipped, spaces are errors, and padding is required.
 pub(crate) fn base64(text: &[u8]) -> Option<Vec<u8>> {
     const GO: GeneralPurpose =
         GeneralPurpose::new(&alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true));
@@ -44,7 +44,7 @@ pub(crate) fn base64(text: &[u8]) -> Option<Vec<u8>> {
     GO.decode(text).ok()
 }
 
-/// The well-formed blocks. Everything between them, damaged blocks too, is skipped.
+/// Returns the well-formed blocks. Everything between them is skipped, including damaged blocks.
 pub(crate) fn blocks(text: &[u8]) -> impl Iterator<Item = Block<'_>> {
     let mut open: Option<Block<'_>> = None;
     let mut next_line = 0;
@@ -68,15 +68,16 @@ pub(crate) fn blocks(text: &[u8]) -> impl Iterator<Item = Block<'_>> {
             if block.der.is_empty() && line.contains(&b':') {
                 block.has_headers = true;
             } else {
-                let solid = line.iter().filter(|byte| !matches!(byte, b' ' | b'\t'));
-                block.der.extend(solid);
+                let without_blanks = line.iter().filter(|byte| !matches!(byte, b' ' | b'\t'));
+                block.der.extend(without_blanks);
             }
         }
         None
     })
 }
 
-/// A likely reason that a text has no block, such as a byte-order mark or a wrong encoding.
+/// Returns a likely reason why a text has no PEM block, such as a byte-order mark or a wrong
+/// encoding.
 pub(super) fn hint(text: &[u8]) -> &'static str {
     match text {
         [] => " (it is empty)",

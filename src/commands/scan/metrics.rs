@@ -32,7 +32,7 @@ pub(super) fn render(inventory: &Inventory) -> String {
     });
     let set = |gauges: &Gauges, labels: &[(&'static str, &str)], value: i64| {
         gauges
-            .get_or_create(&labels.iter().map(|(key, it)| (*key, it.to_string())).collect())
+            .get_or_create(&labels.iter().map(|(key, label)| (*key, label.to_string())).collect())
             .set(value);
     };
 
@@ -61,11 +61,11 @@ pub(super) fn render(inventory: &Inventory) -> String {
             }
         }
     }
-    for certificate in inventory.certificates.iter().filter(|it| it.role != Role::SelfSigned) {
+    for certificate in inventory.certificates.iter().filter(|row| row.role != Role::SelfSigned) {
         let path = ("path", &*certificate.path);
         for state in State::ALL {
-            let is_so = certificate.state(inventory.now) == state;
-            set(&certificate_states, &[path, ("state", state.name())], is_so.into());
+            let is_current = certificate.state(inventory.now) == state;
+            set(&certificate_states, &[path, ("state", state.name())], is_current.into());
         }
         certificate.expires().into_iter().for_each(|at| set(&certificate_expiries, &[path], at));
     }

@@ -16,40 +16,40 @@ use crate::{
     process::Process,
 };
 
-/// Its texts are safe to print.
+/// One client of the apiserver. The strings are safe to print.
 #[derive(Clone)]
 pub(crate) struct Client {
     pub(crate) name: String,
     pub(crate) kubeconfig: Option<String>,
-    /// That kubeconfig on the host. It is known only where root chose the path.
+    /// The kubeconfig's path on the host. It is known only if root chose the path.
     pub(crate) file: Option<PathBuf>,
-    /// The host's files from which it loads credentials only when it starts.
+    /// The credential files on the host that the client reads only when it starts.
     pub(crate) read_once: Vec<PathBuf>,
-    /// Those that it reads again while it runs.
+    /// The credential files on the host that the client rereads while it runs.
     pub(crate) reread: Vec<PathBuf>,
     pub(crate) presence: Presence,
     pub(crate) answer: Option<Finding>,
-    /// `None` unless it is known what the client holds.
+    /// The probe of the loaded credentials, or `None` if they are unknown.
     pub(crate) held: Option<Arc<Probed>>,
     pub(crate) disk: Arc<Probed>,
-    /// The kubeconfig's own server is silent, but this node's apiserver accepts the file.
+    /// The kubeconfig's own server is unreachable, but this node's apiserver accepts the file.
     pub(crate) works_locally: bool,
-    /// Why disk is not what it holds, in words.
+    /// Explains why the kubeconfig on disk differs from the loaded credentials.
     pub(crate) change: Option<String>,
-    /// What shows that it does not do its work, whatever its credentials are like.
+    /// Evidence that the client is not doing its work, even if its credentials are good.
     pub(crate) trouble: Option<String>,
     pub(crate) sidecar: Sidecar,
-    /// `None` if nothing keeps the file in memory.
+    /// How to restart the client, or `None` if no program keeps this kubeconfig in memory.
     pub(crate) restart: Option<Restart>,
     pub(crate) renewer: Renewer,
-    /// It is a kubelet that asks for its next certificate by itself.
+    /// Whether this is a kubelet that rotates its own certificate.
     pub(crate) rotates: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Presence {
     Running(Process),
-    /// It should run, and does not.
+    /// The client should be running, but is not.
     Absent,
     /// No command line names this kubeconfig.
     OnlyAFile,
@@ -58,11 +58,12 @@ pub(crate) enum Presence {
 /// What can give the kubeconfig new credentials.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Renewer {
-    /// `renew`, because the file is one of the node's own.
+    /// `renew` can, because the file is one of the node's own.
     Node,
-    /// The service of k3s or RKE2, when it starts.
+    /// The service of k3s or RKE2 renews the credentials when it starts.
     Service(&'static str),
-    /// Its pod on this node writes the file, and a new token before the old one ends.
+    /// The network plugin's pod on this node writes the file, and replaces the token before it
+    /// expires.
     NetworkPlugin,
     Unknown,
 }
@@ -76,17 +77,17 @@ pub(crate) struct Probed {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Sidecar {
     pub(crate) guard: Option<Guard>,
-    /// Known if it runs.
+    /// The mode is known only while the sidecar is running.
     pub(crate) mode: Option<Mode>,
-    /// It has an old connection that works with what the client holds.
+    /// The sidecar has an old connection that still works with the loaded credentials.
     pub(crate) kept_works: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Guard {
-    /// `install` has recorded it, and the manifest lacks it.
+    /// `install` has recorded a sidecar, but the manifest no longer has it.
     Lost,
-    /// The manifest has it, and it does not answer.
+    /// The manifest has a sidecar, but the sidecar does not answer.
     Down,
     Ok,
 }
@@ -109,7 +110,8 @@ impl Client {
         Some(process.pid)
     }
 
-    /// The sidecar's verdict, made worse by what only a scan can see.
+    /// Applies the sidecar's rules, and then downgrades the verdict for problems that only a scan
+    /// can see.
     pub(crate) fn verdict(&self) -> Verdict {
         let held = self.held.as_ref().unwrap_or(&self.disk);
         let mut round = Round::of(&held.outcome, &self.disk.outcome);
@@ -128,8 +130,11 @@ impl Client {
         let mut verdict = judge(&round, &Situation { target, disk, ..Situation::default() });
         if self.presence == Presence::Absent {
             verdict.state = State::Broken;
-        } else if self.trouble.is_some() && round.answer.is_some_and(|it| it != ProbeResult::Ok) {
-            // No old connection keeps it working, as it reports both a failure and that it is not ready.
+        } else if self.trouble.is_some()
+            && round.answer.is_some_and(|answer| answer != ProbeResult::Ok)
+        {
+            // The client reports that its credentials fail and that it is not ready, so no old
+            // connection is keeping it working.
             verdict.state = State::Broken;
             verdict.at_risk = false;
         } else if self.trouble.is_some() || self.rotation_is_stuck() {
@@ -147,17 +152,19 @@ impl Client {
     }
 
     pub(crate) fn rotation_is_stuck(&self) -> bool {
-        let evidence = self.held.as_ref().filter(|_| self.rotates).map(|it| &it.outcome.evidence);
-        evidence
-            .and_then(|it| Some((it.client.as_ref()?, it.time)))
-            .is_some_and(|(it, now)| !it.has_expired(now) && is_overdue(it, now))
+        let evidence =
+            self.held.as_ref().filter(|_| self.rotates).map(|held| &held.outcome.evidence);
+        let Some(evidence) = evidence else { return false };
+        let now = evidence.time;
+        evidence.client.as_ref().is_some_and(|leaf| !leaf.has_expired(now) && is_overdue(leaf, now))
     }
 
-    /// The evidence that the credentials which it holds do not work, or will not on a new connection.
+    /// Returns the evidence that the loaded credentials do not work, or would not work on a new
+    /// connection.
     fn failure(&self) -> Option<&Finding> {
         let answer = self.answer.as_ref().filter(|answer| answer.result != ProbeResult::Ok);
         let held = self.held.as_ref().map(|held| &held.outcome.finding);
-        // The probe comes first, as it can say why.
+        // Prefer our own probe to the client's answer, because the probe can name the cause.
         held.filter(|held| matches!(held.result.class(), Class::Broken | Class::Denied)).or(answer)
     }
 
@@ -225,7 +232,8 @@ impl Client {
         self.held.as_ref()?.expiry
     }
 
-    /// The end of these credentials, if it comes by `horizon` and nothing renews them in time.
+    /// Returns the expiry of these credentials, if they expire by `horizon` and nothing renews them
+    /// in time.
     pub(crate) fn ends_by(&self, probed: &Probed, horizon: i64) -> Option<Expiry> {
         let first = probed.expiry.filter(|expiry| expiry.at <= horizon)?;
         let gets_renewed = match first.what {
@@ -247,7 +255,7 @@ impl Client {
         })
     }
 
-    /// The first such end of what it holds or would load.
+    /// Returns the earliest such expiry of the loaded credentials and the kubeconfig on disk.
     pub(crate) fn expiring(&self, horizon: i64) -> Option<Expiry> {
         let both = self.held.iter().chain([&self.disk]);
         both.filter_map(|probed| self.ends_by(probed, horizon)).min()

@@ -1,5 +1,5 @@
-//! Gathers the facts about one program: first from its files, and then, as its user, from the
-//! apiserver, from its own ports and from its sidecar.
+//! Gathers the facts about one program. We first read its files. Then, as the program's user, we
+//! ask the apiserver, the program's own ports and its sidecar.
 
 use std::{
     path::{Path, PathBuf},
@@ -41,26 +41,26 @@ use crate::{
     process::command_line::Component,
 };
 
-/// For reading one client's files, which may be on a mount that hangs.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The time limit for reading one client's files, which may be on a mount that hangs.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Probing {
-    /// The time for one probe.
+    /// The time limit for one probe.
     pub(crate) timeout: Duration,
-    /// This node's own apiserver, which is asked if a kubeconfig's server is silent.
+    /// This node's own apiserver, which is asked if a kubeconfig's server is unreachable.
     pub(crate) local: Option<Url>,
 }
 
 #[derive(Default)]
 pub(crate) struct Examined {
-    /// `None` if it names no kubeconfig.
+    /// `None` if the program names no kubeconfig.
     pub(crate) client: Option<Client>,
     pub(crate) certificates: Vec<CertificateRow>,
-    /// `None` unless it is a part of the control plane.
+    /// `None` unless the program is part of the control plane.
     pub(crate) program: Option<Restart>,
     pub(crate) problems: Vec<Problem>,
-    /// What it would load now, if it is the node's kubelet.
+    /// If the program is the node's kubelet, the credentials that it would load now.
     pub(crate) node_credentials: Option<Credentials>,
 }
 
@@ -74,7 +74,7 @@ struct Files {
     problems: Vec<Problem>,
 }
 
-/// `None` if its process has ended meanwhile.
+/// Examines a program. Returns `None` if its process has exited meanwhile.
 pub(crate) async fn program(
     program: Arc<Program>,
     guard: guard::Found,
@@ -83,41 +83,49 @@ pub(crate) async fn program(
     let subject = program.clone();
     let examined = match read(move || Files::read(&subject)).await {
         Ok(Some(files)) => {
-            let (subject, view) = (program.clone(), files.view.clone());
+            let subject = program.clone();
+            let view = files.view.clone();
             let probing = probing.clone();
             let asked = view.connect(async move || ask(&subject, files, guard, &probing).await);
-            asked.await.map_err(|why| Some(unasked(&why)))
+            asked.await.map_err(|why| Some(connect_failure(&why)))
         }
         Ok(None) => Err(Loaded::hidden(&program)),
-        Err(why) => Err(Some(unread(None, &why))),
+        Err(why) => Err(Some(read_failure(None, &why))),
     };
     let examined = match examined {
         Ok(examined) => examined,
         Err(None) => Examined::default(),
         Err(Some(loaded)) => {
             let client =
-                row(program.name.clone(), presence(&program), &loaded, &[], &probing).await;
+                probe_client(program.name.clone(), presence(&program), &loaded, &[], &probing)
+                    .await;
             Examined { client: Some(client), ..Examined::default() }
         }
     };
-    // The files of a process that has ended look missing, and its port looks dead.
-    let still_runs = move || program.running.as_ref().is_none_or(|it| it.is_unchanged());
-    Blocking::default().run(PATIENCE, still_runs).await.unwrap_or(true).then_some(examined)
+    // If the process has exited, its files look missing and its port looks dead, so discard the
+    // result.
+    let still_runs = move || program.running.as_ref().is_none_or(|running| running.is_unchanged());
+    Blocking::default().run(READ_TIMEOUT, still_runs).await.unwrap_or(true).then_some(examined)
 }
 
-/// A kubeconfig that no command line names. `None` if it is gone, or is not for this user.
+/// Examines a kubeconfig that no command line names. Returns `None` if the file is gone, or our
+/// user may not read it.
 pub(crate) async fn file(path: PathBuf, probing: Probing) -> Option<Client> {
     let name = text::sanitize(&path.file_name()?.to_string_lossy());
-    let (subject, shown) = (path.clone(), shown::path(&path));
-    let lost = |why| Some((unread(Some(shown), &why), View::host()));
+    let subject = path.clone();
+    let shown = shown::path(&path);
+    let lost = |why| Some((read_failure(Some(shown), &why), View::host()));
     let (loaded, view) = read(move || files::load(&subject)).await.unwrap_or_else(lost)?;
     let subject = name.clone();
     let own = probing.clone();
-    let probed =
-        view.connect(async move || row(subject, Presence::OnlyAFile, &loaded, &[], &own).await);
+    let probed = view.connect(async move || {
+        probe_client(subject, Presence::OnlyAFile, &loaded, &[], &own).await
+    });
     let mut client = match probed.await {
         Ok(client) => client,
-        Err(why) => row(name, Presence::OnlyAFile, &unasked(&why), &[], &probing).await,
+        Err(why) => {
+            probe_client(name, Presence::OnlyAFile, &connect_failure(&why), &[], &probing).await
+        }
     };
     if let Some(service) = renewing_service(&path.to_string_lossy()) {
         client.renewer = Renewer::Service(service);
@@ -133,15 +141,15 @@ async fn read<T: Send + 'static>(
     // Parsing a kubeconfig at the size limit can take much memory, and any user can offer many.
     static READERS: Semaphore = Semaphore::const_new(4);
     let _turn = READERS.acquire().await;
-    Blocking::default().run(PATIENCE, read).await
+    Blocking::default().run(READ_TIMEOUT, read).await
 }
 
-fn unread(kubeconfig: Option<String>, why: &CallError) -> Loaded {
+fn read_failure(kubeconfig: Option<String>, why: &CallError) -> Loaded {
     let why = format!("reading its files failed: {why}");
     Loaded::unseen(kubeconfig, &why, "look for a mount that no longer answers")
 }
 
-fn unasked(why: &std::io::Error) -> Loaded {
+fn connect_failure(why: &std::io::Error) -> Loaded {
     let why = format!("scan could not connect as its user: {why}");
     Loaded::unseen(None, &why, "run scan as root, on the host")
 }
@@ -151,9 +159,10 @@ fn presence(program: &Program) -> Presence {
 }
 
 impl Files {
-    /// `None` if this user may not look at them. This call blocks.
+    /// Returns `None` if our user may not look at the program's files. This call blocks.
     fn read(program: &Program) -> Option<Self> {
-        let (view, line) = (program.view().ok()?, &program.command_line);
+        let view = program.view().ok()?;
+        let line = &program.command_line;
         let (settings, named) = match program.is_control_plane() {
             true => {
                 let settings = Settings::read(line, &view);
@@ -214,13 +223,13 @@ async fn ask(program: &Program, files: Files, guard: guard::Found, probing: &Pro
         async { Some(ask_client(program, &files, files.loaded.as_ref()?, &guard, probing).await) };
     let (client, certificates) =
         tokio::join!(client, files.named.rows(&files.restart, probing.timeout));
-    let kubelets = files.loaded.filter(|_| program.is_kubelet());
+    let loaded_by_kubelet = files.loaded.filter(|_| program.is_kubelet());
     Examined {
         client,
         certificates,
         program: (program.is_control_plane() && program.is_trusted()).then_some(files.restart),
         problems: files.problems,
-        node_credentials: kubelets.and_then(|loaded| usable(&loaded.disk).ok().cloned()),
+        node_credentials: loaded_by_kubelet.and_then(|loaded| usable(&loaded.disk).ok().cloned()),
     }
 }
 
@@ -232,13 +241,16 @@ async fn ask_client(
     probing: &Probing,
 ) -> Client {
     let timeout = probing.timeout;
-    let (line, credentials) = (&program.command_line, usable(&loaded.disk).ok());
-    let rights: Vec<_> = required_right(line).and_then(|it| it.parse().ok()).into_iter().collect();
-    // Any user can name any address. It is dialled only for a program that shows credentials.
+    let line = &program.command_line;
+    let credentials = usable(&loaded.disk).ok();
+    let rights: Vec<_> =
+        required_right(line).and_then(|right| right.parse().ok()).into_iter().collect();
+    // Any user can put any address on a command line. So we connect to it only if the program is
+    // trusted or has usable credentials.
     let may_ask = program.running.is_some() && (program.is_trusted() || credentials.is_some());
     let component = line.component().filter(|_| may_ask);
     let (mut client, reply, status, failed_checks) = tokio::join!(
-        row(program.name.clone(), presence(program), loaded, &rights, probing),
+        probe_client(program.name.clone(), presence(program), loaded, &rights, probing),
         async { Some(loaded.port.as_ref().filter(|_| may_ask)?.ask(timeout).await) },
         guard.ask(),
         async {
@@ -248,7 +260,8 @@ async fn ask_client(
     );
     let disk = client.disk.clone();
     let evidence = &disk.outcome.evidence;
-    client.answer = reply.and_then(|reply| reply.answer(credentials.map(|it| (it, evidence))));
+    client.answer = reply
+        .and_then(|reply| reply.answer(credentials.map(|credentials| (credentials, evidence))));
     client.trouble = failed_checks;
     if let (Some(Component::Scheduler), Some(credentials), None) =
         (component, credentials, &client.trouble)
@@ -268,7 +281,7 @@ async fn ask_client(
         let is_same = !(status.disk.differs || status.disk.detached || loaded.config_has_changed)
             && disk.outcome.finding.result.class() != Class::Unknown
             && held.outcome.evidence.server == evidence.server
-            && held.expiry.map(|it| it.at) == disk.expiry.map(|it| it.at);
+            && held.expiry.map(|expiry| expiry.at) == disk.expiry.map(|expiry| expiry.at);
         client.change.take_if(|_| is_same);
         client.held = Some(if is_same { disk.clone() } else { held.into() });
     }
@@ -286,8 +299,8 @@ async fn ask_client(
     client
 }
 
-/// What the probes of held and disk show.
-async fn row(
+/// Probes the loaded credentials and the kubeconfig on disk, and returns the client's row.
+async fn probe_client(
     name: String,
     presence: Presence,
     loaded: &Loaded,
@@ -299,11 +312,13 @@ async fn row(
         let Held::Other(held) = &loaded.held else { return None };
         Some(Arc::new(probe(&Ok(held.clone()), rights, timeout).await))
     });
-    // Only a file that root chose is sent anywhere else than it says.
-    let is_silent =
+    // Credentials are sent to a server other than their own only if root chose the file.
+    let is_unreachable =
         disk.outcome.finding.result == ProbeResult::Unreachable && loaded.on_host.is_some();
     let works_locally = match (&loaded.disk, local) {
-        (Ok(credentials), Some(local)) if is_silent && credentials.fixed.route.server != *local => {
+        (Ok(credentials), Some(local))
+            if is_unreachable && credentials.fixed.route.server != *local =>
+        {
             let redirected = Ok(credentials.redirected_to(local.clone()));
             probe(&redirected, rights, timeout).await.outcome.finding.result == ProbeResult::Ok
         }
@@ -330,7 +345,8 @@ async fn row(
     }
 }
 
-/// Nothing is run or sent for credentials that need a plugin, or a file that could not be read.
+/// Returns the credentials if a scan may use them. It never uses credentials that need an exec
+/// plugin, or that depend on an unreadable file.
 fn usable(loaded: &Result<Credentials, Finding>) -> Result<&Credentials, Finding> {
     let credentials = loaded.as_ref().map_err(Finding::clone)?;
     if credentials.fixed.plugin.is_some() {

@@ -1,5 +1,5 @@
-//! The kubeconfigs that no command line names: the network plugin's, the admin's, and those of
-//! k3s and RKE2. All of it blocks.
+//! The kubeconfigs that no command line names: the network plugin's, the admin's, and those of k3s
+//! and RKE2. Every function here blocks.
 
 use std::{
     collections::BTreeMap,
@@ -18,37 +18,39 @@ use crate::{
 };
 
 pub(super) const NETWORK_PLUGINS: &str = "/etc/cni/net.d";
-const MOST_FILES: usize = 64;
+const MAX_FILES: usize = 64;
 const NOBODY: u32 = 65_534;
 
-/// The files, and whether some were left out.
+/// Returns the files, and whether the list was truncated.
 pub(crate) fn list() -> (Vec<PathBuf>, bool) {
-    let inside =
-        |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+    let entries_of = |folder: PathBuf| {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    };
     let mut found: Vec<PathBuf> =
         ["/etc/kubernetes/admin.conf", "/etc/kubernetes/super-admin.conf"].map(Into::into).into();
-    // Multus and others keep theirs in a folder of their own.
+    // Multus and some other plugins keep their kubeconfig in a subfolder.
     let mut folders: Vec<_> =
-        inside(NETWORK_PLUGINS.into()).chain([NETWORK_PLUGINS.into()]).collect();
+        entries_of(NETWORK_PLUGINS.into()).chain([NETWORK_PLUGINS.into()]).collect();
     for (folder, ..) in DISTRIBUTIONS {
         folders
             .extend(["agent", "server/cred"].map(|part| format!("/var/lib{folder}{part}").into()));
         let name = folder.trim_start_matches("/rancher/").trim_end_matches('/');
         found.push(format!("/etc{folder}{name}.yaml").into());
     }
-    // A copy with a suffix, such as `.bak`, is in nobody's use.
+    // Nothing uses a copy with a suffix such as `.bak`.
     let is_kubeconfig = |path: &PathBuf| path.to_string_lossy().ends_with("kubeconfig");
-    found.extend(folders.into_iter().flat_map(inside).filter(is_kubeconfig));
+    found.extend(folders.into_iter().flat_map(entries_of).filter(is_kubeconfig));
     found.retain(|path| path.is_file());
-    let is_cut = found.len() > MOST_FILES;
-    found.truncate(MOST_FILES);
-    (found, is_cut)
+    let is_truncated = found.len() > MAX_FILES;
+    found.truncate(MAX_FILES);
+    (found, is_truncated)
 }
 
-/// Whoever may write a kubeconfig chooses what it makes scan read and reach. So the view that
-/// comes with it has only that user's rights. `None` if the file is gone, or is not for this user.
+/// Loads a kubeconfig. Whoever can write that file chooses which files and servers a scan accesses,
+/// so the returned view has only that user's permissions. Returns `None` if the file is gone, or
+/// our user may not read it.
 pub(super) fn load(path: &Path) -> Option<(Loaded, View)> {
-    // The file is held open, so that the owner is that of the very bytes that are read.
+    // Keep the file open, so that the owner and the content come from the same file.
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
     let found = file.metadata().ok()?;

@@ -14,21 +14,22 @@ use crate::{
     process::command_line::CommandLine,
 };
 
-/// Between two looks at a component's health, so that a moment's failure does not count.
+/// The pause between two health checks of a component, so that a brief failure does not count.
 const PAUSE: Duration = Duration::from_secs(2);
-/// A scheduler that works gives a pod a node or a reason within this many seconds.
-const PATIENCE: i64 = 120;
-/// The one request for the pods without a node is bounded in both ways.
-const MOST_PODS: usize = 500;
+/// Within this time, a working scheduler either binds a pod or marks it as unschedulable.
+const SCHEDULING_SECONDS: i64 = 120;
+/// The single request for unscheduled pods is limited both in pods and in bytes.
+const MAX_PODS: usize = 500;
 const BODY_LIMIT: usize = 16 << 20;
 
-/// The checks that fail on a component's own port, if they do so twice.
+/// Describes the failed health checks on a component's own port, if that port reports a failure
+/// twice.
 pub(super) async fn failed_checks(line: &CommandLine, timeout: Duration) -> Option<String> {
     let url = Url::parse(&format!("https://{}", line.secure_address()?)).ok()?;
     let get = async |path| get_unverified(&url, path, 64 << 10, timeout).await.reply?.ok();
     let (mut path, mut reply) = ("/readyz", get("/readyz").await?);
     if reply.status.is_client_error() {
-        // The controller-manager has no other, and nor has a scheduler before 1.31.
+        // The controller-manager has no `/readyz`, and neither has a scheduler before 1.31.
         path = "/healthz";
         reply = get(path).await?;
     }
@@ -90,12 +91,15 @@ struct Condition {
 }
 
 impl Pod {
-    /// Of a pod that has no node: nothing shows that a scheduler has seen it, and it has no reason
-    /// to wait.
+    /// Whether this unscheduled pod shows no sign that a scheduler has seen it, although it has no
+    /// reason to wait.
     fn is_forgotten(&self, now: i64) -> bool {
         let Self { metadata, spec, status } = self;
-        let is_claim = |it: &Volume| it.persistent_volume_claim.is_some() || it.ephemeral.is_some();
-        text::parse_timestamp(&metadata.creation_timestamp).is_some_and(|it| now - it >= PATIENCE)
+        let is_claim = |volume: &Volume| {
+            volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()
+        };
+        text::parse_timestamp(&metadata.creation_timestamp)
+            .is_some_and(|created| now - created >= SCHEDULING_SECONDS)
             && !status.conditions.iter().any(|condition| condition.r#type == "PodScheduled")
             && status.nominated_node_name.is_empty()
             && metadata.deletion_timestamp.is_none()
@@ -105,15 +109,16 @@ impl Pod {
     }
 }
 
-/// A scheduler's name in its lease is that of its host, an underscore and a random part.
+/// A scheduler's `holderIdentity` in its Lease is its host name, an underscore and a random suffix.
 fn has_led_long_enough(lease: &Value, host: &str, now: i64) -> bool {
     let field = |name| lease.get("spec")?.get(name)?.as_str();
-    let holder = field("holderIdentity").and_then(|it| it.rsplit_once('_'));
+    let holder = field("holderIdentity").and_then(|identity| identity.rsplit_once('_'));
     let since = field("acquireTime").and_then(text::parse_timestamp);
-    holder.is_some_and(|(name, _)| name == host) && since.is_some_and(|it| now - it >= PATIENCE)
+    holder.is_some_and(|(name, _)| name == host)
+        && since.is_some_and(|since| now - since >= SCHEDULING_SECONDS)
 }
 
-/// A pod that this scheduler should have dealt with, if it is the leader.
+/// If this scheduler is the leader, describes a pod that it should have handled by now.
 pub(super) async fn forgotten_pod(
     settings: &Settings,
     credentials: &Credentials,
@@ -132,7 +137,8 @@ pub(super) async fn forgotten_pod(
         has_led_long_enough(&lease, &host, now).then_some(())?;
     }
     let profiles = settings.field("/profiles").and_then(Value::as_array).into_iter().flatten();
-    let mut names: Vec<_> = profiles.filter_map(|it| it.get("schedulerName")?.as_str()).collect();
+    let mut names: Vec<_> =
+        profiles.filter_map(|profile| profile.get("schedulerName")?.as_str()).collect();
     names.extend(names.is_empty().then_some("default-scheduler"));
     let own = match names[..] {
         [name] => format!(",spec.schedulerName={name}"),
@@ -141,7 +147,7 @@ pub(super) async fn forgotten_pod(
     let selector =
         Selector { fields: &format!("spec.nodeName=,status.phase=Pending{own}"), labels: "" };
     let pods: Vec<Pod> =
-        api.list_first("/api/v1/pods", selector, MOST_PODS, "list pods").await.ok()??;
+        api.list_first("/api/v1/pods", selector, MAX_PODS, "list pods").await.ok()??;
     let is_own = |pod: &&Pod| names.contains(&&*pod.spec.scheduler_name);
     let Metadata { namespace, name, .. } =
         &pods.iter().filter(is_own).find(|pod| pod.is_forgotten(now))?.metadata;

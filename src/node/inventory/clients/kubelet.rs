@@ -16,12 +16,12 @@ use crate::{
 };
 
 pub(super) struct Rotation {
-    /// The link to the present pair.
+    /// The symbolic link to the current key pair.
     pub(super) file: PathBuf,
-    /// `None` if that does not load, or has expired.
+    /// `None` if the key pair does not load, or has expired.
     pair: Option<KeyPair>,
-    /// With an expired pair in its kubeconfig, kubelet turns to its bootstrap kubeconfig, and exits
-    /// if that is gone.
+    /// Whether the bootstrap kubeconfig is missing. If the pair in its kubeconfig has expired,
+    /// kubelet falls back to the bootstrap kubeconfig, and exits if that file is gone.
     lacks_bootstrap: bool,
 }
 
@@ -54,32 +54,34 @@ impl Rotation {
         })
     }
 
-    /// What kubelet runs on, having loaded this kubeconfig.
+    /// Returns the credentials that kubelet uses after it has loaded this kubeconfig.
     pub(super) fn held(&self, loaded: &Credentials) -> Credentials {
         self.pair.clone().map_or_else(|| loaded.clone(), |pair| loaded.with_key_pair(pair))
     }
 
-    /// Whether it would exit over the kubeconfig's own pair, though it has a good one.
+    /// Whether kubelet would exit at start-up because the kubeconfig's own pair has expired,
+    /// although its rotated pair is good.
     pub(super) fn is_stopped_by(&self, loaded: &Credentials) -> bool {
         let own = loaded.key_pair().ok().flatten();
         self.pair.is_some() && self.lacks_bootstrap && own.as_ref().is_some_and(is_expired)
     }
 
-    /// kubelet reads its pair only at its start. When it rotates, it writes a file with the time in
-    /// its name, and then the link. Call this inside the process's view.
+    /// Whether something other than kubelet has replaced the pair, which kubelet reads only at
+    /// start-up. When kubelet rotates, it first writes a file with a timestamp in its name, and
+    /// then the link. Call this inside the process's view.
     pub(super) fn was_replaced_by_hand(&self, process: Process) -> bool {
-        let is_dated = |target: PathBuf| {
+        let has_timestamp = |target: PathBuf| {
             let name = target.file_stem().unwrap_or_default().to_string_lossy();
             let time = name.strip_prefix("kubelet-client-").unwrap_or("x");
             time.chars().all(|c| c.is_ascii_digit() || c == '-')
         };
         let is_in_order = written(self.file.metadata()) <= written(self.file.symlink_metadata());
-        let is_own = fs::read_link(&self.file).is_ok_and(is_dated) && is_in_order;
-        process.predates(&self.file) && !is_own
+        let written_by_kubelet = fs::read_link(&self.file).is_ok_and(has_timestamp) && is_in_order;
+        process.predates(&self.file) && !written_by_kubelet
     }
 
-    /// On a node that joins, kubelet writes its own kubeconfig as it starts, and then gets its first
-    /// pair. Call this inside the process's view.
+    /// Whether kubelet wrote this kubeconfig itself. On a joining node, it does so as it starts,
+    /// and then gets its first pair. Call this inside the process's view.
     pub(super) fn wrote(&self, process: Process, kubeconfig: &Path) -> bool {
         written(kubeconfig.metadata()).is_some_and(|time| {
             let a_minute_before = time.checked_sub(Duration::from_secs(60));

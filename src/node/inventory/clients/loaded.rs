@@ -1,4 +1,5 @@
-//! Works out from the files what a client holds, and what it would load now. All of it blocks.
+//! Works out from a client's files which credentials it has loaded, and which it would load now.
+//! Every function here blocks.
 
 use std::{
     collections::BTreeMap,
@@ -26,37 +27,36 @@ use crate::{
 pub(crate) struct Loaded {
     /// The path as the client knows it, safe to print.
     pub(super) kubeconfig: Option<String>,
-    /// Known only where root chose the path.
+    /// The kubeconfig's path on the host. It is known only if root chose the path.
     pub(super) on_host: Option<PathBuf>,
     /// The files behind `disk`, as the client knows them, each with whether the client rereads it.
     pub(crate) files: Vec<(PathBuf, bool)>,
     pub(super) disk: Result<Credentials, Finding>,
     pub(super) held: Held,
-    /// Why disk is not what it holds, in words.
+    /// Explains why the kubeconfig on disk differs from the loaded credentials.
     pub(super) change: Option<String>,
-    /// The `--config` file that names its kubeconfig is among what has changed.
+    /// Whether the `--config` file that names the client's kubeconfig has changed.
     pub(super) config_has_changed: bool,
     pub(super) port: Option<SecurePort>,
-    /// The file of a kubelet that rotates its certificate.
+    /// The file with the current key pair, if this is a kubelet that rotates its certificate.
     pub(super) rotated: Option<PathBuf>,
 }
 
 pub(super) enum Held {
     SameAsDisk,
-    /// Such as the files that a detached mount still shows.
+    /// The client has loaded other credentials, such as those that a detached mount still shows.
     Other(Credentials),
     Unknown,
 }
 
 impl Loaded {
     fn new(kubeconfig: Option<String>, disk: Result<Credentials, Finding>) -> Self {
-        let (files, held) = (Vec::new(), Held::Unknown);
         Self {
             kubeconfig,
             on_host: None,
-            files,
+            files: Vec::new(),
             disk,
-            held,
+            held: Held::Unknown,
             change: None,
             config_has_changed: false,
             port: None,
@@ -68,7 +68,8 @@ impl Loaded {
         Self::new(kubeconfig, Err(ProbeResult::Unsupported.at(Step::File, why).with_cure(cure)))
     }
 
-    /// For a process whose files may not be looked at. `None` if it shows no sign of a kubeconfig.
+    /// Describes a process whose files we may not read. Returns `None` if its command line shows no
+    /// sign of a kubeconfig.
     pub(crate) fn hidden(program: &Program) -> Option<Self> {
         let shown = match program.command_line.kubeconfig(|_| None) {
             Kubeconfig::File(path) => Some(shown::path(&path)),
@@ -79,7 +80,7 @@ impl Loaded {
         Some(Self::unseen(shown, why, "run scan as root, on the host"))
     }
 
-    /// For a kubeconfig that no command line names.
+    /// Loads a kubeconfig that no command line names.
     pub(super) fn of_file(path: &Path, mut loader: Loader) -> Self {
         Self { on_host: Some(path.into()), ..Self::new(Some(shown::path(path)), loader.load()) }
     }
@@ -89,7 +90,7 @@ impl Loaded {
         let line = &program.command_line;
         let named = match view.kubeconfig(line) {
             Kubeconfig::File(path) => path,
-            Kubeconfig::InUnreadConfig(config) => return Some(Self::behind_unread(&config)),
+            Kubeconfig::InUnreadConfig(config) => return Some(Self::of_unreadable_config(&config)),
             Kubeconfig::Unnamed => return None,
         };
         let rotation = Rotation::read(view, settings).filter(|_| program.name == KUBELET);
@@ -98,7 +99,8 @@ impl Loaded {
         loaded.on_host = program.on_host(view, &named);
         loaded.files = loader.files().map(|(file, reread)| (file.into(), reread)).collect();
         if let Some(running) = &program.running {
-            // A component reviews with the file alone, so its answer says nothing about --master.
+            // A component sends its TokenReviews with the kubeconfig alone, so its answer says
+            // nothing about the server in `--master`.
             let is_overridden = loader.source().is_overridden();
             loaded.port = SecurePort::for_asking(line, &named).filter(|_| !is_overridden);
             loaded.compare(program, running, view, &loader, rotation.as_ref());
@@ -116,32 +118,38 @@ impl Loaded {
         loader: &Loader,
         rotation: Option<&Rotation>,
     ) {
-        let (line, process) = (&program.command_line, running.process);
+        let line = &program.command_line;
+        let process = running.process;
         let kubeconfig = loader.source().file().unwrap_or(Path::new("/"));
         let config_decides = view.kubeconfig(line) != line.kubeconfig(|_| None);
         let config = line.flag("config").filter(|_| config_decides);
         let config = config.map(|path| view.absolute(Path::new(path)));
-        let files: Vec<_> = config.iter().map(|it| (&**it, false)).chain(loader.files()).collect();
+        let files: Vec<_> =
+            config.iter().map(|path| (&**path, false)).chain(loader.files()).collect();
 
         let replaced = replaced_files(program, running, view, &files);
         let has_changed = |file: &&Path| match replaced.contains_key(*file) {
-            // Replacing a file sets the old one's time of change, so only its time of writing tells.
+            // Replacing a file updates the old file's ctime, so only its mtime shows an edit.
             true => (fs::metadata(file).and_then(|found| found.modified()))
                 .is_ok_and(|written| process.started_before(written)),
-            false if *file == kubeconfig && rotation.is_some_and(|it| it.wrote(process, file)) => {
+            false
+                if *file == kubeconfig
+                    && rotation.is_some_and(|rotation| rotation.wrote(process, file)) =>
+            {
                 false
             }
             false => process.predates(file) && !mounts::is_projected(file, loader.token_file()),
         };
         let changed = view.enter(|| {
             let mut read_once = files.iter().filter(|(_, reread)| !reread).map(|(file, _)| *file);
-            let by_hand = rotation.filter(|it| it.was_replaced_by_hand(process));
-            read_once.find(has_changed).or(by_hand.map(|it| &*it.file))
+            let by_hand = rotation.filter(|rotation| rotation.was_replaced_by_hand(process));
+            read_once.find(has_changed).or(by_hand.map(|rotation| &*rotation.file))
         });
         let changed = changed.ok().flatten();
-        self.change = describe(kubeconfig, replaced.values().next().map(|it| &**it), changed);
-        self.config_has_changed =
-            config.as_deref().is_some_and(|it| changed == Some(it) || replaced.contains_key(it));
+        self.change = describe(kubeconfig, replaced.values().next().map(|path| &**path), changed);
+        self.config_has_changed = config
+            .as_deref()
+            .is_some_and(|path| changed == Some(path) || replaced.contains_key(path));
         let seen = self.disk.clone();
         if !replaced.is_empty() {
             self.disk = load_replaced(program, view, replaced);
@@ -160,7 +168,7 @@ impl Loaded {
         };
     }
 
-    /// Puts kubelet's rotated pair in the place of its kubeconfig's own.
+    /// Replaces the key pair from kubelet's kubeconfig with the rotated pair.
     fn rotate(&mut self, rotation: Rotation) {
         if let Held::Other(held) = &mut self.held {
             *held = rotation.held(held);
@@ -179,14 +187,15 @@ impl Loaded {
         self.rotated = Some(rotation.file);
     }
 
-    fn behind_unread(config: &Path) -> Self {
+    fn of_unreadable_config(config: &Path) -> Self {
         let config = shown::path(config);
         let why = format!("its --config, {config}, cannot be read, and that names its kubeconfig");
         Self::unseen(None, &why, "check that the file is there, and that its user may read it")
     }
 }
 
-/// What the client would load with the host's files in the place of its detached mounts.
+/// Returns the credentials that the client would load if its detached mounts showed the host's
+/// current files.
 fn load_replaced(
     program: &Program,
     view: &View,
@@ -213,7 +222,8 @@ fn load_replaced(
     }
 }
 
-/// What happened to a client's files, in words. A replacement outranks a change in place.
+/// Describes what happened to a client's files. A replacement takes precedence over an edit in
+/// place.
 fn describe(kubeconfig: &Path, replaced: Option<&Path>, changed: Option<&Path>) -> Option<String> {
     let file = replaced.or(changed)?;
     let name = if file == kubeconfig { "its kubeconfig".into() } else { shown::path(file) };
@@ -245,7 +255,8 @@ fn replaced_files(
             return None;
         }
         match program.pod {
-            // The manifest tells the host's path even after a rename. It is root's, so root may look.
+            // The manifest gives the host's path even after a rename. Root wrote the manifest, so
+            // it is safe to look at that path as root.
             Some(_) => program.on_host(view, &real).filter(|on_host| {
                 let seen = identity(view, file);
                 seen != Err(io::ErrorKind::PermissionDenied)

@@ -1,4 +1,5 @@
-//! The apiserver's clients on this node, with what each holds and would load.
+//! The apiserver's clients on this node, with the credentials that each has loaded (`held`) and
+//! those that it would load after a restart (`disk`).
 
 mod client;
 pub(super) mod examine;

@@ -17,18 +17,22 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   kube-authprobe scan
-      On a node, as root: show which running clients hold stale or broken credentials.
+      On any node, as root: show which certificates and clients need attention.
+  kube-authprobe renew
+      On any node, as root: renew the certificates that are due, or have expired.
+  kube-authprobe status
+      Show the state of the credentials on every node of the cluster.
   kube-authprobe check --kubeconfig /etc/kubernetes/scheduler.conf
       Find out why a kubeconfig does not work, and what cures it.
   kube-authprobe install --dry-run
-      On a control-plane node, as root: show what protecting it would change.
+      On a control-plane node, as root: show what adding the sidecars would change.
   kube-authprobe inject kube-scheduler.yaml
       Print that static pod with the sidecar added.
   kube-authprobe --kubeconfig /etc/kubernetes/scheduler.conf --listen 127.0.0.1:10279
       Run as the sidecar, in the scheduler's pod.";
 
-/// Gets a Kubernetes control-plane client restarted when its authentication to the apiserver
-/// breaks. Without a command, it runs as the sidecar.
+/// Keeps the credentials of a Kubernetes control plane working. Without a command, it runs as a
+/// sidecar that gets a client restarted when its authentication to the apiserver breaks.
 #[derive(Parser)]
 #[command(
     name = "kube-authprobe",
@@ -47,19 +51,19 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Protect this node's scheduler and controller-manager, and prove that it worked
+    /// Add the sidecar to this node's scheduler and controller-manager, and verify that it works
     Install(install::Flags),
-    /// Take the sidecar out of this node's static pods
+    /// Remove the sidecar from this node's static pods
     Uninstall(install::UninstallFlags),
-    /// Print manifests with the sidecar added, or taken out
+    /// Print manifests with the sidecar added or removed
     Inject(inject::Flags),
-    /// Show whether this node's clients and certificates are well, and the steps to take if not
+    /// Check this node's certificates and clients, and show how to fix each problem (on any node)
     Scan(scan::Flags),
-    /// Renew this node's certificates when they are due, and restart what holds old ones
+    /// Renew the certificates that are due, and restart the programs that need it (on any node)
     Renew(renew::Flags),
-    /// Show the credentials of all nodes of a cluster, as each node last reported them
+    /// Show the state of the whole cluster's credentials, as each node last reported it
     Status(status::Flags),
-    /// Run one round on the files as they are, and explain it step by step
+    /// Test a kubeconfig against its apiserver, and explain the first step that fails
     Check(check::Flags),
     /// List the dead pods that a Service still sends traffic to
     Endpoints(endpoints::Flags),
@@ -75,10 +79,11 @@ impl Cli {
     }
 
     pub(crate) fn print_completions(shell: Shell) {
-        // Written to a buffer first, as `generate` panics when the reader has gone.
+        // Write to a buffer first, because `generate` panics if stdout is a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut Self::command(), "kube-authprobe", &mut script);
-        // For bash, clap_complete 4.6 spells the hyphen in our name in two ways, which then never match.
+        // In its bash script, clap_complete 4.6 spells the hyphen in our name in two different
+        // ways, so the names never match.
         let script =
             String::from_utf8_lossy(&script).replace("kube__subcmd__authprobe", "kube__authprobe");
         let _ = io::stdout().write_all(script.as_bytes());

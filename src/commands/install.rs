@@ -23,9 +23,9 @@ Examples:
     kube-authprobe install --timer
   Only log what the sidecar would do
     kube-authprobe install --mode observe
-  See the change to one manifest, and make none
+  Preview the change to one manifest
     kube-authprobe install kube-scheduler --dry-run
-  Give the sidecar a flag
+  Pass a flag to the sidecar
     kube-authprobe install kube-scheduler -- --interval=10s";
 
 #[derive(Args)]
@@ -36,16 +36,16 @@ pub(crate) struct Flags {
     /// Also enable a systemd timer that runs renew, install and scan --report every hour
     #[arg(long, env = "AUTHPROBE_TIMER")]
     timer: bool,
-    /// Enable that timer, and add no sidecar
+    /// Enable the hourly timer without adding any sidecar
     #[arg(long, env = "AUTHPROBE_TIMER_ONLY")]
     timer_only: bool,
-    /// Only restore the sidecars that were installed before, and repeat no change that failed. The timer gives this flag
+    /// Only restore sidecars that were installed before, and do not repeat a change that failed. The timer uses this flag
     #[arg(long, env = "AUTHPROBE_RECORDED")]
     recorded: bool,
-    /// Make the checks and print the difference, but change nothing
+    /// Run the checks and print a diff of each manifest, but change nothing
     #[arg(long, env = "AUTHPROBE_DRY_RUN")]
     dry_run: bool,
-    /// How long to wait for a trial pod, and for the proof of a change before it is undone
+    /// How long to wait for a trial pod, and for a new sidecar to work before the change is undone
     #[arg(long, env = "AUTHPROBE_WAIT", value_name = "DURATION", default_value = "2m", value_parser = at_least::<1000>)]
     wait: Duration,
     #[command(flatten)]
@@ -60,7 +60,7 @@ pub(crate) struct UninstallFlags {
 
 #[derive(Args)]
 struct CommonFlags {
-    /// The components to work on [default: whichever of the two this node has]
+    /// The components to work on [default: each of the two that this node has]
     #[arg(value_name = "COMPONENT")]
     components: Vec<Component>,
     #[command(flatten)]
@@ -98,7 +98,7 @@ pub(crate) async fn uninstall(flags: &UninstallFlags) -> Result<u8, Fatal> {
     Ok(finish(&report, *output))
 }
 
-/// Prints the report, and gives the exit code.
+/// Prints the report, and returns the exit code.
 fn finish(report: &Report, format: Format) -> u8 {
     match format {
         Format::Json => output::print(&format!("{:#}\n", serde_json::json!(report))),

@@ -83,7 +83,8 @@ fn variables_stand_in_for_flags() {
     let empty = ["DRY_RUN", "DNS", "INTERVAL", "REQUIRE", "TARGET_HEALTH", "WAIT"]
         .map(|name| (format!("AUTHPROBE_{name}"), ""));
     // By default the sidecar would track any real scheduler that runs on this machine.
-    crate::Sidecar::start(scene.program(&["--target-process=none"]).envs(empty.clone())).wait_ready();
+    crate::Sidecar::start(scene.program(&["--target-process=none"]).envs(empty.clone()))
+        .wait_ready();
     assert_eq!(finish(scene.program(&["check"]).envs(empty)).code, Some(0));
 }
 

@@ -74,15 +74,16 @@ const RESTART_CURES: &[Incident] = &[
         replace(HOST_FILE, stage.swap_serving_ca().yaml());
         // The scheduler works until one of its requests draws a GOAWAY.
         while !stage.scheduler_has_ended() && stage.binds_a_pod() {}
-        // The sidecar waits two minutes before it acts on a detached mount.
-        stage.extend_window(secs(125));
+        // The sidecar waits two minutes before it acts on a detached mount. It also needs the
+        // scheduler to confirm the failure, which takes until one of its reviews draws a GOAWAY.
+        stage.window = 140;
         stage.afterwards = |lab| lab.start_apiserver(&[]);
     }),
     ("Scheduler frozen", |stage| {
         stage.start_well();
         stage.freeze_scheduler();
         // The sidecar waits 15 s for each of three replies from `--target-health`.
-        stage.extend_window(secs(45));
+        stage.window = 60;
     }),
 ];
 

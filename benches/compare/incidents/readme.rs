@@ -16,6 +16,7 @@ const STATIC_POD: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
 const PATCHED: &str = "readme-pod.yaml";
 const SCHEDULER: &str = "kube-scheduler";
 const SIDECAR: &str = "kube-authprobe";
+const KUBELET_PORT: u16 = 10255;
 
 /// The README's first YAML block.
 fn manifest() -> &'static str {
@@ -52,6 +53,7 @@ pub(super) fn start_kubelet(lab: &mut Lab) {
     let mut settings = node::kubelet_settings();
     settings["authentication"] = json!({"webhook": {"enabled": false}});
     settings["authorization"] = json!({"mode": "AlwaysAllow"});
+    settings["readOnlyPort"] = KUBELET_PORT.into();
     fs::write("kubelet.json", settings.to_string()).unwrap();
     lab.start("kubelet", "--config kubelet.json");
 }
@@ -123,6 +125,14 @@ pub(super) fn wait_for_scheduler(old: Option<u32>) -> u32 {
     let pid = wait_for_process(SCHEDULER, old);
     wait_up_to(SLOW, pod::scheduler_answers);
     pid
+}
+
+/// kubelet sends no liveness probe until the scheduler has passed kubeadm's startup probe.
+pub(super) fn wait_for_startup_probe() {
+    wait_up_to(SLOW, || {
+        let pods = run(&format!("curl -sf http://127.0.0.1:{KUBELET_PORT}/pods"));
+        (pods.matches("\"started\":true").count() == 2).then_some(()).ok_or(pods)
+    });
 }
 
 fn wait_for_sidecar(old: Option<u32>) {

@@ -45,7 +45,7 @@ pub(super) struct Stage<'a> {
     scheduler: Option<Running>,
     period: Duration,
     /// For how many periods the guards watch after the incident.
-    window: usize,
+    pub(super) window: usize,
     /// Ends an outage, as no pod can be bound during one.
     pub(super) afterwards: fn(&mut Lab),
     /// The apiserver's own certificate and key, to be put back.
@@ -86,13 +86,11 @@ impl<'a> Stage<'a> {
     }
 
     pub(super) fn freeze_scheduler(&self) {
+        if self.is_under_kubelet() {
+            readme::wait_for_startup_probe();
+        }
         let pid = Pid::from_raw(self.scheduler_pid.unwrap().cast_signed()).unwrap();
         kill_process(pid, Signal::STOP).unwrap();
-    }
-
-    /// Lets the guards watch for longer, for a wait in the sidecar that no flag shortens.
-    pub(super) fn extend_window(&mut self, wait: Duration) {
-        self.window += wait.as_secs().div_ceil(self.period.as_secs()) as usize;
     }
 
     /// Starts the sidecar, in place of any that runs.

@@ -33,13 +33,13 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
         name: "The sidecar, seeing the socket",
         is_default: true,
         adjust: |setup| by_socket(setup, false),
-        measured: [14103, 0, 1, 1406, 45296, 8951, 5824],
+        measured: [13675, 0, 0, 1397, 36216, 8898, 6152],
     },
     Scenario {
         name: "The socket, and the sidecar is given the wrong file",
         is_default: true,
         adjust: |setup| by_socket(setup, true),
-        measured: [1614, 2948, 11476, 1308, 36880, 10028, 0],
+        measured: [1497, 1565, 5328, 1144, 30979, 9602, 1],
     },
     Scenario {
         name: "The socket, and new files can expire before old ones",
@@ -48,7 +48,7 @@ pub(super) const SCENARIOS: [Scenario; 8] = [
             by_socket(setup, false);
             setup.lives_vary = true;
         },
-        measured: [13828, 208, 36, 1320, 49232, 9274, 5124],
+        measured: [13412, 210, 36, 1302, 39342, 9174, 5426],
     },
     Scenario {
         name: "Neither process nor socket",

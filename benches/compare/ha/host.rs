@@ -37,6 +37,9 @@ case "$*" in
 esac
 "#;
 
+/// All hosts share one clock, so they count as synchronised.
+const TIMEDATECTL: &str = "#!/bin/sh\necho 'System clock synchronized: yes'\n";
+
 pub(super) struct Host {
     pub(super) name: String,
     pub(super) ip: String,
@@ -60,8 +63,10 @@ impl Host {
         }
         // Three members on one disk would wait for each other's writes.
         run(&format!("mount -t tmpfs -o mode=700 tmpfs {name}/lib/etcd"));
-        fs::write(format!("{name}/bin/systemctl"), SYSTEMCTL).unwrap();
-        run(&format!("chmod +x {name}/bin/systemctl"));
+        for (program, script) in [("systemctl", SYSTEMCTL), ("timedatectl", TIMEDATECTL)] {
+            fs::write(format!("{name}/bin/{program}"), script).unwrap();
+            run(&format!("chmod +x {name}/bin/{program}"));
+        }
         let dir = fs::canonicalize(&name).unwrap();
         for program in ["kubeadm", "kubelet"] {
             let real = tools().join(format!("kubernetes-{CURRENT}/bin/{program}"));

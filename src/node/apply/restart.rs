@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep};
 use crate::{
     node::host::{
         command,
-        programs::{APISERVER, Restart, Supervisor},
+        processes::census,
+        programs::{APISERVER, KUBELET, Restart, Supervisor},
         progress::Failure,
         restart::{RestartProof, SETTLE},
         static_pods::{self, StaticPod},
@@ -19,6 +20,7 @@ use crate::{
 
 /// kubelet delays the start of a container that has exited several times.
 const PATIENCE: Duration = Duration::from_secs(180);
+const KUBELET_START: Duration = Duration::from_secs(10);
 /// The time that an apiserver gets for its open requests, once it has closed its port.
 const DRAIN: Duration = Duration::from_secs(5);
 
@@ -30,7 +32,11 @@ pub(super) async fn restart(
     is_served: bool,
 ) -> Result<(), Failure> {
     if let Supervisor::Service(service) = program.by {
-        return command::run("systemctl", &["restart", service]).await.map(drop);
+        command::run("systemctl", &["restart", service]).await?;
+        if service == KUBELET {
+            wait_for_kubelet().await;
+        }
+        return Ok(());
     }
     let pods = static_pods::list(manifests).map_err(Failure::to("read", manifests))?.pods;
     let pod = pods.iter().find(|pod| Some(&pod.path) == program.manifest.as_ref());
@@ -41,6 +47,17 @@ pub(super) async fn restart(
     }
     let settle = if is_served { SETTLE } else { Duration::ZERO };
     proof.of_container(program.container.as_deref()).lasting(settle).prove(async |_| Ok(())).await
+}
+
+/// systemd calls kubelet started as soon as it has forked, so the next inventory could miss the
+/// process. If none appears, that inventory says so.
+async fn wait_for_kubelet() {
+    let deadline = Instant::now() + KUBELET_START;
+    let runs =
+        || census(|line| line.program() == KUBELET).is_ok_and(|found| !found.programs.is_empty());
+    while !runs() && Instant::now() < deadline {
+        sleep(Duration::from_millis(100)).await;
+    }
 }
 
 /// As kubelet does, this sends SIGTERM, and SIGKILL after the grace period.

@@ -77,6 +77,19 @@ mod long {
 
     #[test]
     #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn silent_nodes_are_renewed_at_once_only_if_their_credentials_have_expired() {
+        in_empty_lab(CURRENT, |_| {
+            for (faults, runs_on_each) in [("", 1), (r#"{"detail": "it has expired"}"#, 2)] {
+                let report = format!(r#"{{"class": "unavailable", "file_faults": [{faults}]}}"#);
+                let (ended, calls) = renew(&format!("*' check '*) echo '{report}'; exit 3 ;;"));
+                let runs = calls.iter().filter(|call| *call == "cp2 renew").count();
+                assert_eq!(runs, runs_on_each, "{ended}");
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
     fn only_the_worker_in_need_gets_the_token_and_it_is_deleted_after_a_failure() {
         in_empty_lab(CURRENT, |_| {
             let (ended, calls) = renew("'w2 renew'*) echo 'error: nobody signs' >&2; exit 1 ;;");

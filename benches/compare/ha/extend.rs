@@ -82,7 +82,7 @@ pub(crate) fn too_late(lab: &mut Lab, goals: &mut Goals) {
     cluster.power_on();
     let nodes = cluster.control_plane();
     let finished: Vec<_> = nodes.iter().map(extends).collect();
-    let is_done = finished[1..].iter().all(|done| *done) && (finished[0] || extends(&nodes[0]));
+    let is_done = (finished[0] || extends(&nodes[0])) && finished[1..].iter().all(|done| *done);
     goals.expect("one run on each node, and at most a second on the first", is_done);
     let works = || nodes.iter().all(|host| cluster.works(host, boot)) && cluster.binds_a_pod();
     goals.expect("the control plane comes back", eventually(works));
@@ -94,6 +94,10 @@ pub(crate) fn too_late(lab: &mut Lab, goals: &mut Goals) {
 
 /// The worker still has the expired CA, and an expired certificate.
 fn run_the_playbooks(cluster: &Cluster, boot: SystemTime, goals: &mut Goals) {
+    // Without the binary in place, `--check` would make no dry runs.
+    for host in &cluster.hosts {
+        fs::copy(binary(), host.dir.join("bin/kube-authprobe")).unwrap();
+    }
     let variables =
         "authprobe_extend_ca=true authprobe_add_san=api.lab.test authprobe_valid_for=730d";
     for (name, flags) in [("renew.yaml", &["--extra-vars", variables][..]), ("install.yaml", &[])] {

@@ -20,7 +20,11 @@ pub(super) fn fire(host: &Host) -> Option<[Option<i32>; 3]> {
         let start = Instant::now();
         let ended = finish(host.command("bash -c").arg(line.trim_start_matches('-')));
         if ended.code != Some(0) || ended.stdout.contains("Renewed") {
-            note(format!("{}'s timer ran {line} in {:.1?}: {ended}", host.name, start.elapsed()));
+            let said = ended.stderr.lines().rfind(|line| line.to_lowercase().contains("error"));
+            let said = said.or(ended.stdout.lines().next()).unwrap_or_default();
+            let command = line.split(' ').nth(1).unwrap();
+            let (name, time, code) = (&host.name, start.elapsed(), ended.code);
+            note(format!("{name}'s timer: {command} exits {code:?} after {time:.1?}: {said}"));
         }
         ended.code
     }))

@@ -6,6 +6,9 @@
   ansible.builtin.command:
     argv: "{{ [authprobe_path, 'install'] + authprobe_common_args + authprobe_mode_args }}"
   register: authprobe_install
+  until: authprobe_busy not in authprobe_install.stderr
+  retries: 60
+  delay: 5
   check_mode: false
   changed_when: ((authprobe_install.stdout or '{}') | from_json).changed | default(false)
 

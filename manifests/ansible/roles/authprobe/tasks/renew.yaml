@@ -4,6 +4,9 @@
   ansible.builtin.command:
     argv: "{{ [authprobe_path, 'renew'] + authprobe_common_args + authprobe_renew_args | default(authprobe_signing_args) }}"
   register: authprobe_attempt
+  until: authprobe_busy not in authprobe_attempt.stderr
+  retries: 60
+  delay: 5
   check_mode: false
   changed_when: ((authprobe_attempt.stdout or '{}') | from_json).changed | default(false)
   failed_when: authprobe_attempt.rc not in [0, 1]

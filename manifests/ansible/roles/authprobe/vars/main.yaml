@@ -3,6 +3,9 @@ authprobe_is_control_plane: "{{ 'kube_control_plane' in group_names }}"
 # A host that only runs etcd has no Node object to report on.
 authprobe_is_node: "{{ authprobe_is_control_plane or 'kube_node' in group_names }}"
 
+# A command says this if it meets a run of the timer. It is then tried again.
+authprobe_busy: another install, uninstall or renew
+
 authprobe_common_args: "{{ ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"
 
 # --extra-vars gives a list of names as one string, with commas.

@@ -1,6 +1,6 @@
 //! Entry points for `cargo fuzz`. This module is in no other build.
 
-use std::path::Path;
+use std::{path::Path, sync::LazyLock};
 
 use crate::{
     apiserver::{Right, plugin},
@@ -8,9 +8,10 @@ use crate::{
     kubeconfig::Source,
     manifest::{Manifest, Options},
     net::{ListenAddress, Url, connection, dns, proxy},
+    node::host::pem_file::{self, Pem},
     process::{answer, command_line::CommandLine, health::Endpoint, mounts, table},
     services::ServiceName,
-    tls::{Bundle, Certificate, KeyPair},
+    tls::{Bundle, Certificate, KeyPair, KeyType, PrivateKey, signing::{self, Dates, Issuer}},
 };
 
 fn assert_printable(text: &str) {
@@ -48,6 +49,29 @@ pub fn pem(data: &[u8]) {
         assert_printable(&certificate.subject);
         certificate.names().for_each(|name| assert_printable(&name));
         let _ = (certificate.outside_dates(0), certificate.days_left(i64::MAX));
+    }
+}
+
+/// Whatever is signed again must keep its subject and its names. A block that is replaced in a file
+/// must be found there afterwards.
+pub fn x509(data: &[u8]) {
+    static KEY: LazyLock<Option<(PrivateKey, String)>> = LazyLock::new(|| PrivateKey::generate(KeyType::P256));
+    let Some((key, key_text)) = &*KEY else { return };
+    let parse = |text: &[u8]| Pem::all_in(Path::new("file"), text).certificates().next();
+    if let Some(old) = Certificate::parse(data) {
+        let issuer = Issuer { certificate: &old, key };
+        let dates = Dates { start: 0, end: 4_000_000_000 };
+        let reissued = signing::reissue(&old, Some(key), dates, &["a.test".into()], &issuer);
+        if let Some(new) = reissued.ok().and_then(|text| parse(text.as_bytes())) {
+            let new = new.certificate;
+            assert!(new.subject == old.subject && key.matches(&new) && new.is_self_signed());
+            assert!(new.names().count() > old.names().count() && new.has_name("a.test"));
+        }
+        let extended = signing::extend(&issuer, dates.end).ok().and_then(|text| parse(text.as_bytes()));
+        assert!(extended.is_none_or(|new| new.certificate.is_same_ca(&old)));
+    } else if let Some(old) = parse(data).and_then(|stored| stored.place.block) {
+        let replaced = pem_file::replace(data, old, key_text);
+        assert!(Pem::all_in(Path::new("file"), &replaced).keys().next().is_some());
     }
 }
 

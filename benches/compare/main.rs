@@ -36,6 +36,7 @@ const PARTS: &[(&str, Part)] = &[
     ("search", Part::InOneLab(costs::search)),
     ("limits", Part::InOneLab(costs::limits)),
     ("scan", Part::InOneLab(surveys::scan)),
+    ("crowded-node", Part::InOneLab(surveys::crowded_node)),
     ("contexts", Part::InOneLab(surveys::contexts)),
     ("status", Part::InOneLab(status::run)),
     ("incidents", Part::SideBySide(incidents::run)),

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     lab::{Lab, binary, command},
     measure::Goals,
-    support::process::{Ended, finish, isolated},
+    support::{pki::Template, process::{Ended, Running, finish, isolated}},
 };
 
 /// The median of five runs in seconds, with its report.
@@ -38,6 +38,35 @@ pub(crate) fn scan(lab: &mut Lab, goals: &mut Goals) {
         process.kill().and_then(|()| process.wait()).unwrap();
     }
     lab.stop("kube-scheduler");
+}
+
+/// `scan` with 800 names in a certificate, 200 manifests and 50 kubeconfigs.
+pub(crate) fn crowded_node(lab: &mut Lab, goals: &mut Goals) {
+    lab.start_apiserver(&[]);
+    let names: Vec<_> = (0..800).map(|number| format!("name-{number}.lab.test")).collect();
+    let serving = Template::server(&names.iter().map(String::as_str).collect::<Vec<_>>()).signed_by(&lab.ca);
+    fs::write("/etc/kubernetes/pki/apiserver.crt", serving.cert).unwrap();
+    fs::write("/etc/kubernetes/pki/apiserver.key", serving.key).unwrap();
+    for number in 0..200 {
+        let kubeconfig = format!("/etc/kubernetes/client-{}.conf", number % 50);
+        fs::copy("/etc/kubernetes/scheduler.conf", &kubeconfig).unwrap();
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{number}")}, "spec": {
+            "containers": [{"name": "main", "image": "a", "volumeMounts": [{"name": "a", "mountPath": "/a"}]}],
+            "volumes": [{"name": "a", "hostPath": {"path": kubeconfig}}],
+        }});
+        fs::write(format!("/etc/kubernetes/manifests/{number}.json"), pod.to_string()).unwrap();
+    }
+    let start_client = |number| {
+        let flag = format!("--kubeconfig=/etc/kubernetes/client-{number}.conf");
+        Running::start(command("sh -c").args(["read line", "-", &flag]))
+    };
+    let _clients: Vec<_> = (0..50).map(start_client).collect();
+    let (seconds, ended) = timed(&["scan"]);
+    let peak = finish(command("time -f %M").arg(binary()).arg("scan")).stderr;
+    let megabytes = peak.trim().parse::<f64>().unwrap() * 1024.0 / 1e6;
+    println!("800 names, 200 manifests and 50 kubeconfigs: {seconds:.2} s, {megabytes:.0} MB");
+    let found = ended.code == Some(0) && ended.json()["clients"].as_array().unwrap().len() == 52;
+    goals.expect("a crowded node is scanned in under 2 s and 30 MB", found && seconds < 2.0 && megabytes < 30.0);
 }
 
 pub(crate) fn contexts(lab: &mut Lab, goals: &mut Goals) {

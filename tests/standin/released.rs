@@ -104,7 +104,11 @@ fn every_flag_of_the_commands_for_nodes_and_manifests_is_still_taken() {
         ("install", "--metrics --metrics=false --timer --recorded --output=json".into()),
         ("uninstall", "--manifests=/a --output=json".into()),
         ("renew", "--expires-within=1d --kubeadm-config=/a --dry-run --output=json".into()),
-        ("renew", "--manifests=/a".into()),
+        ("renew", "--manifests=/a --valid-for=1d --add-san=a --extend-ca --token=a".into()),
+        ("renew", "--undo --unattended".into()),
+        ("install", "--timer-only".into()),
+        ("scan", "--report".into()),
+        ("status", "--kubeconfig=/a --output=json".into()),
         ("scan", "--output=text --output=json --output=prometheus --expires-within=1d".into()),
         ("scan", "--manifests=/a --timeout=1s".into()),
     ] {

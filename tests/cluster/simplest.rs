@@ -129,6 +129,7 @@ fn the_schedulers_answer_tells_a_wrong_file_that_it_holds_from_one_that_it_does_
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_wrong_file_given_to_the_sidecar_does_not_restart_a_working_scheduler() {
     in_lab(|lab| {
+        lab.add_node("worker", "True");
         lab.config().write("other.conf");
         wrong_ca(lab).write("scheduler.conf");
         let sidecar = launch_sidecar_apart();

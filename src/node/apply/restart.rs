@@ -51,6 +51,9 @@ pub(super) async fn restart(
 
 /// systemd calls kubelet started as soon as it has forked, so the next inventory could miss the
 /// process. If none appears, that inventory says so.
+///
+/// A new kubelet then asks the apiserver about each static pod before it starts any. If etcd were
+/// stopped in those first seconds, the request would hang, and etcd would stay down for over 30 s.
 async fn wait_for_kubelet() {
     let deadline = Instant::now() + KUBELET_START;
     let runs =
@@ -58,6 +61,7 @@ async fn wait_for_kubelet() {
     while !runs() && Instant::now() < deadline {
         sleep(Duration::from_millis(100)).await;
     }
+    sleep(SETTLE).await;
 }
 
 /// As kubelet does, this sends SIGTERM, and SIGKILL after the grace period.

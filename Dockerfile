@@ -7,7 +7,7 @@ COPY . .
 RUN binary="$(scripts/build-static)" && cp "$binary" /kube-authprobe
 
 FROM scratch
-ARG VERSION=0.3.0
+ARG VERSION=0.4.0
 LABEL org.opencontainers.image.title="kube-authprobe" \
       org.opencontainers.image.description="Gets a Kubernetes control-plane client restarted when its authentication breaks" \
       org.opencontainers.image.version="${VERSION}" \

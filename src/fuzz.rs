@@ -11,7 +11,10 @@ use crate::{
     node::host::pem_file::{self, Pem},
     process::{answer, command_line::CommandLine, health::Endpoint, mounts, table},
     services::ServiceName,
-    tls::{Bundle, Certificate, KeyPair, KeyType, PrivateKey, signing::{self, Dates, Issuer}},
+    tls::{
+        Bundle, Certificate, KeyPair, KeyType, PrivateKey,
+        signing::{self, Dates, Issuer},
+    },
 };
 
 fn assert_printable(text: &str) {
@@ -55,7 +58,8 @@ pub fn pem(data: &[u8]) {
 /// Whatever is signed again must keep its subject and its names. A block that is replaced in a file
 /// must be found there afterwards.
 pub fn x509(data: &[u8]) {
-    static KEY: LazyLock<Option<(PrivateKey, String)>> = LazyLock::new(|| PrivateKey::generate(KeyType::P256));
+    static KEY: LazyLock<Option<(PrivateKey, String)>> =
+        LazyLock::new(|| PrivateKey::generate(KeyType::P256));
     let Some((key, key_text)) = &*KEY else { return };
     let parse = |text: &[u8]| Pem::all_in(Path::new("file"), text).certificates().next();
     if let Some(old) = Certificate::parse(data) {
@@ -67,7 +71,8 @@ pub fn x509(data: &[u8]) {
             assert!(new.subject == old.subject && key.matches(&new) && new.is_self_signed());
             assert!(new.names().count() > old.names().count() && new.has_name("a.test"));
         }
-        let extended = signing::extend(&issuer, dates.end).ok().and_then(|text| parse(text.as_bytes()));
+        let extended =
+            signing::extend(&issuer, dates.end).ok().and_then(|text| parse(text.as_bytes()));
         assert!(extended.is_none_or(|new| new.certificate.is_same_ca(&old)));
     } else if let Some(old) = parse(data).and_then(|stored| stored.place.block) {
         let replaced = pem_file::replace(data, old, key_text);

@@ -7,7 +7,10 @@ use serde_json::json;
 use crate::{
     lab::{Lab, binary, command},
     measure::Goals,
-    support::{pki::Template, process::{Ended, Running, finish, isolated}},
+    support::{
+        pki::Template,
+        process::{Ended, Running, finish, isolated},
+    },
 };
 
 /// The median of five runs in seconds, with its report.
@@ -44,7 +47,8 @@ pub(crate) fn scan(lab: &mut Lab, goals: &mut Goals) {
 pub(crate) fn crowded_node(lab: &mut Lab, goals: &mut Goals) {
     lab.start_apiserver(&[]);
     let names: Vec<_> = (0..800).map(|number| format!("name-{number}.lab.test")).collect();
-    let serving = Template::server(&names.iter().map(String::as_str).collect::<Vec<_>>()).signed_by(&lab.ca);
+    let serving =
+        Template::server(&names.iter().map(String::as_str).collect::<Vec<_>>()).signed_by(&lab.ca);
     fs::write("/etc/kubernetes/pki/apiserver.crt", serving.cert).unwrap();
     fs::write("/etc/kubernetes/pki/apiserver.key", serving.key).unwrap();
     for number in 0..200 {
@@ -66,7 +70,10 @@ pub(crate) fn crowded_node(lab: &mut Lab, goals: &mut Goals) {
     let megabytes = peak.trim().parse::<f64>().unwrap() * 1024.0 / 1e6;
     println!("800 names, 200 manifests and 50 kubeconfigs: {seconds:.2} s, {megabytes:.0} MB");
     let found = ended.code == Some(0) && ended.json()["clients"].as_array().unwrap().len() == 52;
-    goals.expect("a crowded node is scanned in under 2 s and 30 MB", found && seconds < 2.0 && megabytes < 30.0);
+    goals.expect(
+        "a crowded node is scanned in under 2 s and 30 MB",
+        found && seconds < 2.0 && megabytes < 30.0,
+    );
 }
 
 pub(crate) fn contexts(lab: &mut Lab, goals: &mut Goals) {

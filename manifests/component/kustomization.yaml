@@ -20,7 +20,7 @@ patches:
         path: /spec/template/spec/containers/-
         value:
           name: kube-authprobe
-          image: localhost/kube-authprobe:0.3.0
+          image: localhost/kube-authprobe:0.4.0
           env:
             - {name: AUTHPROBE_TARGET_PROCESS, value: kube-scheduler}
             - {name: AUTHPROBE_TARGET_HEALTH, value: "https://127.0.0.1:10259/healthz"}

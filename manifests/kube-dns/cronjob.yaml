@@ -52,7 +52,7 @@ spec:
           dnsPolicy: Default
           containers:
             - name: endpoints
-              image: localhost/kube-authprobe:0.3.0
+              image: localhost/kube-authprobe:0.4.0
               args: [endpoints, kube-system/kube-dns, --delete-dead, --timeout=15s]
               resources:
                 requests: {cpu: 10m, memory: 32Mi}

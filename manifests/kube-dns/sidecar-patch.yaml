@@ -15,7 +15,7 @@ spec:
       containers:
         # A plain container, as clusters before 1.29 have no native sidecars.
         - name: kube-authprobe
-          image: localhost/kube-authprobe:0.3.0
+          image: localhost/kube-authprobe:0.4.0
           args:
             - --dns=127.0.0.1:53/kubernetes.default.svc.cluster.local
             - --timeout=2s

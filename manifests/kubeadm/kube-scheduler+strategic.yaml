@@ -14,7 +14,7 @@ spec:
         periodSeconds: 10
         failureThreshold: 4
     - name: kube-authprobe
-      image: localhost/kube-authprobe:0.3.0
+      image: localhost/kube-authprobe:0.4.0
       imagePullPolicy: IfNotPresent
       args:
         - --kubeconfig=/etc/kubernetes/scheduler.conf

@@ -16,7 +16,7 @@ spec:
   initContainers:
     # The gate: the scheduler reads its CA bundle once, so it must not start before that is whole.
     - name: wait-for-credentials
-      image: localhost/kube-authprobe:0.3.0
+      image: localhost/kube-authprobe:0.4.0
       args: [check, --kubeconfig=/etc/kubernetes/scheduler/kubeconfig, --wait=30m]
       resources: &small
         requests: {cpu: 5m, memory: 16Mi}
@@ -30,7 +30,7 @@ spec:
   containers:
     # First, so that it sees the files as the scheduler loads them.
     - name: kube-authprobe
-      image: localhost/kube-authprobe:0.3.0
+      image: localhost/kube-authprobe:0.4.0
       args:
         - --kubeconfig=/etc/kubernetes/scheduler/kubeconfig
         - --listen=127.0.0.1:10279

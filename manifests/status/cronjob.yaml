@@ -48,7 +48,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: status
-              image: localhost/kube-authprobe:0.3.0
+              image: localhost/kube-authprobe:0.4.0
               args: [status, --timeout=30s]
               resources:
                 requests: {cpu: 10m, memory: 64Mi}

@@ -26,6 +26,9 @@ const LAYERS: [&str; 14] = [
     "cli",
 ];
 
+/// The parts of `node`, under the same rule.
+const NODE_LAYERS: [&str; 5] = ["host", "inventory", "plan", "apply", "install"];
+
 /// A module's path below the crate, or any path that it names.
 type Name = Vec<String>;
 
@@ -82,7 +85,7 @@ impl Visit<'_> for Names {
 fn read(folder: &Path, module: &[String], into: &mut BTreeMap<Name, Names>) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let stem = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        if ["tests", "simulation", "soak", "fuzz", "lib", "main"].contains(&&*stem) {
+        if ["tests", "test_ca", "simulation", "soak", "fuzz", "lib", "main"].contains(&&*stem) {
             continue;
         }
         let name: Name = module.iter().cloned().chain((stem != "mod").then_some(stem)).collect();
@@ -130,7 +133,10 @@ fn each_folder_imports_only_those_before_it() {
     let source = Crate::read();
     let rank = |module: &Name| {
         let found = LAYERS.iter().position(|layer| *layer == module[0]);
-        found.unwrap_or_else(|| panic!("{} has no place among the layers", module[0]))
+        let part = module.get(1).filter(|_| module[0] == "node");
+        let in_node = NODE_LAYERS.iter().position(|layer| part.is_some_and(|part| part == layer));
+        let layer = found.unwrap_or_else(|| panic!("{} has no place among the layers", module[0]));
+        (layer, in_node.unwrap_or(NODE_LAYERS.len()))
     };
     for module in source.0.keys() {
         for import in source.imports(module) {
@@ -161,7 +167,8 @@ fn no_files_import_each_other_in_a_circle() {
 fn the_pure_folders_use_no_flags_no_io_and_no_clock() {
     let impure = ["clap", "tokio", "rustix", "tracing", "fs", "env", "Instant", "SystemTime"];
     for (module, names) in Crate::read().0 {
-        if ["decide", "manifest"].contains(&&*module[0]) {
+        if ["decide", "manifest", "node/plan"].iter().any(|pure| module.join("/").starts_with(pure))
+        {
             let used = names.all.iter().find(|path| {
                 let outside = path[0] == "std" || path.len() > 1 && impure.contains(&&*path[0]);
                 outside && path.iter().any(|part| impure.contains(&&**part))

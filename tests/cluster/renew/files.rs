@@ -79,6 +79,7 @@ fn differs_only_where_it_must(lab: &mut Lab) {
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_new_rsa_certificate_is_the_old_one_and_untidy_files_lose_nothing() {
     in_lab(|lab| {
+        lab.serve_with(&Template::server(&[NODE_IP]).dates(-DAY, 3000 * DAY).signed_by(&lab.ca));
         lab.succeed("cp -a /etc/kubernetes original");
         differs_only_where_it_must(lab);
         for case in [shared_keys, chains_and_hand_made_certificates, kubeconfigs, strangers, undo] {
@@ -242,7 +243,7 @@ const WRITES: [&str; 5] = ["mkdir", "rename", "pwrite64", "ftruncate", "fsync"];
 fn with_ecdsa_a_kill_or_a_failure_at_any_write_loses_nothing() {
     in_empty_lab(CURRENT, |lab| {
         lab.start_over_with(json!({"encryptionAlgorithm": "ECDSA-P256"}));
-        lab.serve_with(&Template::server(&[NODE_IP]).signed_by(&lab.ca));
+        lab.serve_with(&Template::server(&[NODE_IP]).dates(-DAY, 3000 * DAY).signed_by(&lab.ca));
         lab.trust_clients_of(&lab.ca.cert);
         lab.start_apiserver(&[]);
         lab.succeed("cp -a /etc/kubernetes original");
@@ -280,7 +281,9 @@ fn with_ecdsa_a_kill_or_a_failure_at_any_write_loses_nothing() {
                 }
                 renew(lab, "--valid-for 800d");
                 assert_pairs_match(lab);
-                lab.succeed("kube-authprobe scan --expires-within 360d; kubectl --kubeconfig /etc/kubernetes/scheduler.conf get --raw /api");
+                lab.succeed(
+                    "kube-authprobe check --kubeconfig /etc/kubernetes/scheduler.conf --expires-within 700d",
+                );
                 // The first backup has every file as it was.
                 lab.succeed(&format!("cp -r $(ls -d /var/lib/kube-authprobe/backup-* | head -1)/etc/kubernetes /etc; {contents}"));
             }

@@ -15,13 +15,13 @@ const STATUS: &str = "kube-authprobe status --kubeconfig admin.conf";
 fn become_a_worker(lab: &mut Lab) {
     lab.start_apiserver(&["--enable-bootstrap-token-auth"]);
     lab.succeed(
+        "kubeadm init phase bootstrap-token --config kubeadm.yaml --kubeconfig /etc/kubernetes/super-admin.conf",
+    );
+    lab.succeed(
         "mv /etc/kubernetes/{admin,super-admin,scheduler,controller-manager}.conf .; mv admin.conf real-admin.conf; \
          mv /etc/kubernetes/pki control-plane; mkdir /etc/kubernetes/pki; cp control-plane/ca.crt /etc/kubernetes/pki",
     );
     lab.write_own_kubeconfig();
-    lab.succeed(
-        "kubeadm init phase bootstrap-token --config kubeadm.yaml --kubeconfig super-admin.conf",
-    );
     lab.start_containerd(&[]);
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": {
         "hostNetwork": true, "containers": [{"name": "work", "image": node::PAUSE}]}});

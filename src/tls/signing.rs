@@ -92,8 +92,8 @@ struct Request {
 /// X.509 counts its versions from 0.
 const VERSION_3: Option<u8> = Some(2);
 
-/// Returns `old` with a new serial number and new dates. Without a `key`, it keeps its own.
-/// `more_names` are DNS names and IP addresses to add.
+/// Returns `old` with a new serial number and new dates. If `key` is `None`, the new certificate
+/// keeps the old public key. `more_names` are DNS names and IP addresses to add.
 pub(crate) fn reissue(
     old: &Certificate,
     key: Option<&PrivateKey>,
@@ -157,7 +157,8 @@ pub(crate) fn extend(ca: &Issuer<'_>, expires: i64) -> Result<String, Error> {
     let mut content = Content::of(ca.certificate)?;
     content.validity.not_after = time(expires)?;
     if content.version != VERSION_3 {
-        // A version 1 certificate may sign without saying so, but one with extensions may not.
+        // A version 1 certificate can act as a CA without this extension. The new one has version
+        // 3.
         content.set_extension(&BasicConstraints { ca: true, path_len_constraint: None }, true)?;
     }
     content.set_extension(&content.key_identifier()?, false)?;

@@ -24,8 +24,9 @@ const KUBELET_START: Duration = Duration::from_secs(10);
 /// The time that an apiserver gets for its open requests, once it has closed its port.
 const DRAIN: Duration = Duration::from_secs(5);
 
-/// Without an apiserver, a component that is well may exit again. So the new process has to keep
-/// running only if `is_served`.
+/// Restarts a program, and waits until it is back. `is_served` says whether an apiserver answers.
+/// Without an apiserver even a healthy component may exit, so the new process then need not stay
+/// up.
 pub(super) async fn restart(
     program: &Restart,
     manifests: &Path,

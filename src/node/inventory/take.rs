@@ -46,7 +46,7 @@ pub(crate) struct Request<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     Everybody,
-    /// Only root's and those of the static pods, so that no other user can steer a change.
+    /// Only programs that run as root or in a static pod, so that no other user can steer a change.
     Root,
 }
 
@@ -153,7 +153,7 @@ fn add_examined(inventory: &mut Inventory, examined: examine::Examined) {
     }
 }
 
-/// A kubeconfig needs no row of its own if a trusted process has one with that very file.
+/// A kubeconfig needs no row of its own if the row of a trusted process already covers that file.
 fn add_file_rows(inventory: &mut Inventory, mut rows: Vec<Client>) {
     rows.retain(|row| {
         let is_same_file = |client: &Client| match &client.renewer {

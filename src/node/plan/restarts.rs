@@ -32,7 +32,8 @@ const READ_THE_LOG: &str = "If it does not start within 5 minutes, read its last
 enum Stage {
     /// kubelet starts all the others.
     Kubelet,
-    /// A pod such as kube-vip, while the cluster's address is silent.
+    /// A pod such as kube-vip, which may provide the cluster's address. It goes this early only if
+    /// that address does not answer.
     AddressHolder,
     Etcd,
     Apiserver,
@@ -138,7 +139,8 @@ impl Planner<'_> {
         self.repaired.iter().any(|file| self.matters_to_a_program(file))
     }
 
-    /// Whether something that a program needs had expired, and is replaced now or was just before.
+    /// Whether something that a program needs had expired, and this plan or a recent run replaces
+    /// it.
     pub(super) fn is_being_revived(&self) -> bool {
         // The timer must not restart a kubelet again that an earlier run has restarted.
         let kubelet_start = self.inventory.kubelet().map_or(0, |kubelet| kubelet.started);
@@ -155,7 +157,8 @@ impl Planner<'_> {
     }
 
     /// kubelet, if it is stopped, or if an expiry has made static pods crash. A running kubelet waits
-    /// up to 5 minutes before it starts a crashed pod again, and a new one does not.
+    /// up to 5 minutes before it starts a crashed pod again, but a restarted kubelet starts the pod
+    /// at once.
     pub(super) fn idle_kubelet(&self) -> Option<Restart> {
         let kubelet = self.inventory.kubelet()?;
         let is_down = |program: &Restart| program.manifest.is_some() && program.process.is_none();

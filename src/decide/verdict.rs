@@ -182,8 +182,8 @@ fn renewed(round: &Round, situation: &Situation) -> bool {
 }
 
 /// Whether the target is gone, does not load the file that is probed, or would not start again.
-/// `probed` is the result for the kubeconfig on disk, if a round has one. It is needed because a
-/// kubeconfig may load although its exec plugin fails.
+/// `probed` is the result of probing the kubeconfig on disk, if it has been probed. Loading the
+/// file is not enough, because only a probe shows that its exec plugin fails.
 pub(super) fn restart_is_ruled_out(probed: Option<ProbeResult>, situation: &Situation) -> bool {
     let would_not_start = match situation.disk {
         Disk::Detached(_) => !situation.disk.was_probably_replaced(),

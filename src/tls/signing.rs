@@ -151,8 +151,9 @@ pub(crate) fn request_for_node(node: &str, key: &PrivateKey) -> Result<String, E
     sign("CERTIFICATE REQUEST", &request, key)
 }
 
-/// Returns a self-signed CA's certificate with another expiry. It keeps its serial number and its
-/// key identifier, because OpenSSL refuses an issuer if either differs from what a certificate names.
+/// Returns a self-signed CA's certificate with another expiry. The CA keeps its serial number and
+/// its key identifier. Certificates that it has signed may record both, and OpenSSL refuses the CA
+/// if either has changed.
 pub(crate) fn extend(ca: &Issuer<'_>, expires: i64) -> Result<String, Error> {
     let mut content = Content::of(ca.certificate)?;
     content.validity.not_after = time(expires)?;

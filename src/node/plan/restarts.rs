@@ -23,7 +23,8 @@ use crate::{
     },
 };
 
-/// For this long after an expired certificate was replaced, a further run may go on reviving the node.
+/// For this many seconds after an expired certificate was replaced, a later `renew` still treats
+/// the node as recovering, and may restart kubelet.
 const REVIVAL: i64 = 1800;
 const READ_THE_LOG: &str = "If it does not start within 5 minutes, read its last log.";
 
@@ -139,8 +140,8 @@ impl Planner<'_> {
         self.repaired.iter().any(|file| self.matters_to_a_program(file))
     }
 
-    /// Whether something that a program needs had expired, and this plan or a recent run replaces
-    /// it.
+    /// Whether this plan replaces, or a recent run has replaced, an expired certificate that a
+    /// program needs.
     pub(super) fn is_being_revived(&self) -> bool {
         // The timer must not restart a kubelet again that an earlier run has restarted.
         let kubelet_start = self.inventory.kubelet().map_or(0, |kubelet| kubelet.started);
@@ -156,9 +157,9 @@ impl Planner<'_> {
         had_expired || has_new_pair || self.repairs_the_node()
     }
 
-    /// kubelet, if it is stopped, or if an expiry has made static pods crash. A running kubelet waits
-    /// up to 5 minutes before it starts a crashed pod again, but a restarted kubelet starts the pod
-    /// at once.
+    /// Returns kubelet if it needs a restart: it is stopped, or an expiry has made static pods
+    /// crash. A running kubelet waits up to 5 minutes before it starts a crashed pod again, but a
+    /// restarted kubelet starts the pod at once.
     pub(super) fn idle_kubelet(&self) -> Option<Restart> {
         let kubelet = self.inventory.kubelet()?;
         let is_down = |program: &Restart| program.manifest.is_some() && program.process.is_none();
@@ -168,7 +169,8 @@ impl Planner<'_> {
         (kubelet.process.is_none() || holds_pods_back).then(|| kubelet.clone())
     }
 
-    /// Adds a wait, unless the steps so far are going to change what there is to wait for.
+    /// Adds a wait, unless an earlier step repairs files or starts a program, which may make the
+    /// wait unnecessary.
     pub(super) fn wait(&mut self, text: String) {
         let revives = |program: &Restart| {
             program.process.is_none() || self.stage_of(program) == Stage::AddressHolder

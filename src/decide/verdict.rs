@@ -170,7 +170,8 @@ fn is_confirmed(round: &Round, situation: &Situation) -> bool {
 
 /// Whether the probe's result is true of the target too. If we only assume what the target has
 /// loaded, it may have loaded an older file. An older certificate expires no later, so a rejection
-/// or an expiry applies to that file too. A wrong CA or address may not.
+/// or an expiry applies to that file too. But if the probe finds a wrong CA or address, the older
+/// file may still have had the right one.
 fn probe_speaks_for_target(round: &Round, situation: &Situation) -> bool {
     let is_about_client = matches!(round.probe, ProbeResult::Ok | ProbeResult::CredentialsRejected);
     !situation.target.held_is_assumed() || (situation.held_has_worked && is_about_client)

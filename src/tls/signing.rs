@@ -158,8 +158,8 @@ pub(crate) fn extend(ca: &Issuer<'_>, expires: i64) -> Result<String, Error> {
     let mut content = Content::of(ca.certificate)?;
     content.validity.not_after = time(expires)?;
     if content.version != VERSION_3 {
-        // A version 1 certificate can act as a CA without this extension. The new one has version
-        // 3.
+        // A version 1 certificate can act as a CA without BasicConstraints. The new certificate has
+        // version 3, so it needs that extension.
         content.set_extension(&BasicConstraints { ca: true, path_len_constraint: None }, true)?;
     }
     content.set_extension(&content.key_identifier()?, false)?;

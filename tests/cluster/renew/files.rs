@@ -194,7 +194,7 @@ fn strangers(lab: &mut Lab) {
     fs::write(format!("{PKI}/front-proxy-client.crt"), &colleague.cert).unwrap();
     lab.succeed(&format!("chown 7 {PKI}/front-proxy-client.*"));
     let files = format!(
-        "cat colleague.conf {PKI}/{{colleague,front-proxy-client,apiserver-kubelet-client}}.*"
+        "sha256sum colleague.conf {PKI}/{{colleague,front-proxy-client,apiserver-kubelet-client}}.*"
     );
     let before = lab.succeed(&files);
     let ended = lab.shell(

@@ -19,7 +19,7 @@ fn become_a_worker(lab: &mut Lab) {
     );
     lab.succeed(
         "mv /etc/kubernetes/{admin,super-admin,scheduler,controller-manager}.conf .; mv admin.conf real-admin.conf; \
-         mv /etc/kubernetes/pki control-plane; mkdir /etc/kubernetes/pki; cp control-plane/ca.crt /etc/kubernetes/pki",
+         mv /etc/kubernetes/pki control-plane; mkdir /etc/kubernetes/pki; cp control-plane/{ca,front-proxy-ca}.crt /etc/kubernetes/pki",
     );
     lab.write_own_kubeconfig();
     lab.start_containerd(&[]);

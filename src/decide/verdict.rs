@@ -123,8 +123,8 @@ fn curable(round: &Round, situation: &Situation) -> bool {
     let is_expiring =
         about_to_expire(round, situation) && probe_speaks_for_target(round, situation);
     if situation.disk.was_probably_replaced() {
-        // The host's new file cannot be tested, so it is presumed good only if the target has
-        // little to lose.
+        // The mount is detached, so the host's new file cannot be tested. We presume that it works
+        // only if the loaded credentials are already broken or about to expire.
         let expires = is_expiring && !may_probe_wrong_file(round, situation);
         return expires || (held == Class::Broken && is_confirmed(round, situation));
     }
@@ -160,7 +160,8 @@ pub(crate) fn may_probe_wrong_file(round: &Round, situation: &Situation) -> bool
     round.probe != ProbeResult::Ok && round.unconfirmed && !situation.held_has_worked
 }
 
-/// The target reports the failure itself, or nothing speaks against the probe.
+/// Whether the failure is confirmed: the target reports it, or there is no reason to doubt that the
+/// probe's result applies to the target.
 fn is_confirmed(round: &Round, situation: &Situation) -> bool {
     round.answer_fails()
         || (!round.lives_on_old_connection()
@@ -222,8 +223,8 @@ impl Condition {
         self.into()
     }
 
-    /// Whether this condition applies without `--restart-on`. Such a condition never waits for the
-    /// cooldown.
+    /// Whether this condition applies whatever `--restart-on` says. Such a condition never waits
+    /// for the cooldown.
     pub(super) fn is_always_on(self) -> bool {
         matches!(self, Self::Curable | Self::Target)
     }

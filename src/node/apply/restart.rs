@@ -50,8 +50,9 @@ pub(super) async fn restart(
     proof.of_container(program.container.as_deref()).lasting(settle).prove(async |_| Ok(())).await
 }
 
-/// systemd calls kubelet started as soon as it has forked, so the next inventory could miss the
-/// process. If none appears, that inventory says so.
+/// systemd reports kubelet as started as soon as it has forked, so the next inventory could miss
+/// the process. We therefore wait for the process. If kubelet does not appear, the next inventory
+/// reports that it is not running.
 ///
 /// A new kubelet then asks the apiserver about each static pod before it starts any. If etcd were
 /// stopped in those first seconds, the request would hang, and etcd would stay down for over 30 s.

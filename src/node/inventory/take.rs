@@ -1,4 +1,4 @@
-//! Takes the inventory: it lists what is on the node, and then examines all of it side by side.
+//! Takes the inventory: it lists what is on the node, and then examines the items concurrently.
 
 use std::{
     io,
@@ -30,7 +30,8 @@ use crate::{
     },
 };
 
-/// The time for listing the processes and the static pods, and again for reading the files.
+/// The time-out for listing the processes and the static pods. Reading the files has a separate
+/// time-out of the same length.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Request<'a> {
@@ -146,7 +147,7 @@ fn add_examined(inventory: &mut Inventory, examined: examine::Examined) {
     inventory.kubelet_credentials =
         inventory.kubelet_credentials.take().or(examined.node_credentials);
     for problem in examined.problems {
-        // Several programs may need one file.
+        // Several programs may need the same file, so report its problem only once.
         if inventory.problems.iter().all(|known| known.kind != problem.kind) {
             inventory.problems.push(problem);
         }

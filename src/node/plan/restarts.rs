@@ -143,7 +143,7 @@ impl Planner<'_> {
     /// Whether this plan replaces, or a recent run has replaced, an expired certificate that a
     /// program needs.
     pub(super) fn is_being_revived(&self) -> bool {
-        // The timer must not restart a kubelet again that an earlier run has restarted.
+        // If an earlier run has already restarted kubelet, the timer must not restart it again.
         let kubelet_start = self.inventory.kubelet().map_or(0, |kubelet| kubelet.started);
         let counts = |backup: &&Backup| {
             (0..REVIVAL).contains(&(self.now - backup.time))
@@ -199,11 +199,8 @@ impl Planner<'_> {
         }
         for row in &inventory.certificates {
             if let (Role::InMemory, Some(file), []) = (row.role, &row.file, &row.stale_in[..]) {
-                self.wait(format!(
-                    "{} does not serve the new {} yet.",
-                    row.path,
-                    shown::path(file)
-                ));
+                let (port, file) = (&row.path, shown::path(file));
+                self.wait(format!("{port} does not serve the new {file} yet."));
             }
         }
         let mut clients = inventory.clients.iter().filter(|client| client.renewer == Renewer::Node);

@@ -170,9 +170,10 @@ fn is_confirmed(round: &Round, situation: &Situation) -> bool {
 }
 
 /// Whether the probe's result is true of the target too. If we only assume what the target has
-/// loaded, it may have loaded an older file. An older certificate expires no later, so a rejection
-/// or an expiry applies to that file too. But if the probe finds a wrong CA or address, the older
-/// file may still have had the right one.
+/// loaded, it may have loaded an older file. The older file's certificate expires no later than the
+/// current one. So if the current certificate is rejected or expiring, we take the older one to be
+/// so too. But if the probe finds a wrong CA or address, the older file may still have had the
+/// right one.
 fn probe_speaks_for_target(round: &Round, situation: &Situation) -> bool {
     let is_about_client = matches!(round.probe, ProbeResult::Ok | ProbeResult::CredentialsRejected);
     !situation.target.held_is_assumed() || (situation.held_has_worked && is_about_client)

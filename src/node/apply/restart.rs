@@ -54,8 +54,9 @@ pub(super) async fn restart(
 /// the process. We therefore wait for the process. If kubelet does not appear, the next inventory
 /// reports that it is not running.
 ///
-/// A new kubelet then asks the apiserver about each static pod before it starts any. If etcd were
-/// stopped in those first seconds, the request would hang, and etcd would stay down for over 30 s.
+/// A new kubelet then asks the apiserver about each static pod before it starts any. If `renew`
+/// stopped etcd in those first seconds, kubelet's request would hang, and kubelet would not start
+/// etcd again for over 30 s. So we also wait for `SETTLE`.
 async fn wait_for_kubelet() {
     let deadline = Instant::now() + KUBELET_START;
     let runs =

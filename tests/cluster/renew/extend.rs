@@ -4,6 +4,7 @@ use super::*;
 use crate::{
     lab::whole::KUBELET_CONF,
     scan::differential::{redate, subject},
+    support::config::base64,
 };
 
 const AUTHORITIES: [&str; 3] = ["pki/ca.crt", "pki/etcd/ca.crt", "pki/front-proxy-ca.crt"];
@@ -61,7 +62,7 @@ fn the_cas_are_extended_only_when_asked_and_the_apiserver_gets_another_name() {
             assert_eq!((lasting_fields(lab), restarted_since(old_pids)), (before, PROGRAMS.into()));
             assert_extended(lab);
             let published = lab.get("configmap -n kube-public cluster-info");
-            let copy = lab.succeed(&format!("base64 -w0 {PKI}/ca.crt"));
+            let copy = base64(&fs::read_to_string(format!("{PKI}/ca.crt")).unwrap());
             assert_has(
                 published,
                 &[&copy, "kube-authprobe/ca-extended-at", "kube-authprobe/ca-old-expiry"],

@@ -185,8 +185,9 @@ fn renewed(round: &Round, situation: &Situation) -> bool {
 }
 
 /// Whether the target is gone, does not load the file that is probed, or would not start again.
-/// `probed` is the result of probing the kubeconfig on disk, if it has been probed. Loading the
-/// file is not enough, because only a probe shows that its exec plugin fails.
+/// `probed` is the result of probing the kubeconfig on disk, if it has been probed. We need that
+/// result because a kubeconfig can parse correctly and still have an exec plugin that fails, which
+/// only a probe reveals.
 pub(super) fn restart_is_ruled_out(probed: Option<ProbeResult>, situation: &Situation) -> bool {
     let would_not_start = match situation.disk {
         Disk::Detached(_) => !situation.disk.was_probably_replaced(),

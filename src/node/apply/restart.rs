@@ -18,7 +18,8 @@ use crate::{
     process::{Process, signal::Handle},
 };
 
-/// kubelet delays the start of a container that has exited several times.
+/// How long to wait for a restarted program. It is this long because kubelet delays the start of a
+/// container that has exited several times.
 const PATIENCE: Duration = Duration::from_secs(180);
 const KUBELET_START: Duration = Duration::from_secs(10);
 /// The time that an apiserver gets for its open requests, once it has closed its port.

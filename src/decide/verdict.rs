@@ -123,8 +123,9 @@ fn curable(round: &Round, situation: &Situation) -> bool {
     let is_expiring =
         about_to_expire(round, situation) && probe_speaks_for_target(round, situation);
     if situation.disk.was_probably_replaced() {
-        // The mount is detached, so the host's new file cannot be tested. We presume that it works
-        // only if the loaded credentials are already broken or about to expire.
+        // The mount is detached, so the host's new file cannot be tested. If the loaded credentials
+        // are already broken or about to expire, we presume that the new file works. Otherwise we
+        // do not risk a restart.
         let expires = is_expiring && !may_probe_wrong_file(round, situation);
         return expires || (held == Class::Broken && is_confirmed(round, situation));
     }
@@ -184,10 +185,10 @@ fn renewed(round: &Round, situation: &Situation) -> bool {
     situation.target_is_stale() && round.disk == ProbeResult::Ok && round.same_user
 }
 
-/// Whether the target is gone, does not load the file that is probed, or would not start again.
-/// `probed` is the result of probing the kubeconfig on disk, if it has been probed. We need that
-/// result because a kubeconfig can parse correctly and still have an exec plugin that fails, which
-/// only a probe reveals.
+/// Whether the target is gone, uses a different kubeconfig from the one that we probe, or would not
+/// start again. `probed` is the result of probing the kubeconfig on disk, if it has been probed. We
+/// need that result because a kubeconfig can parse correctly and still have an exec plugin that
+/// fails, which only a probe reveals.
 pub(super) fn restart_is_ruled_out(probed: Option<ProbeResult>, situation: &Situation) -> bool {
     let would_not_start = match situation.disk {
         Disk::Detached(_) => !situation.disk.was_probably_replaced(),

@@ -36,7 +36,7 @@ fn what_the_files_show_is_said_whatever_the_apiserver_does() {
         (
             client(Template::client("system:node:a").expired()),
             "expired at",
-            "--client-name system:node:a",
+            "on its node: kube-authprobe renew",
         ),
         (client(Template::client(SCHEDULER).future()), "not yet valid", "check the clocks"),
         (client(Template::local_server()), "not meant for clients", "clientAuth"),

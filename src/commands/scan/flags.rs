@@ -13,8 +13,9 @@ Examples, as root:
   For node_exporter's textfile collector:
     kube-authprobe scan --output prometheus > scan.tmp; mv scan.tmp scan.prom
 
-It exits 1 if a client or a certificate is stale, broken or expiring, or if a sidecar is down or
-lost. Otherwise it exits 3 if something could not be judged or seen, and 0 if the node is well.";
+It exits 1 if a client or a certificate is stale, broken or expiring, or if a
+sidecar is down or lost. Otherwise it exits 3 if something could not be judged
+or seen, and 0 if the node is well.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

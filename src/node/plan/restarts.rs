@@ -169,8 +169,8 @@ impl Planner<'_> {
         (kubelet.process.is_none() || holds_pods_back).then(|| kubelet.clone())
     }
 
-    /// Adds a wait, unless an earlier step repairs files or starts a program, which may make the
-    /// wait unnecessary.
+    /// Adds a wait. It is left out if an earlier step repairs files or starts a program, because
+    /// that step may make it unnecessary.
     pub(super) fn wait(&mut self, text: String) {
         let revives = |program: &Restart| {
             program.process.is_none() || self.stage_of(program) == Stage::AddressHolder

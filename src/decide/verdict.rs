@@ -132,8 +132,8 @@ fn curable(round: &Round, situation: &Situation) -> bool {
     let is_refused = matches!(held, Class::Broken | Class::Denied) && situation.disk.differs();
     let has_moved = held == Class::Unavailable && situation.disk == Disk::OtherRoute;
     let is_lost = match (round.answer, round.kept_works) {
-        // The target works for now. If we only assume what it has loaded, it may not be at risk at
-        // all.
+        // The target works for now, so restart it only if we observed what it loaded. Otherwise its
+        // real credentials may be fine.
         (Some(ProbeResult::Ok), _) | (None, true) => {
             is_refused && situation.target.provenance() == Some(Provenance::Observed)
         }
@@ -171,10 +171,10 @@ fn is_confirmed(round: &Round, situation: &Situation) -> bool {
 }
 
 /// Whether the probe's result is true of the target too. If we only assume what the target has
-/// loaded, it may have loaded an older file. The older file's certificate expires no later than the
-/// current one. So if the current certificate is rejected or expiring, we take the older one to be
-/// so too. But if the probe finds a wrong CA or address, the older file may still have had the
-/// right one.
+/// loaded, it may have loaded an older file. We assume that the older file's certificate expires no
+/// later than the current one. So if the current certificate is rejected or expiring, we take the
+/// older one to be so too. But if the probe finds a wrong CA or address, the older file may still
+/// have had the right one.
 fn probe_speaks_for_target(round: &Round, situation: &Situation) -> bool {
     let is_about_client = matches!(round.probe, ProbeResult::Ok | ProbeResult::CredentialsRejected);
     !situation.target.held_is_assumed() || (situation.held_has_worked && is_about_client)

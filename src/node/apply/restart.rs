@@ -75,7 +75,7 @@ async fn stop(process: Process, grace: Duration) -> Result<(), Failure> {
         // Its sidecar may have restarted it since the inventory was taken.
         Err(_) if !process.is_alive().unwrap_or(true) => return Ok(()),
         Err(_) => {
-            return Err(Failure("it cannot be signalled, which needs Linux 5.3 or later".into()));
+            return Err(Failure("sending it a signal needs Linux 5.3 or later".into()));
         }
     };
     let send = |signal| match handle.send(signal) {
@@ -91,7 +91,8 @@ async fn stop(process: Process, grace: Duration) -> Result<(), Failure> {
 }
 
 /// An apiserver closes its port after `--shutdown-delay-duration`, and then waits up to a minute for
-/// watches that never end. Its successor cannot start meanwhile, so that wait is cut short.
+/// watches that never end. The new apiserver cannot start until the old one has exited, so we kill
+/// the old one `DRAIN` after it closes its port.
 fn grace_period(pod: &StaticPod) -> Duration {
     if pod.command_line.program() == APISERVER {
         let delay = pod.command_line.flag("shutdown-delay-duration");

@@ -154,7 +154,8 @@ fn add_examined(inventory: &mut Inventory, examined: examine::Examined) {
     }
 }
 
-/// A kubeconfig needs no row of its own if the row of a trusted process already covers that file.
+/// Adds kubeconfigs to `scan`'s table. A kubeconfig is left out if a process that runs as root or
+/// in a static pod uses that file, and so already has a row.
 fn add_file_rows(inventory: &mut Inventory, mut rows: Vec<Client>) {
     rows.retain(|row| {
         let is_same_file = |client: &Client| match &client.renewer {

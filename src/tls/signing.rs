@@ -1,7 +1,8 @@
 //! Makes certificates and signing requests. Each function returns PEM text.
 //!
-//! Go finds an issuer by the bytes of its subject, and Kubernetes reads a user's groups from several
-//! `O=` values. So names are copied as raw DER here, and are never parsed and encoded again.
+//! Encoding a name again could change its bytes, by which Go finds an issuer. It could also lose or
+//! reorder repeated `O=` values, which Kubernetes reads as the user's groups. So names are copied
+//! as raw DER here, and are never parsed and encoded again.
 
 use std::{net::IpAddr, str::FromStr, time::Duration};
 

@@ -132,8 +132,8 @@ fn curable(round: &Round, situation: &Situation) -> bool {
     let is_refused = matches!(held, Class::Broken | Class::Denied) && situation.disk.differs();
     let has_moved = held == Class::Unavailable && situation.disk == Disk::OtherRoute;
     let is_lost = match (round.answer, round.kept_works) {
-        // The target works for now, so restart it only if we observed what it loaded. Otherwise its
-        // real credentials may be fine.
+        // The target works for now, so restart it only if we observed what it loaded. If we only
+        // assumed what it loaded, the credentials that it really holds may be fine.
         (Some(ProbeResult::Ok), _) | (None, true) => {
             is_refused && situation.target.provenance() == Some(Provenance::Observed)
         }

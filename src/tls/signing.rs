@@ -1,8 +1,9 @@
 //! Makes certificates and signing requests. Each function returns PEM text.
 //!
-//! Encoding a name again could change its bytes, by which Go finds an issuer. It could also lose or
-//! reorder repeated `O=` values, which Kubernetes reads as the user's groups. So names are copied
-//! as raw DER here, and are never parsed and encoded again.
+//! Go finds a certificate's issuer by comparing the raw bytes of names. Parsing a name and encoding
+//! it again could change those bytes. It could also lose or reorder repeated `O=` values, which
+//! Kubernetes reads as the user's groups. So names are copied as raw DER here, and are never parsed
+//! and encoded again.
 
 use std::{net::IpAddr, str::FromStr, time::Duration};
 

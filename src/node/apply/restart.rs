@@ -35,10 +35,7 @@ pub(super) async fn restart(
 ) -> Result<(), Failure> {
     if let Supervisor::Service(service) = program.by {
         command::run("systemctl", &["restart", service]).await?;
-        if service == KUBELET {
-            wait_for_kubelet().await;
-        }
-        return Ok(());
+        return if service == KUBELET { wait_for_kubelet().await } else { Ok(()) };
     }
     let pods = static_pods::list(manifests).map_err(Failure::to("read", manifests))?.pods;
     let pod = pods.iter().find(|pod| Some(&pod.path) == program.manifest.as_ref());
@@ -51,21 +48,24 @@ pub(super) async fn restart(
     proof.of_container(program.container.as_deref()).lasting(settle).prove(async |_| Ok(())).await
 }
 
-/// systemd reports kubelet as started as soon as it has forked, so the next inventory could miss
-/// the process. We therefore wait for the process. If kubelet does not appear, the next inventory
-/// reports that it is not running.
+/// systemd reports kubelet as started as soon as it has forked, so we wait for the process. That
+/// process must then last for `SETTLE`, because only kubelet starts the pods that we stop next.
 ///
-/// A new kubelet then asks the apiserver about each static pod before it starts any. If `renew`
-/// stopped etcd in those first seconds, kubelet's request would hang, and kubelet would not start
-/// etcd again for over 30 s. So we also wait for `SETTLE`.
-async fn wait_for_kubelet() {
+/// The wait has a second purpose. A new kubelet asks the apiserver about each static pod before it
+/// starts any. If `renew` stopped etcd in those first seconds, kubelet's request would hang, and
+/// kubelet would not start etcd again for over 30 s.
+async fn wait_for_kubelet() -> Result<(), Failure> {
+    let find = || census(|line| line.program() == KUBELET).unwrap_or_default().programs;
     let deadline = Instant::now() + KUBELET_START;
-    let runs =
-        || census(|line| line.program() == KUBELET).is_ok_and(|found| !found.programs.is_empty());
-    while !runs() && Instant::now() < deadline {
+    while find().is_empty() && Instant::now() < deadline {
         sleep(Duration::from_millis(100)).await;
     }
+    let started = find();
     sleep(SETTLE).await;
+    match started.iter().any(|kubelet| kubelet.process.is_alive().unwrap_or(false)) {
+        true => Ok(()),
+        false => Err(Failure("it does not keep running. See journalctl -u kubelet".into())),
+    }
 }
 
 /// As kubelet does, this sends SIGTERM, and SIGKILL after the grace period.

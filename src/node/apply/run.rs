@@ -194,20 +194,24 @@ impl Run<'_> {
         }
     }
 
-    /// If a pod does not come back, the run stops, because the next one might not either.
+    /// If a program does not come back, the run stops, because the next one might not either. The run
+    /// goes on only if systemd has left the old process running.
     async fn restart(&mut self, inventory: &Inventory, program: &Restart) -> Result<(), Failure> {
         self.policy.restarted.insert(program.id());
         say(format_args!("{}: restarting", program.name));
         let is_served =
             inventory.clients.iter().any(|client| client.disk().result == ProbeResult::Ok);
         let restarted = restart(program, self.request.manifests, is_served).await;
-        match restarted.map_err(|why| Failure(format!("{} was to restart: {why}", program.name))) {
+        let is_untouched = program.by != Supervisor::Kubelet
+            && program.process.is_some_and(|old| old.is_alive().unwrap_or(false));
+        let name = &program.name;
+        match restarted.map_err(|why| Failure(format!("the restart of {name} failed: {why}"))) {
             Ok(()) => self.report.add(&Step::Restart(program.clone()), &inventory.pki),
-            Err(failure) if program.by == Supervisor::Kubelet => {
+            Err(failure) if is_untouched => self.report.fail(&failure),
+            Err(failure) => {
                 self.report.changed = true;
                 return Err(failure);
             }
-            Err(failure) => self.report.fail(&failure),
         }
         Ok(())
     }

@@ -38,8 +38,13 @@ impl<'a> Planner<'a> {
         let is_any_needed = renewable.iter().any(|(.., is_needed)| *is_needed);
         for (index, credential, is_needed) in renewable {
             let has_extended_ca = credential.issuer.is_some_and(|ca| self.extended.contains(&ca));
-            let gets_longer = credential.certificate().not_after < self.new_dates().end;
-            if is_needed || (is_any_needed || has_extended_ca) && gets_longer {
+            let gain = self.new_dates().end - credential.certificate().not_after;
+            // kubelet is not restarted for a certificate that is as good as new.
+            let is_worthwhile = match credential.purpose {
+                Purpose::KubeletClient => gain > self.validity / 100,
+                _ => gain > 0,
+            };
+            if is_needed || is_any_needed && is_worthwhile || has_extended_ca && gain > 0 {
                 self.reissue(index, credential);
             }
         }

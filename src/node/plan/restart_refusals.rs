@@ -38,7 +38,10 @@ impl<'a> Planner<'a> {
         if let Some(why) = self.reason_to_ask_a_person(program) {
             return Some(Refusal::ByHand(why));
         }
-        let has_kubelet = self.kubelet_runs() || self.restarts().any(|other| other.name == KUBELET);
+        // A run tries each restart only once.
+        let starts_kubelet =
+            |other: &Restart| other.name == KUBELET && !self.policy.restarted.contains(&other.id());
+        let has_kubelet = self.kubelet_runs() || self.restarts().any(starts_kubelet);
         if program.by == Supervisor::Kubelet && !has_kubelet {
             return harmful("kubelet does not run, so nothing would start it again".into());
         }

@@ -69,6 +69,18 @@ fn kill_at_each_step() {
         lab.succeed("mkdir killer; mv bin/killer killer/systemctl");
         assert_finishes(lab, "before kubelet's restart", "PATH=$PWD/killer:$PATH");
 
+        // If kubelet does not come back, nothing would start a pod again.
+        make_due();
+        rotate("kubelet-client-2021-01-01-00-00-01", &expired);
+        let (before, kubelet) = (pids(), pid_of("kubelet").unwrap());
+        fs::write("killer/systemctl", format!("#!/bin/sh\ntest $1 != restart || kill {kubelet}\n"))
+            .unwrap();
+        let ended = lab.shell("PATH=$PWD/killer:$PATH kube-authprobe renew");
+        assert_has(ended, &["exit Some(1)", "the restart of kubelet failed"]);
+        assert_eq!(restarted_since(before), ["kubelet"]);
+        renew(lab, "");
+        assert_nothing_is_left(lab);
+
         let key =
             lab.succeed(&format!("openssl x509 -noout -text -in '{OTHER_PKI}/apiserver.crt'"));
         assert_has(key, &["prime256v1"]);

@@ -250,7 +250,24 @@ fn kubelet_is_left_to_rotate_until_that_is_overdue() {
 
     let mut node = Node::with_due("apiserver");
     node.kubelet_rotates = false;
+    node.leave("kubelet.conf", 300 * DAY);
     node.assert(&[&all, "restart kubelet", MANAGER, SCHEDULER]);
+    node.leave("kubelet.conf", YEAR - DAY);
+    node.assert(&[RENEW_ALL, MANAGER, SCHEDULER]);
+}
+
+#[test]
+fn no_pod_is_stopped_after_kubelet_has_failed_to_come_back() {
+    let mut node = Node::with_due("apiserver");
+    node.leave("kubelet.conf", -DAY);
+    let mut policy = Policy::default();
+    let mut node = node.written(&mut policy);
+    node.program("kubelet").runs = false;
+    let inventory = node.inventory();
+    assert_plan(&inventory, &policy, &["restart kubelet", MANAGER, SCHEDULER]);
+    policy.restarted.insert(inventory.kubelet().unwrap().id());
+    let steps = lines(&inventory, &policy).join("\n");
+    assert!(steps.contains("nothing would start it again") && !steps.contains(MANAGER), "{steps}");
 }
 
 #[test]

@@ -26,8 +26,8 @@ const KUBELET_START: Duration = Duration::from_secs(10);
 const DRAIN: Duration = Duration::from_secs(5);
 
 /// Restarts a program, and waits until it is back. `is_served` says whether an apiserver answers.
-/// Without an apiserver, even a healthy component may exit. In that case the restart counts as a
-/// success as soon as the new process has started.
+/// Without an apiserver, even a healthy component may exit. So if no apiserver answers, the restart
+/// counts as a success as soon as the new process has started.
 pub(super) async fn restart(
     program: &Restart,
     manifests: &Path,

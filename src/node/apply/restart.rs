@@ -49,7 +49,8 @@ pub(super) async fn restart(
 }
 
 /// systemd reports kubelet as started as soon as it has forked, so we wait for the process. That
-/// process must then last for `SETTLE`, because only kubelet starts the pods that we stop next.
+/// process must then stay alive for `SETTLE`, because we stop static pods next, and only kubelet
+/// can start them again.
 ///
 /// The wait has a second purpose. A new kubelet asks the apiserver about each static pod before it
 /// starts any. If `renew` stopped etcd in those first seconds, kubelet's request would hang, and

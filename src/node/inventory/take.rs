@@ -47,7 +47,8 @@ pub(crate) struct Request<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     Everybody,
-    /// Only programs that run as root or in a static pod, so that no other user can steer a change.
+    /// Only programs that run as root or in a static pod, so that another user's process cannot
+    /// influence what `renew` signs or restarts.
     Root,
 }
 

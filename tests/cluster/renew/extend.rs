@@ -56,9 +56,12 @@ fn the_cas_are_extended_only_when_asked_and_the_apiserver_gets_another_name() {
             let foretold = renew(lab, "--extend-ca --dry-run");
             let ended = lab.shell(&format!("{} --output json", blocks("Extend a CA")[0].trim()));
             assert_eq!(ended.code, Some(0), "{ended}");
-            for field in ["renewed", "updated", "restarted"] {
+            for field in ["renewed", "updated"] {
                 assert_eq!(ended.json()[field], foretold[field]);
             }
+            // A leader may lose its lease while the apiserver restarts, and then restarts by itself.
+            let servers = |report: &Value| report["restarted"].as_array().unwrap()[..3].to_vec();
+            assert_eq!(servers(&ended.json()), servers(&foretold));
             assert_eq!((lasting_fields(lab), restarted_since(old_pids)), (before, PROGRAMS.into()));
             assert_extended(lab);
             let published = lab.get("configmap -n kube-public cluster-info");

@@ -116,7 +116,7 @@ impl Run<'_> {
         }
         let is_patient = self.patient_until.is_some_and(|until| Instant::now() < until);
         let is_open = |step: &&Step| match step {
-            Step::Change(_) => self.batches < MOST_BATCHES,
+            Step::Change(_) => true,
             Step::Restart(program) => !self.policy.restarted.contains(&program.id()),
             Step::Publish(publication) => !self.published.contains(publication),
             Step::Wait(_) => is_patient,
@@ -128,6 +128,8 @@ impl Run<'_> {
             check_no_kubeadm_runs().await?;
         }
         match step {
+            // The restarts that follow in the plan count on this change, so they cannot go ahead.
+            Step::Change(_) if self.batches == MOST_BATCHES => return Ok(false),
             Step::Change(_) => self.change_files(inventory, steps).await?,
             Step::Restart(program) => self.restart(inventory, program).await?,
             Step::Publish(publication) => self.publish(inventory, publication).await,

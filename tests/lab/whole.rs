@@ -98,14 +98,16 @@ impl Lab {
         run("mkdir /var/lib/etcd");
         run("mount -t tmpfs tmpfs /var/lib/etcd");
         run("kubeadm init phase etcd local --config kubeadm.yaml");
-        // Debian's etcd is older than kubeadm expects, and lacks the routes of these probes.
+        // There is no manifest if the configuration names an external etcd.
         let manifest = "/etc/kubernetes/manifests/etcd.yaml";
-        let mut pod: Value =
-            serde_saphyr::from_str(&fs::read_to_string(manifest).unwrap()).unwrap();
-        let etcd = pod["spec"]["containers"][0].as_object_mut().unwrap();
-        etcd.retain(|field, _| !field.ends_with("Probe"));
-        etcd.insert("image".into(), ETCD_IMAGE.into());
-        fs::write(manifest, pod.to_string()).unwrap();
+        if let Ok(text) = fs::read_to_string(manifest) {
+            let mut pod: Value = serde_saphyr::from_str(&text).unwrap();
+            let etcd = pod["spec"]["containers"][0].as_object_mut().unwrap();
+            // Debian's etcd is older than kubeadm expects, and lacks the routes of these probes.
+            etcd.retain(|field, _| !field.ends_with("Probe"));
+            etcd.insert("image".into(), ETCD_IMAGE.into());
+            fs::write(manifest, pod.to_string()).unwrap();
+        }
         run("kubeadm init phase control-plane all --config kubeadm.yaml");
         self.write_rotating_kubelet();
         self.write_own_kubeconfig();

@@ -222,6 +222,8 @@ fn a_ca_rotation(lab: &mut Lab) {
         "{text}"
     );
     take_steps(lab, &text);
+    // The restarts follow once a scan has tested the edited kubeconfigs.
+    take_steps(lab, &scan(&[]).stdout);
     fs::write("/etc/kubernetes/pki/signing.crt", &lab.ca.cert).unwrap();
     let manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml";
     let flag = "--cluster-signing-cert-file=/etc/kubernetes/pki/";

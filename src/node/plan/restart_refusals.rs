@@ -125,12 +125,14 @@ impl<'a> Planner<'a> {
     fn reason_to_ask_a_person(&self, program: &Restart) -> Option<String> {
         let is_rotating = self.pki.cluster_authorities().any(|ca| ca.rotating_file.is_some());
         let untested = self.untested_files(program);
+        let may_start = self.is_being_revived()
+            || program.name == KUBELET && self.kubelet_was_updated_by_hand();
         Some(match program.by {
             Supervisor::Unknown => "nothing is known to start it again".into(),
             Supervisor::Service(service) if ![KUBELET, ETCD].contains(&service) => {
                 "it renews its own certificates, and only when it is restarted".into()
             }
-            _ if program.process.is_none() && !self.is_being_revived() => {
+            _ if program.process.is_none() && !may_start => {
                 "somebody may have stopped it on purpose".into()
             }
             _ if is_rotating => "a CA rotation is under way, and renew leaves that to you".into(),

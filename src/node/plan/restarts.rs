@@ -157,6 +157,16 @@ impl Planner<'_> {
         had_expired || has_new_pair || self.repairs_the_node()
     }
 
+    /// Whether a person has just had kubelet's kubeconfig changed, and so wants kubelet to run with it.
+    pub(super) fn kubelet_was_updated_by_hand(&self) -> bool {
+        let Some(kubelet) = &self.pki.kubelet else { return false };
+        let file = &*kubelet.kubeconfig;
+        let is_recent = |backup: &&Backup| (0..REVIVAL).contains(&(self.now - backup.time));
+        let mut recent = self.pki.backups.iter().filter(is_recent);
+        !self.policy.is_unattended
+            && (self.written.contains(file) || recent.any(|backup| backup.files.contains_key(file)))
+    }
+
     /// Returns kubelet if it needs a restart: it is stopped, or an expiry has made static pods
     /// crash. A running kubelet waits up to 5 minutes before it starts a crashed pod again, but a
     /// restarted kubelet starts the pod at once.

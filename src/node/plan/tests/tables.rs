@@ -286,6 +286,13 @@ fn a_kubelet_that_was_stopped_on_purpose_stays_stopped() {
     let mut node = Node::new();
     node.program("kubelet").runs = false;
     node.assert(&["somebody may have stopped it on purpose"]);
+
+    // A person who has its kubeconfig updated gets it started, but the timer does not.
+    node.leaf("kubelet.conf").ca_copy_end = Some(NOW + YEAR);
+    let update = "update /etc/kubernetes/kubelet.conf";
+    node.assert(&[update, "restart kubelet"]);
+    let unattended = Policy { is_unattended: true, ..Policy::default() };
+    assert_plan(&node.inventory(), &unattended, &[update, "on purpose"]);
 }
 
 #[test]

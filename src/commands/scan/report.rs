@@ -36,7 +36,8 @@ impl Scan<'_> {
         };
         if let Some((expiry, path)) = self.inventory.soonest_expiry() {
             let Cell(left, _) = output::time_left(Some(expiry - now), false);
-            add(&format!("{} certificates; soonest: {path}, {left}", certificates.len()), "");
+            let noun = if certificates.len() == 1 { "certificate" } else { "certificates" };
+            add(&format!("{} {noun}; soonest: {path}, {left}", certificates.len()), "");
         }
         for client in clients {
             if let Some(why) = self.explanation(client) {

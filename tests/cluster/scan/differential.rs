@@ -161,6 +161,8 @@ pub(super) fn on_disk(lab: &mut Lab, file: &str) {
 /// Its programs start on an expired file, which then becomes good again.
 pub(super) fn in_memory(lab: &mut Lab, file: &str) {
     eprintln!("--- {file}, in memory");
+    // With the backup of an earlier case, the node would count as still being revived.
+    lab.succeed("rm -rf /var/lib/kube-authprobe");
     let (subject @ (_, _, programs, is_held), path) =
         (subject(file), format!("/etc/kubernetes/{file}"));
     let good = fs::read(&path).unwrap();

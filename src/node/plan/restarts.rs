@@ -157,7 +157,8 @@ impl Planner<'_> {
         had_expired || has_new_pair || self.repairs_the_node()
     }
 
-    /// Whether a person has just had kubelet's kubeconfig changed, and so wants kubelet to run with it.
+    /// Whether `renew` is being run by hand, and this run or a recent one has changed kubelet's
+    /// kubeconfig. We then assume that the person wants kubelet to run with the new file.
     pub(super) fn kubelet_was_updated_by_hand(&self) -> bool {
         let Some(kubelet) = &self.pki.kubelet else { return false };
         let file = &*kubelet.kubeconfig;

@@ -65,7 +65,7 @@ fn the_cas_are_extended_only_when_asked_and_the_apiserver_gets_another_name() {
             assert_eq!((lasting_fields(lab), restarted_since(old_pids)), (before, PROGRAMS.into()));
             assert_extended(lab);
             let published = lab.get("configmap -n kube-public cluster-info");
-            let copy = base64(&fs::read_to_string(format!("{PKI}/ca.crt")).unwrap());
+            let copy = base64(fs::read_to_string(format!("{PKI}/ca.crt")).unwrap());
             assert_has(
                 published,
                 &[&copy, "kube-authprobe/ca-extended-at", "kube-authprobe/ca-old-expiry"],

@@ -90,8 +90,9 @@ pub(crate) fn judge(round: &Round, situation: &Situation) -> Verdict {
     Verdict { state, action, at_risk, conditions }
 }
 
-/// Whether the client's credentials fail right now. If the file changed before the sidecar started,
-/// the probe did not test what the client loaded, so only the client's own answer counts.
+/// Whether the client's state should show that its credentials fail right now. If the file changed
+/// before the sidecar started, the probe did not test what the client loaded, so only the client's
+/// own answer counts.
 fn fails(round: &Round, situation: &Situation) -> bool {
     let probe_fails = match round.held().class() {
         Class::Broken | Class::Denied => true,

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     decide::verdict::State,
     kubeconfig::shown,
-    node::host::{backups::STATE, command, pem_file::Pem, static_pods::StaticPod, view::View},
+    node::host::{backups::STATE, command, pem_file::Pem, static_pods::StaticPod},
 };
 
 /// The `~/.kube/config` of whoever runs this command, and of the user behind `sudo`.
@@ -43,9 +43,7 @@ pub(super) fn read_files(
     personal: &[PathBuf],
 ) -> (Inventory, Subjects) {
     let mut sources = Sources::find(&subjects.expected, &subjects.running);
-    let with_named_kubeconfig = |pod: &Arc<StaticPod>| {
-        (pod.clone(), sources.add_kubeconfig(&pod.command_line, &View::of_pod(pod, None)))
-    };
+    let with_named_kubeconfig = |pod: &Arc<StaticPod>| (pod.clone(), sources.add_named_by(pod));
     let other_pods: Vec<_> = subjects.other_pods.iter().map(with_named_kubeconfig).collect();
     for pod in &subjects.other_pods {
         pods_with_kubeconfig::mounted_by(pod).for_each(|path| sources.add_mounted(path));

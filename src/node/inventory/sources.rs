@@ -21,9 +21,10 @@ use crate::{
         pem_file::FILE_LIMIT,
         programs::{APISERVER, Program, renewing_service},
         settings::Settings,
+        static_pods::StaticPod,
         view::View,
     },
-    process::command_line::{CommandLine, Kubeconfig},
+    process::command_line::Kubeconfig,
 };
 
 /// kubeadm's files, without `.crt` or `.key`. Its names for them have a dash for the slash.
@@ -128,10 +129,19 @@ impl Sources {
         sources
     }
 
-    /// Adds the kubeconfig that this command line names, and returns it.
-    pub(super) fn add_kubeconfig(&mut self, line: &CommandLine, view: &View) -> Option<PathBuf> {
-        let Kubeconfig::File(path) = view.kubeconfig(line) else { return None };
-        let path = view.on_host(&path).filter(|path| !is_k3s(path))?;
+    /// Adds the kubeconfig that a pod's manifest names, and returns it.
+    pub(super) fn add_named_by(&mut self, pod: &StaticPod) -> Option<PathBuf> {
+        let view = View::of_pod(pod, None);
+        self.add_kubeconfig(view.kubeconfig(&pod.command_line), |path| view.on_host(path))
+    }
+
+    fn add_kubeconfig(
+        &mut self,
+        named: Kubeconfig,
+        on_host: impl Fn(&Path) -> Option<PathBuf>,
+    ) -> Option<PathBuf> {
+        let Kubeconfig::File(path) = named else { return None };
+        let path = on_host(&path).filter(|path| !is_k3s(path))?;
         if !self.kubeconfigs.contains(&path) {
             self.kubeconfigs.push(path.clone());
         }
@@ -154,11 +164,8 @@ impl Sources {
         let Ok(view) = program.view() else { return };
         let line = &program.command_line;
         let settings = Settings::read(line, &view);
-        // A systemd unit may give etcd mounts of its own, with the host's paths.
-        let on_host = |path: &Path| match program.is_etcd_service {
-            true => Some(view.absolute(path)),
-            false => view.on_host(path),
-        };
+        // A systemd unit may give kubelet or etcd a mount namespace of its own, with the host's paths.
+        let on_host = |path: &Path| program.on_host(&view, path);
         for NamedFile { used_as, path, key } in named_files(line, &settings) {
             let Some(path) = on_host(&path) else { continue };
             let key = key.and_then(|key| on_host(&key));
@@ -174,7 +181,7 @@ impl Sources {
         if let Some(serving) = named("tls-cert-file").filter(|_| program.name == APISERVER) {
             self.apiserver = serving;
         }
-        if let Some(kubeconfig) = self.add_kubeconfig(line, &view)
+        if let Some(kubeconfig) = self.add_kubeconfig(view.kubeconfig(line), on_host)
             && program.is_kubelet()
         {
             let node_name = line.flag("hostname-override").map_or_else(host_name, Into::into);

@@ -129,7 +129,8 @@ fn reports(lab: &mut Lab) {
         (found.cloned(), node["metadata"]["annotations"]["kube-authprobe/expires"].clone())
     };
     assert_eq!(lab.shell(STATUS).code, Some(3));
-    lab.succeed("kube-authprobe scan --report");
+    // A systemd unit may put the command, or kubelet, into a mount namespace of its own.
+    lab.succeed("unshare --mount kube-authprobe scan --report");
     lab.succeed(STATUS);
     assert!(condition(lab).1.is_string());
 

@@ -41,7 +41,7 @@ fn what_the_files_show_is_said_whatever_the_apiserver_does() {
         (client(Template::client(SCHEDULER).future()), "not yet valid", "check the clocks"),
         (client(Template::local_server()), "not meant for clients", "clientAuth"),
         (client(nameless), "no common name", "as its common name"),
-        (scene.api.config().ca(&lapsed.cert), "but it expired at", "renew the CA"),
+        (scene.api.config().ca(&lapsed.cert), "but it expired at", "renew --extend-ca"),
         (
             scene.api.config().only(json!({"token": jwt(json!({"exp": 1}))})),
             "the token expired at 1970-01-01T00:00:01Z",

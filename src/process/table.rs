@@ -20,6 +20,9 @@ use crate::base::text;
 const MAX_LINKS: u8 = 8;
 /// A start time is rounded down to a clock tick.
 const TICK: Duration = Duration::from_millis(10);
+/// A file that changes this soon after a process has started counts as loaded by that process,
+/// because a wrapper script may write the file and then become the program.
+pub(crate) const START_UP: Duration = Duration::from_secs(1);
 
 /// Identifies a process by its pid and its start time, because a pid alone can be reused. Older
 /// processes sort first.
@@ -36,7 +39,7 @@ impl Process {
         Ok(Self::running(self.pid)? == Some(self))
     }
 
-    fn running(pid: u32) -> io::Result<Option<Self>> {
+    pub(crate) fn running(pid: u32) -> io::Result<Option<Self>> {
         let stat = read(pid, "stat", &mut [0; 1024], start_ticks)?;
         Ok(stat.flatten().map(|started| Self { started, pid }))
     }
@@ -62,10 +65,9 @@ impl Process {
         Path::new(&format!("/proc/{}/root", self.pid)).join(file.strip_prefix("/").unwrap_or(file))
     }
 
-    /// Whether the process started more than a second before `time`. A change within that second
-    /// counts as part of the process's start-up.
+    /// Whether the process started more than [`START_UP`] before `time`.
     pub(crate) fn started_before(self, time: SystemTime) -> bool {
-        self.start_time().is_some_and(|start| time > start + Duration::from_secs(1))
+        self.start_time().is_some_and(|start| time > start + START_UP)
     }
 
     /// Whether the file, or a symbolic link that leads to it, was written after this process

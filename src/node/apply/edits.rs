@@ -9,6 +9,8 @@ use std::{
     io::{self, Read},
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, SystemTime},
 };
 
 use crate::{
@@ -18,7 +20,11 @@ use crate::{
         pem_file::{self, FILE_LIMIT, Place},
         progress::{Failure, say},
     },
+    process::table::START_UP,
 };
+
+/// The kernel dates a file with a clock that can be this far behind.
+const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Edits {
@@ -133,7 +139,8 @@ impl Edits {
             touched += 1;
             edited.write().map_err(Failure::to("write", &edited.path))
         });
-        let Err(failure) = written.and_then(|()| check(&Self::default())) else {
+        let checked = written.and_then(|()| check(&Self::default()));
+        let Err(failure) = checked.and_then(|()| self.date_after_start_up()) else {
             if let Err(error) = backups::prune(STATE.as_ref()) {
                 say(format_args!("warning: cannot remove older backups in {STATE}: {error}"));
             }
@@ -151,6 +158,16 @@ impl Edits {
             let _ = fs::remove_dir_all(&backup);
         }
         Err(WriteFailure { failure, backup: None })
+    }
+
+    /// A program that started just before the write has loaded the old files, but their dates would
+    /// make the write look like part of its start-up. So we date the files again a moment later.
+    fn date_after_start_up(&self) -> Result<(), Failure> {
+        thread::sleep(START_UP + FILE_CLOCK_LAG);
+        self.files.iter().try_for_each(|edited| {
+            let Some(old) = &edited.old else { return Ok(()) };
+            old.file.set_modified(SystemTime::now()).map_err(Failure::to("date", &edited.path))
+        })
     }
 
     fn back_up(&self, destination: &BackupDestination<'_>) -> Result<PathBuf, Failure> {
@@ -237,4 +254,27 @@ fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     file.write_all_at(&padded, 0)?;
     file.set_len(content.len() as u64)?;
     file.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+    use crate::process::Process;
+
+    #[test]
+    fn a_program_that_started_just_before_the_write_counts_as_older_than_the_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut edits = Edits::default();
+        edits.edit(file.path(), |_| b"new".into()).unwrap();
+        // It exits when its input is closed.
+        let mut program = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let process = Process::running(program.id()).unwrap().unwrap();
+
+        edits.files.iter().for_each(|edited| edited.write().unwrap());
+        edits.date_after_start_up().unwrap();
+        assert!(process.predates(file.path()));
+        program.wait().unwrap();
+    }
 }

@@ -14,6 +14,10 @@ const TOKEN: &str = "abcdef.0123456789abcdef";
 /// `case` on "HOST ARGUMENTS", and every other call succeeds. It also gives the calls that can
 /// change something, in their order.
 fn renew(cases: &str) -> (Ended, Vec<String>) {
+    renew_with(&[], cases)
+}
+
+fn renew_with(flags: &[&str], cases: &str) -> (Ended, Vec<String>) {
     let here = std::env::current_dir().unwrap().display().to_string();
     let script = format!(
         "#!/bin/sh\ncd {here}\ncall=\"$(basename $(dirname $0)) $*${{AUTHPROBE_TOKEN:+ with $AUTHPROBE_TOKEN}}\"\n\
@@ -32,7 +36,8 @@ fn renew(cases: &str) -> (Ended, Vec<String>) {
         "[kube_control_plane]\ncp1\ncp2\n[etcd]\ncp1\ncp2\n[kube_node]\ncp2\nw1\nw2\n[all:vars]\n\
          ansible_connection=local\nansible_become=false\nansible_remote_tmp={here}/ansible\n\
          ansible_python_interpreter={}/python3\nbin_dir={here}/cp1\n\
-         authprobe_path={here}/{{{{ inventory_hostname }}}}/kube-authprobe\n",
+         authprobe_path={here}/{{{{ inventory_hostname }}}}/kube-authprobe\n\
+         kube_cert_dir={here}/{{{{ inventory_hostname }}}}\n",
         programs.display()
     );
     fs::write("inventory.ini", inventory).unwrap();
@@ -40,6 +45,7 @@ fn renew(cases: &str) -> (Ended, Vec<String>) {
     let ended = finish(
         isolated(programs.join("ansible-playbook"))
             .args(["-vvv", "--forks=1", "--inventory=inventory.ini"])
+            .args(flags)
             .arg(shipped("ansible/renew.yaml"))
             .envs([("HOME", &*here), ("LC_ALL", "C.UTF-8"), ("PATH", "/usr/bin:/bin")]),
     );
@@ -85,6 +91,23 @@ mod long {
                 let runs = calls.iter().filter(|call| *call == "cp2 renew").count();
                 assert_eq!(runs, runs_on_each, "{ended}");
             }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn a_worker_gets_the_last_extended_ca_and_its_file_keeps_its_owner_and_mode() {
+        in_empty_lab(CURRENT, |_| {
+            for host in ["cp1", "cp2", "w1", "w2"] {
+                fs::create_dir(host).unwrap();
+                fs::write(format!("{host}/ca.crt"), format!("the copy of {host}\n")).unwrap();
+            }
+            run("chmod 600 w1/ca.crt");
+            run("chown 999 w2/ca.crt");
+            let (ended, _) = renew_with(&["--extra-vars=authprobe_extend_ca=true"], "");
+            assert_eq!(ended.code, Some(0), "{ended}");
+            assert_eq!(run("cat w1/ca.crt w2/ca.crt"), "the copy of cp2\n".repeat(2));
+            assert_eq!(run("stat -c %u:%a w1/ca.crt w2/ca.crt"), "0:600\n999:644\n");
         });
     }
 

@@ -10,11 +10,11 @@
       delegate_to: "{{ authprobe_renewed | last | default(authprobe_admin_host) }}"
       run_once: true
 
-    - name: Copy the CA's certificate
+    # Without `mode`, the file keeps its permissions, which a hardened node may have narrowed.
+    - name: Copy the CA's certificate # noqa: risky-file-permissions
       ansible.builtin.copy:
         content: "{{ authprobe_ca.content | b64decode }}"
         dest: "{{ authprobe_ca_file }}"
-        mode: "0644"
         follow: true
         backup: true
 

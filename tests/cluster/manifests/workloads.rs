@@ -1,7 +1,7 @@
-//! The kustomize component and the kube-dns manifests. The node has no pod network, so admission
-//! sees each as it is shipped, and kubelet runs a copy on the host's network.
+//! The kustomize component, the CronJobs and the kube-dns manifests. The node has no pod network, so
+//! admission sees each as it is shipped, and kubelet runs a copy on the host's network.
 
-use std::fs;
+use std::{fs, time::SystemTime};
 
 use serde_json::{Value, json};
 
@@ -188,5 +188,39 @@ fn the_cronjob_deletes_a_dead_pod_with_its_own_account_and_no_dns() {
             lab.kubectl("-n kube-system get pods -l k8s-app=kube-dns -o name"),
             "pod/alive\n"
         );
+    });
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn the_status_cronjob_fails_until_the_node_has_reported() {
+    in_lab(|lab| {
+        lab.kubectl(&format!("apply -f {}", shipped("status/cronjob.yaml").display()));
+        lab.kubectl(
+            "-n kube-system patch cronjob kube-authprobe-status -p {\"spec\":{\"suspend\":true}}",
+        );
+        start_node(lab, &[]);
+        let run_job = |name: &str, outcome: &str| {
+            let create = format!("create job {name} --from=cronjob/kube-authprobe-status");
+            let mut job = lab
+                .try_kubectl(&format!("-n kube-system {create} --dry-run=client -o json"))
+                .json();
+            assert!(is_restricted(lab, &job["spec"]["template"]["spec"]));
+            move_to_the_host(&mut job["spec"]["template"]["spec"]);
+            lab.create([job]);
+            lab.kubectl(&format!(
+                "-n kube-system wait --for=condition={outcome} --timeout=180s job/{name}"
+            ));
+        };
+        run_job("before", "failed");
+        assert_has(node::log("status"), &["cp1   never-reported"]);
+
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let report =
+            json!({"type": "CredentialProblem", "status": "False", "lastHeartbeatTime": now});
+        let patch = json!({"status": {"conditions": [report]}});
+        lab.kubectl(&format!("patch node {NODE} --subresource=status -p {patch}"));
+        run_job("after", "complete");
+        assert_has(node::log("status"), &["Nodes that are well: 1 of 1."]);
     });
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    lab::{NODE, in_lab},
+    lab::{CURRENT, NODE, in_empty_lab, in_lab},
     support::pki::{Pair, Template},
 };
 
@@ -47,46 +47,59 @@ fn wait_for_etcd(lab: &mut Lab) {
     });
 }
 
+/// This host's pairs are renewed while etcd runs, and then etcd's CA is extended.
+fn renew_and_extend(lab: &mut Lab) {
+    lab.succeed(&format!(
+        "mkdir -p {SSL} /run/bin; install -d -o 999 /run/member; install $(command -v etcd) /run/bin"
+    ));
+    write_service();
+    let ca = Template::ca("etcd-ca").dates(-3000 * DAY, 300 * DAY).self_signed();
+    let write = |name: &str, pair: &Pair| {
+        fs::write(format!("{SSL}/{name}.pem"), &pair.cert).unwrap();
+        fs::write(format!("{SSL}/{name}-key.pem"), &pair.key).unwrap();
+    };
+    write("ca", &ca);
+    for name in ["member-cp1", "node-cp1", "admin-cp1", "member-cp2"] {
+        let template = Template::local_server().dates(-360 * DAY, 5 * DAY);
+        write(name, &template.with(|it| it.extended_key_usages.clear()).signed_by(&ca));
+    }
+    lab.succeed(&format!(
+        "chown -R 999 {SSL}; chmod 700 {SSL}/*; systemctl restart etcd 2>/dev/null"
+    ));
+    wait_for_etcd(lab);
+    let untouched = format!("sha256sum {SSL}/*cp2*; stat -c '%n %u %a' {SSL}/*");
+    let before = (lab.succeed(&untouched), lab.succeed("pgrep -u 999 -x etcd"));
+
+    assert_has(
+        lab.shell("kube-authprobe scan --expires-within 30d"),
+        &["exit Some(1)", "node-cp1.pem"],
+    );
+    let report = renew(lab, "");
+    assert_has(&report["renewed"], &["member-cp1.pem", "node-cp1.pem", "admin-cp1.pem"]);
+    assert_eq!((lab.succeed(&untouched), lab.succeed("pgrep -u 999 -x etcd")), before);
+    wait_for_etcd(lab);
+    lab.succeed("kube-authprobe scan --expires-within 30d");
+
+    assert_eq!(renew(lab, "--extend-ca")["restarted"], json!(["etcd"]));
+    wait_for_etcd(lab);
+    lab.succeed(&format!(
+        "openssl x509 -checkend 300000000 -in {SSL}/ca.pem; openssl verify -CAfile {SSL}/ca.pem {SSL}/member-cp2.pem"
+    ));
+    assert_eq!(renew(lab, "--extend-ca")["changed"], false);
+}
+
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn this_hosts_pairs_are_renewed_under_a_running_etcd_and_its_ca_is_extended() {
-    in_lab(|lab| {
-        lab.succeed(&format!(
-            "mkdir -p {SSL} /run/bin; install -d -o 999 /run/member; install $(command -v etcd) /run/bin"
-        ));
-        write_service();
-        let ca = Template::ca("etcd-ca").dates(-3000 * DAY, 300 * DAY).self_signed();
-        let write = |name: &str, pair: &Pair| {
-            fs::write(format!("{SSL}/{name}.pem"), &pair.cert).unwrap();
-            fs::write(format!("{SSL}/{name}-key.pem"), &pair.key).unwrap();
-        };
-        write("ca", &ca);
-        for name in ["member-cp1", "node-cp1", "admin-cp1", "member-cp2"] {
-            let template = Template::local_server().dates(-360 * DAY, 5 * DAY);
-            write(name, &template.with(|it| it.extended_key_usages.clear()).signed_by(&ca));
-        }
-        lab.succeed(&format!(
-            "chown -R 999 {SSL}; chmod 700 {SSL}/*; systemctl restart etcd 2>/dev/null"
-        ));
-        wait_for_etcd(lab);
-        let untouched = format!("sha256sum {SSL}/*cp2*; stat -c '%n %u %a' {SSL}/*");
-        let before = (lab.succeed(&untouched), lab.succeed("pgrep -u 999 -x etcd"));
+fn etcd_is_renewed_on_a_control_plane_node() {
+    in_lab(renew_and_extend);
+}
 
-        assert_has(
-            lab.shell("kube-authprobe scan --expires-within 30d"),
-            &["exit Some(1)", "node-cp1.pem"],
-        );
-        let report = renew(lab, "");
-        assert_has(&report["renewed"], &["member-cp1.pem", "node-cp1.pem", "admin-cp1.pem"]);
-        assert_eq!((lab.succeed(&untouched), lab.succeed("pgrep -u 999 -x etcd")), before);
-        wait_for_etcd(lab);
-        lab.succeed("kube-authprobe scan --expires-within 30d");
-
-        assert_eq!(renew(lab, "--extend-ca")["restarted"], json!(["etcd"]));
-        wait_for_etcd(lab);
-        lab.succeed(&format!(
-            "openssl x509 -checkend 300000000 -in {SSL}/ca.pem; openssl verify -CAfile {SSL}/ca.pem {SSL}/member-cp2.pem"
-        ));
-        assert_eq!(renew(lab, "--extend-ca")["changed"], false);
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn etcd_is_renewed_on_a_host_that_runs_nothing_else() {
+    in_empty_lab(CURRENT, |lab| {
+        lab.stop("etcd");
+        lab.succeed("umount /etc/kubernetes; rm -r /etc/kubernetes");
+        renew_and_extend(lab);
     });
 }

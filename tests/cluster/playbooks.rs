@@ -11,8 +11,8 @@ use crate::{
 const TOKEN: &str = "abcdef.0123456789abcdef";
 
 /// Runs `renew.yaml` on two control-plane nodes and two workers. `cases` are branches of a shell's
-/// `case` on "HOST ARGUMENTS", and every other call succeeds. It also gives the calls that can
-/// change something, in their order.
+/// `case` on "HOST ARGUMENTS", and every other call succeeds. Each host has paths of its own. It also
+/// gives the calls that can change something, in their order.
 fn renew(cases: &str) -> (Ended, Vec<String>) {
     renew_with(&[], cases)
 }
@@ -35,7 +35,7 @@ fn renew_with(flags: &[&str], cases: &str) -> (Ended, Vec<String>) {
     let inventory = format!(
         "[kube_control_plane]\ncp1\ncp2\n[etcd]\ncp1\ncp2\n[kube_node]\ncp2\nw1\nw2\n[all:vars]\n\
          ansible_connection=local\nansible_become=false\nansible_remote_tmp={here}/ansible\n\
-         ansible_python_interpreter={}/python3\nbin_dir={here}/cp1\n\
+         ansible_python_interpreter={}/python3\nbin_dir={here}/{{{{ inventory_hostname }}}}\n\
          authprobe_path={here}/{{{{ inventory_hostname }}}}/kube-authprobe\n\
          kube_cert_dir={here}/{{{{ inventory_hostname }}}}\n",
         programs.display()

@@ -25,3 +25,12 @@
   ansible.builtin.group_by:
     key: "{{ 'authprobe_waiting' if ansible_check_mode and authprobe_copy is changed else 'authprobe_ready' }}"
   changed_when: false
+
+# A task that is delegated to this host would otherwise use the paths of the host that delegates it.
+- name: Remember this host's paths
+  ansible.builtin.set_fact:
+    authprobe_paths:
+      binary: "{{ authprobe_path }}"
+      kubeadm_dir: "{{ authprobe_kubeadm_dir }}"
+      admin_conf: "{{ authprobe_config_dir }}/admin.conf"
+      ca_file: "{{ authprobe_ca_file }}"

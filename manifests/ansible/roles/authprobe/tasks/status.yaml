@@ -1,7 +1,7 @@
 ---
 - name: Run kube-authprobe status
   ansible.builtin.command:
-    argv: ["{{ authprobe_path }}", status, "--kubeconfig={{ authprobe_config_dir }}/admin.conf", --timeout=30s]
+    argv: ["{{ authprobe_admin_paths.binary }}", status, "--kubeconfig={{ authprobe_admin_paths.admin_conf }}", --timeout=30s]
   register: authprobe_status
   delegate_to: "{{ authprobe_admin_host }}"
   run_once: true

@@ -2,7 +2,8 @@
 # A bootstrap token lets its holder become any node, so it lives for one batch of workers, and at most 10 minutes.
 - name: Lend the workers a bootstrap token
   vars:
-    authprobe_kubeadm: 'PATH="$PATH":{{ authprobe_kubeadm_dir | quote }} kubeadm --kubeconfig {{ authprobe_config_dir | quote }}/admin.conf'
+    authprobe_kubeadm: >-
+      PATH="$PATH":{{ authprobe_admin_paths.kubeadm_dir | quote }} kubeadm --kubeconfig {{ authprobe_admin_paths.admin_conf | quote }}
   block:
     - name: Create the token # noqa: command-instead-of-shell
       ansible.builtin.shell: "{{ authprobe_kubeadm }} token create --ttl 10m --usages authentication --description kube-authprobe"

@@ -5,7 +5,7 @@
   block:
     - name: Read the CA's certificate on a control-plane node
       ansible.builtin.slurp:
-        src: "{{ authprobe_ca_file }}"
+        src: "{{ hostvars[authprobe_renewed | last].authprobe_paths.ca_file }}"
       register: authprobe_ca
       delegate_to: "{{ authprobe_renewed | last | default(authprobe_admin_host) }}"
       run_once: true

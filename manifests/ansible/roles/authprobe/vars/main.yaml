@@ -23,3 +23,5 @@ authprobe_renewed: >-
 # The node that creates tokens and runs status.
 authprobe_admin_host: >-
   {{ (authprobe_renewed + authprobe_reached | map(attribute='inventory_hostname') | list + groups['kube_control_plane']) | first }}
+# If --limit leaves that node out, its paths are unknown, and are assumed to be the same as this host's.
+authprobe_admin_paths: "{{ hostvars[authprobe_admin_host].authprobe_paths | default(authprobe_paths) }}"

@@ -6,6 +6,7 @@ mod lab;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod added_by_hand;
 mod answers;
 mod check;
 mod cures;
@@ -25,5 +26,4 @@ mod renew;
 mod scan;
 mod scheduler;
 mod signal;
-mod simplest;
 mod status;

@@ -53,6 +53,23 @@ mod long {
         let manifest = readme_manifest().replace("  shareProcessNamespace: true\n", "");
         only_the_coming_expiry_restarts(&manifest, "socket");
     }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn another_programs_socket_is_given_up_once_it_has_outlived_the_restart() {
+        in_lab(|lab| {
+            lab.config().write("other.conf");
+            lab.config().write("scheduler.conf");
+            lab.start_scheduler_with("--kubeconfig=other.conf");
+            let sidecar = sidecar_apart();
+            sidecar.wait_ready();
+            lab.trust_clients_of(&Pair::new_ca("other").cert);
+            sidecar.asks_for_restart(&["broken: credentials-rejected"]);
+            sidecar.wait_within(SLOW, "/healthz", 200, &[]);
+            assert_eq!(sidecar.status()["target"]["tracked"], false);
+            sidecar.process.wait_for_log("it is not the target's");
+        });
+    }
 }
 
 fn readme_manifest() -> &'static str {
@@ -139,22 +156,5 @@ fn a_wrong_file_given_to_the_sidecar_does_not_restart_a_working_scheduler() {
         assert_eq!(sidecar.status()["held"]["unseen"], false);
         sidecar.only_explains(&["Either the target loaded another file", "Or this file is broken"]);
         lab.assert_schedules();
-    });
-}
-
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn another_programs_socket_is_given_up_once_it_has_outlived_the_restart() {
-    in_lab(|lab| {
-        lab.config().write("other.conf");
-        lab.config().write("scheduler.conf");
-        lab.start_scheduler_with("--kubeconfig=other.conf");
-        let sidecar = sidecar_apart();
-        sidecar.wait_ready();
-        lab.trust_clients_of(&Pair::new_ca("other").cert);
-        sidecar.asks_for_restart(&["broken: credentials-rejected"]);
-        sidecar.wait_within(SLOW, "/healthz", 200, &[]);
-        assert_eq!(sidecar.status()["target"]["tracked"], false);
-        sidecar.process.wait_for_log("it is not the target's");
     });
 }

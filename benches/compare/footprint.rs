@@ -46,8 +46,8 @@ const COST_ROWS: [(&str, &str, usize, Option<f64>); 4] = [
     ("Binary", "MB", 1, None),
 ];
 
-/// The most CPU that a probe may take, as a multiple of the floor's in the same run. The ratio to
-/// blackbox_exporter would be a poor goal, because it depends on the processor.
+/// The most CPU that a probe may take, as a multiple of the floor's in the same run. Some machines miss
+/// this goal, as docs/benchmarks.md shows.
 const CPU_GOAL: f64 = 1.3;
 
 pub(crate) fn run(lab: &mut Lab, goals: &mut Goals) {

@@ -113,6 +113,19 @@ mod long {
 
     #[test]
     #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn with_check_each_host_gets_a_dry_run_and_no_token_is_created() {
+        in_empty_lab(CURRENT, |_| {
+            let (ended, calls) = renew_with(&["--check"], "'w2 renew'*) exit 1 ;;");
+            assert_eq!(ended.code, Some(0), "{ended}");
+            assert_eq!(
+                calls,
+                ["cp1", "cp2", "w1", "w2"].map(|host| format!("{host} renew --dry-run"))
+            );
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
     fn only_the_worker_in_need_gets_the_token_and_it_is_deleted_after_a_failure() {
         in_empty_lab(CURRENT, |_| {
             let (ended, calls) = renew("'w2 renew'*) echo 'error: nobody signs' >&2; exit 1 ;;");

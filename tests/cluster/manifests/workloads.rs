@@ -57,6 +57,18 @@ fn is_restricted(lab: &Lab, spec: &Value) -> bool {
     ended.code == Some(0)
 }
 
+/// Runs one Job of a CronJob in `kube-system`, and waits until that Job has the condition `outcome`.
+fn run_job(lab: &Lab, cronjob: &str, name: &str, outcome: &str) {
+    let create = format!("create job {name} --from=cronjob/{cronjob} --dry-run=client -o json");
+    let mut job = lab.try_kubectl(&format!("-n kube-system {create}")).json();
+    assert!(is_restricted(lab, &job["spec"]["template"]["spec"]));
+    move_to_the_host(&mut job["spec"]["template"]["spec"]);
+    lab.create([job]);
+    lab.kubectl(&format!(
+        "-n kube-system wait --for=condition={outcome} --timeout=180s job/{name}"
+    ));
+}
+
 /// These objects after kustomize, which sorts them by name.
 fn built_with_the_component<const N: usize>(lab: &Lab, objects: [&Value; N]) -> [Value; N] {
     fs::create_dir("overlay").unwrap();
@@ -175,11 +187,7 @@ fn the_cronjob_deletes_a_dead_pod_with_its_own_account_and_no_dns() {
         endpoints::shut_down(lab, "dead");
 
         start_node(lab, &[]);
-        let mut job = lab.try_kubectl("-n kube-system create job now --from=cronjob/kube-authprobe-endpoints --dry-run=client -o json").json();
-        assert!(is_restricted(lab, &job["spec"]["template"]["spec"]));
-        move_to_the_host(&mut job["spec"]["template"]["spec"]);
-        lab.create([job]);
-        lab.kubectl("-n kube-system wait --for=condition=complete --timeout=180s job/now");
+        run_job(lab, "kube-authprobe-endpoints", "now", "complete");
         assert_has(
             node::log("endpoints"),
             &["2 ready in EndpointSlices, 1 dead, 1 of them deleted"],
@@ -200,19 +208,7 @@ fn the_status_cronjob_fails_until_the_node_has_reported() {
             "-n kube-system patch cronjob kube-authprobe-status -p {\"spec\":{\"suspend\":true}}",
         );
         start_node(lab, &[]);
-        let run_job = |name: &str, outcome: &str| {
-            let create = format!("create job {name} --from=cronjob/kube-authprobe-status");
-            let mut job = lab
-                .try_kubectl(&format!("-n kube-system {create} --dry-run=client -o json"))
-                .json();
-            assert!(is_restricted(lab, &job["spec"]["template"]["spec"]));
-            move_to_the_host(&mut job["spec"]["template"]["spec"]);
-            lab.create([job]);
-            lab.kubectl(&format!(
-                "-n kube-system wait --for=condition={outcome} --timeout=180s job/{name}"
-            ));
-        };
-        run_job("before", "failed");
+        run_job(lab, "kube-authprobe-status", "before", "failed");
         assert_has(node::log("status"), &["cp1   never-reported"]);
 
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -220,7 +216,7 @@ fn the_status_cronjob_fails_until_the_node_has_reported() {
             json!({"type": "CredentialProblem", "status": "False", "lastHeartbeatTime": now});
         let patch = json!({"status": {"conditions": [report]}});
         lab.kubectl(&format!("patch node {NODE} --subresource=status -p {patch}"));
-        run_job("after", "complete");
+        run_job(lab, "kube-authprobe-status", "after", "complete");
         assert_has(node::log("status"), &["Nodes that are well: 1 of 1."]);
     });
 }

@@ -21,7 +21,8 @@ const MAX_LINKS: u8 = 8;
 /// A start time is rounded down to a clock tick.
 const TICK: Duration = Duration::from_millis(10);
 /// A file that changes this soon after a process has started counts as loaded by that process,
-/// because a wrapper script may write the file and then become the program.
+/// because the process may be a wrapper script that writes the file and then runs the program
+/// with `exec`.
 pub(crate) const START_UP: Duration = Duration::from_secs(1);
 
 /// Identifies a process by its pid and its start time, because a pid alone can be reused. Older

@@ -11,8 +11,8 @@ use crate::{
 const TOKEN: &str = "abcdef.0123456789abcdef";
 
 /// Runs `renew.yaml` on two control-plane nodes and two workers. `cases` are branches of a shell's
-/// `case` on "HOST ARGUMENTS", and every other call succeeds. Each host has paths of its own. It also
-/// gives the calls that can change something, in their order.
+/// `case` on "HOST ARGUMENTS", and every other call succeeds. Each host has paths of its own.
+/// Returns the playbook's result, and the calls that can change something, in their order.
 fn renew(cases: &str) -> (Ended, Vec<String>) {
     renew_with(&[], cases)
 }

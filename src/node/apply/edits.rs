@@ -23,7 +23,7 @@ use crate::{
     process::table::START_UP,
 };
 
-/// The kernel dates a file with a clock that can be this far behind.
+/// The clock that the kernel uses for a file's timestamps can be this far behind the real time.
 const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -160,8 +160,10 @@ impl Edits {
         Err(WriteFailure { failure, backup: None })
     }
 
-    /// A program that started just before the write has loaded the old files, but their dates would
-    /// make the write look like part of its start-up. So we date the files again a moment later.
+    /// Waits for [`START_UP`], and then sets the files' modification times to the present. The
+    /// inventory assumes that a program has loaded any file that changed within `START_UP` of its
+    /// start. Without the later time, a program that started just before our write would therefore
+    /// keep its old credentials unnoticed.
     fn date_after_start_up(&self) -> Result<(), Failure> {
         thread::sleep(START_UP + FILE_CLOCK_LAG);
         self.files.iter().try_for_each(|edited| {

@@ -28,7 +28,8 @@ fn become_a_worker(lab: &mut Lab) {
     fs::write("/etc/kubernetes/manifests/work.json", pod.to_string()).unwrap();
     lab.write_rotating_kubelet();
     lab.restart_kubelet();
-    // If kubelet were restarted while it starts the container, it would start that one again.
+    // The test restarts kubelet next. If that interrupted the container's start, kubelet would
+    // count a restart of the container, and the test expects none.
     wait_up_to(SLOW, || {
         let phase = lab.try_kubectl(&format!("get pod work-{NODE} -o jsonpath={{.status.phase}}"));
         (phase.stdout == "Running").then_some(()).ok_or(phase.to_string())

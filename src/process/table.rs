@@ -74,12 +74,10 @@ impl Process {
     /// Whether the file, or a symbolic link that leads to it, was written after this process
     /// started.
     pub(crate) fn predates(self, file: &Path) -> bool {
-        // A write sets both mtime and ctime. Take the earlier one, because mtime can be set to the
-        // future.
-        let written = |metadata: &Metadata| metadata.modified().ok().min(ctime(metadata));
-        let written = latest(file, written, MAX_LINKS);
         // After the clock was set back, a file would seem newer than every process.
-        written.is_some_and(|written| self.started_before(written) && written <= SystemTime::now())
+        latest(file, written, MAX_LINKS).is_some_and(|written| {
+            self.started_before(written) && written <= SystemTime::now() + START_UP
+        })
     }
 
     /// Whether the file is certain not to have changed since this process started. A new ctime may
@@ -105,6 +103,14 @@ fn latest(file: &Path, time: fn(&Metadata) -> Option<SystemTime>, links: u8) -> 
     let behind =
         || latest(&file.parent()?.join(fs::read_link(file).ok()?), time, links.checked_sub(1)?);
     file.ancestors().filter_map(own).chain(behind()).max()
+}
+
+/// When the file was written. `renew` dates its files [`START_UP`] ahead. An mtime that is much
+/// further ahead of the ctime comes from another machine's clock or from `touch`, so the ctime is
+/// used then.
+fn written(file: &Metadata) -> Option<SystemTime> {
+    let (modified, changed) = (file.modified().ok()?, ctime(file)?);
+    Some(if modified < changed + 2 * START_UP { modified } else { changed })
 }
 
 fn ctime(file: &Metadata) -> Option<SystemTime> {

@@ -9,8 +9,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
-    thread,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use crate::{
@@ -22,9 +21,6 @@ use crate::{
     },
     process::table::START_UP,
 };
-
-/// The clock that the kernel uses for a file's timestamps can be this far behind the real time.
-const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Edits {
@@ -139,8 +135,7 @@ impl Edits {
             touched += 1;
             edited.write().map_err(Failure::to("write", &edited.path))
         });
-        let checked = written.and_then(|()| check(&Self::default()));
-        let Err(failure) = checked.and_then(|()| self.date_after_start_up()) else {
+        let Err(failure) = written.and_then(|()| check(&Self::default())) else {
             if let Err(error) = backups::prune(STATE.as_ref()) {
                 say(format_args!("warning: cannot remove older backups in {STATE}: {error}"));
             }
@@ -158,18 +153,6 @@ impl Edits {
             let _ = fs::remove_dir_all(&backup);
         }
         Err(WriteFailure { failure, backup: None })
-    }
-
-    /// Waits for [`START_UP`], and then sets the files' modification times to the present. The
-    /// inventory assumes that a program has loaded any file that changed within `START_UP` of its
-    /// start. Without the later time, a program that started just before our write would therefore
-    /// keep its old credentials unnoticed.
-    fn date_after_start_up(&self) -> Result<(), Failure> {
-        thread::sleep(START_UP + FILE_CLOCK_LAG);
-        self.files.iter().try_for_each(|edited| {
-            let Some(old) = &edited.old else { return Ok(()) };
-            old.file.set_modified(SystemTime::now()).map_err(Failure::to("date", &edited.path))
-        })
     }
 
     fn back_up(&self, destination: &BackupDestination<'_>) -> Result<PathBuf, Failure> {
@@ -255,28 +238,43 @@ fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     padded.resize(content.len().max(file.metadata()?.len().try_into().unwrap_or(0)), b'\n');
     file.write_all_at(&padded, 0)?;
     file.set_len(content.len() as u64)?;
+    // A change within `START_UP` of a program's start counts as loaded. Dating the file ahead by
+    // that much makes every program that is already running count as stale, however young it is.
+    file.set_modified(SystemTime::now() + START_UP)?;
     file.sync_all()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::process::{Command, Stdio};
+    use std::{
+        process::{Command, Stdio},
+        thread,
+        time::Duration,
+    };
 
     use super::*;
     use crate::process::Process;
 
     #[test]
-    fn a_program_that_started_just_before_the_write_counts_as_older_than_the_file() {
-        let file = tempfile::NamedTempFile::new().unwrap();
+    fn only_a_program_that_started_before_the_write_counts_as_older_than_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = ["existing", "missing"].map(|name| folder.path().join(name));
+        fs::write(&files[0], "old").unwrap();
         let mut edits = Edits::default();
-        edits.edit(file.path(), |_| b"new".into()).unwrap();
+        files.iter().for_each(|file| edits.edit(file, |_| b"new".into()).unwrap());
         // It exits when its input is closed.
-        let mut program = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let process = Process::running(program.id()).unwrap().unwrap();
+        let start = || Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
 
+        let before = start();
         edits.files.iter().for_each(|edited| edited.write().unwrap());
-        edits.date_after_start_up().unwrap();
-        assert!(process.predates(file.path()));
-        program.wait().unwrap();
+        // The kernel gives start times in steps of 10 ms.
+        thread::sleep(Duration::from_millis(20));
+        let after = start();
+
+        for (mut program, is_older) in [(before, true), (after, false)] {
+            let process = Process::running(program.id()).unwrap().unwrap();
+            assert_eq!(files.each_ref().map(|file| process.predates(file)), [is_older; 2]);
+            program.wait().unwrap();
+        }
     }
 }

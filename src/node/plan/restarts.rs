@@ -147,7 +147,7 @@ impl Planner<'_> {
         let kubelet_start = self.inventory.kubelet().map_or(0, |kubelet| kubelet.started);
         let counts = |backup: &&Backup| {
             (0..REVIVAL).contains(&(self.now - backup.time))
-                && !(self.policy.is_unattended && backup.time < kubelet_start)
+                && !(self.policy.is_unattended && backup.time <= kubelet_start)
         };
         let had_expired = self.pki.backups.iter().filter(counts).any(|backup| {
             let mut files = backup.files.iter().filter(|(file, _)| self.matters_to_a_program(file));

@@ -71,7 +71,7 @@ pub(super) struct Program {
     /// The kubeconfig or the CA file that it reads once.
     file: &'static str,
     pub(super) runs: bool,
-    started: i64,
+    pub(super) started: i64,
     /// When what it has loaded expires, if that file has been written since.
     pub(super) loaded: Option<i64>,
     pub(super) obstacle: Option<String>,

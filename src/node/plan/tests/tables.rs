@@ -271,6 +271,21 @@ fn no_pod_is_stopped_after_kubelet_has_failed_to_come_back() {
 }
 
 #[test]
+fn the_timer_restarts_kubelet_for_a_crashed_pod_only_once_after_a_revival() {
+    let mut node = Node::new();
+    node.leave("scheduler.conf", -DAY);
+    let mut node = node.written(&mut Policy::default());
+    node.program("kube-scheduler").runs = false;
+    let next_run = Policy { is_unattended: true, ..Policy::default() };
+    let restarts_kubelet =
+        |node: &Node| lines(&node.inventory(), &next_run).contains(&"restart kubelet".into());
+    assert!(restarts_kubelet(&node));
+    // The restart can come within the same second as the backup.
+    node.program("kubelet").started = node.now;
+    assert!(!restarts_kubelet(&node));
+}
+
+#[test]
 fn a_workers_kubelet_needs_a_token() {
     let mut node = Node::new();
     node.cas[CLUSTER_CA].missing_key = Some(MissingKey::Absent);

@@ -9,10 +9,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{CURRENT, Lab, NODE, NODE_IP, SERVER, SLOW, in_empty_lab, node, run, tools};
+use super::{CURRENT, Lab, NODE, NODE_IP, SERVER, SLOW, command, in_empty_lab, node, run, tools};
 use crate::support::{
     config::Config,
     pki::{DAY, Pair, Template},
+    process::finish,
     wait_up_to,
 };
 
@@ -133,6 +134,17 @@ impl Lab {
             settings["crashLoopBackOff"] = json!({"maxContainerRestartPeriod": "5s"});
         }
         fs::write("/var/lib/kubelet/config.yaml", settings.to_string()).unwrap();
+    }
+
+    /// The controller-manager reads its signing keys only when it starts its controllers, which can
+    /// be long after its own start. It exits if a test has spoilt one of those keys by then.
+    pub fn wait_for_controllers(&self) {
+        wait_up_to(SLOW, || {
+            let ask = "curl -sk -m 3 https://127.0.0.1:10257/healthz?verbose";
+            // The checks of all controllers appear together, after the last one has started.
+            let checks = finish(&mut command(ask)).stdout;
+            checks.contains("[+]namespace-controller ok").then_some(()).ok_or(checks)
+        });
     }
 
     fn minor(&self) -> u32 {

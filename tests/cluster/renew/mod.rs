@@ -119,6 +119,7 @@ fn a_renewal_in_time_restarts_only_what_holds_old_credentials_and_can_start_agai
             in_time(lab);
 
             lab.succeed("kube-authprobe install");
+            lab.wait_for_controllers();
             renew_by_hand(lab, "9000h");
             lab.succeed("mv /etc/kubernetes/pki/sa.key .");
             let before = pids();

@@ -33,8 +33,12 @@ fn assert_refused(lab: &mut Lab, fault: impl FnOnce(&mut Lab), command: &str, ca
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
 fn a_refusal_names_its_cause_and_changes_nothing() {
     in_whole_node(
-        // What the other two CAs have signed is not due, so only the cluster's CA matters here.
-        |_| {
+        |lab| {
+            // A leader would exit by itself if one of the faults lasted longer than its lease.
+            lab.succeed(
+                "sed -i s/leader-elect=true/leader-elect=false/ /etc/kubernetes/manifests/*",
+            );
+            // What the other two CAs have signed is not due, so only the cluster's CA matters here.
             for file in ["pki/apiserver.crt", "scheduler.conf", "admin.conf"] {
                 redate(subject(file), 350, 365);
             }

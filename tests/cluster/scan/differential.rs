@@ -144,6 +144,7 @@ pub(super) fn assert_found_and_cured(lab: &mut Lab, file: &str) -> Value {
 pub(crate) fn assert_works(lab: &Lab) {
     wait_until_well();
     lab.assert_schedules();
+    lab.wait_for_controllers();
     wait_up_to(SLOW, || {
         let ended = lab.try_kubectl(&format!("get --raw /api/v1/nodes/{NODE}/proxy/healthz"));
         (ended.code == Some(0)).then_some(()).ok_or(ended.stderr)

@@ -126,6 +126,21 @@ mod long {
 
     #[test]
     #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn with_limit_a_worker_gets_its_token_from_a_control_plane_node_that_is_left_alone() {
+        in_empty_lab(CURRENT, |_| {
+            // The limit hides cp1's own paths from the playbook, which then assumes the worker's.
+            fs::create_dir("w2").unwrap();
+            std::os::unix::fs::symlink("../cp1/kubeadm", "w2/kubeadm").unwrap();
+            let (ended, calls) = renew_with(&["--limit=w2"], "'w2 renew --output=json') exit 1 ;;");
+            assert_eq!(ended.code, Some(0), "{ended}");
+            assert_eq!(calls.len(), 4, "{calls:?}");
+            assert_eq!(calls[2], format!("w2 renew with {TOKEN}"));
+            assert_has(&ended, &["[w2 -> cp1]"]);
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
     fn only_the_worker_in_need_gets_the_token_and_it_is_deleted_after_a_failure() {
         in_empty_lab(CURRENT, |_| {
             let (ended, calls) = renew("'w2 renew'*) echo 'error: nobody signs' >&2; exit 1 ;;");

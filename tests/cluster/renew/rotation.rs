@@ -19,38 +19,43 @@ fn follow_scan(lab: &mut Lab) {
     assert_works(lab);
 }
 
-#[test]
-#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn the_manuals_steps_replace_the_ca() {
-    in_whole_node(
-        |_| {},
-        |lab| {
-            let [create, trust, sign, drop] = &blocks("Replace a CA")[..] else { panic!() };
-            assert_works(lab);
-            lab.succeed(create);
-            lab.succeed(trust);
-            follow_scan(lab);
-            let ended = lab.shell("kube-authprobe renew --expires-within 400d");
-            assert_has(ended, &["exit Some(1)", "a CA rotation is under way"]);
+mod long {
+    use super::*;
 
-            let read = |name| fs::read_to_string(format!("/etc/kubernetes/pki/{name}")).unwrap();
-            let old = lab.ca.clone();
-            lab.ca = Pair { cert: read("new-ca.crt"), key: read("new-ca.key") };
-            fs::copy("admin.conf", "old-admin.conf").unwrap();
-            lab.write_own_kubeconfig();
-            lab.succeed(sign);
-            follow_scan(lab);
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn the_manuals_steps_replace_the_ca() {
+        in_whole_node(
+            |_| {},
+            |lab| {
+                let [create, trust, sign, drop] = &blocks("Replace a CA")[..] else { panic!() };
+                assert_works(lab);
+                lab.succeed(create);
+                lab.succeed(trust);
+                follow_scan(lab);
+                let ended = lab.shell("kube-authprobe renew --expires-within 400d");
+                assert_has(ended, &["exit Some(1)", "a CA rotation is under way"]);
 
-            lab.succeed(drop);
-            follow_scan(lab);
-            let refused = lab.shell("kubectl --kubeconfig old-admin.conf get --raw /api");
-            assert_has(refused, &["exit Some(1)", "logged in"]);
-            let server = crate::lab::SERVER;
-            let admin = crate::lab::whole::member_of("system:masters", "a").signed_by(&lab.ca);
-            Config::new(server, &old, &admin).write("old-trust.conf");
-            let untrusted = lab.shell("kubectl --kubeconfig old-trust.conf get --raw /api");
-            assert_has(untrusted, &["exit Some(1)", "unknown authority"]);
-            assert_eq!(renew(lab, "--expires-within 400d")["restarted"], json!(CLIENTS));
-        },
-    );
+                let read =
+                    |name| fs::read_to_string(format!("/etc/kubernetes/pki/{name}")).unwrap();
+                let old = lab.ca.clone();
+                lab.ca = Pair { cert: read("new-ca.crt"), key: read("new-ca.key") };
+                fs::copy("admin.conf", "old-admin.conf").unwrap();
+                lab.write_own_kubeconfig();
+                lab.succeed(sign);
+                follow_scan(lab);
+
+                lab.succeed(drop);
+                follow_scan(lab);
+                let refused = lab.shell("kubectl --kubeconfig old-admin.conf get --raw /api");
+                assert_has(refused, &["exit Some(1)", "logged in"]);
+                let server = crate::lab::SERVER;
+                let admin = crate::lab::whole::member_of("system:masters", "a").signed_by(&lab.ca);
+                Config::new(server, &old, &admin).write("old-trust.conf");
+                let untrusted = lab.shell("kubectl --kubeconfig old-trust.conf get --raw /api");
+                assert_has(untrusted, &["exit Some(1)", "unknown authority"]);
+                assert_eq!(renew(lab, "--expires-within 400d")["restarted"], json!(CLIENTS));
+            },
+        );
+    }
 }

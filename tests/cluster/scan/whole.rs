@@ -34,29 +34,11 @@ fn make_a_year_old(lab: &mut Lab) {
     fs::write("/var/lib/kubelet/pki/kubelet.key", serving.key).unwrap();
 }
 
-/// Each waits for a good reason.
-fn create_waiting_pods(lab: &Lab) {
-    let pod = |name: String, mut spec: Value| {
-        spec["containers"] = json!([{"name": "main", "image": node::PAUSE}]);
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
-    };
-    let reasons = [
-        json!({"nodeSelector": {"no": "such"}}),
-        json!({"schedulerName": "another"}),
-        json!({"schedulingGates": [{"name": "later"}]}),
-        json!({"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "none"}}]}),
-        json!({"resourceClaims": [{"name": "a", "resourceClaimName": "none"}]}),
-    ];
-    lab.create((0..40).map(|it| pod(format!("waiting-{it}"), reasons[it % reasons.len()].clone())));
-}
-
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn a_healthy_year_old_node_with_waiting_pods_is_well_and_no_fault_passes_for_that() {
+fn a_healthy_year_old_node_is_well_and_no_fault_passes_for_that() {
     in_whole_node(make_a_year_old, |lab| {
         assert_works(lab);
-        create_waiting_pods(lab);
-        let since = std::time::Instant::now();
         for file in [SCHEDULER_CONF, KUBELET_CONF, CA] {
             run(&format!("chmod 600 {file}"));
         }
@@ -66,23 +48,8 @@ fn a_healthy_year_old_node_with_waiting_pods_is_well_and_no_fault_passes_for_tha
         assert_passes_promtool(&scan(&["--output=prometheus"]).stdout);
         a_second_file_for_a_pod();
         a_network_plugins_token(lab);
-
-        while since.elapsed() < secs(130) {
-            lab.assert_schedules();
-            // kubelet's certificate ends within this time, but is rotated before.
-            let ended = scan(&["--expires-within=200d"]);
-            assert!(ended.code == Some(0) && ended.stdout.lines().count() <= 9, "{ended}");
-            std::thread::sleep(secs(10));
-        }
-        eprintln!("{}", scan(&[]));
-        // The scheduler does not look at this pod again for 5 minutes.
-        let forget = r#"[{"op":"remove","path":"/status/conditions"}]"#;
-        lab.kubectl(&format!("patch pod waiting-0 --subresource=status --type=json -p {forget}"));
-        let report = assert_rows(3, &[ALL_OK[0], "kube-scheduler unknown none", ALL_OK[2]]);
-        assert_has(&client(&report, "kube-scheduler")["detail"], &["default/waiting-0"]);
-        assert_eq!(commands(&scan(&[]).stdout), [""; 0]);
-        lab.kubectl("delete pod waiting-0");
-
+        // kubelet's certificate ends within this time, but is rotated before.
+        assert_has(scan(&["--expires-within=200d"]), &["exit Some(0)"]);
         a_guard_that_is_ok_down_and_lost(lab);
     });
 }
@@ -167,6 +134,17 @@ fn what_expires_on_disk_or_in_memory_is_named_and_the_steps_cure_it() {
             assert_works(lab);
             on_disk(lab, "pki/apiserver-etcd-client.crt");
             in_memory(lab, "pki/etcd/ca.crt");
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs root and the real programs: run scripts/cluster-tests"]
+fn kubelets_faults_and_a_ca_rotation_are_named_and_the_steps_cure_them() {
+    in_whole_node(
+        |_| {},
+        |lab| {
+            assert_works(lab);
             kubelet_on_disk(lab);
             kubelets_other_faults(lab);
             a_ca_rotation(lab);
@@ -231,4 +209,50 @@ fn a_ca_rotation(lab: &mut Lab) {
     fs::write(manifest, text.replace(&format!("{flag}ca.crt"), &format!("{flag}signing.crt")))
         .unwrap();
     assert_works(lab);
+}
+
+mod long {
+    use super::*;
+
+    /// Each waits for a good reason.
+    fn create_waiting_pods(lab: &Lab) {
+        let pod = |name: String, mut spec: Value| {
+            spec["containers"] = json!([{"name": "main", "image": node::PAUSE}]);
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+        };
+        let reasons = [
+            json!({"nodeSelector": {"no": "such"}}),
+            json!({"schedulerName": "another"}),
+            json!({"schedulingGates": [{"name": "later"}]}),
+            json!({"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "none"}}]}),
+            json!({"resourceClaims": [{"name": "a", "resourceClaimName": "none"}]}),
+        ];
+        lab.create(
+            (0..40).map(|it| pod(format!("waiting-{it}"), reasons[it % reasons.len()].clone())),
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn only_a_pod_that_the_scheduler_has_never_tried_makes_it_unknown() {
+        in_whole_node(make_a_year_old, |lab| {
+            assert_works(lab);
+            create_waiting_pods(lab);
+            let since = std::time::Instant::now();
+            while since.elapsed() < secs(130) {
+                lab.assert_schedules();
+                let ended = scan(&[]);
+                assert!(ended.code == Some(0) && ended.stdout.lines().count() <= 9, "{ended}");
+                std::thread::sleep(secs(10));
+            }
+            // The scheduler does not look at this pod again for 5 minutes.
+            let forget = r#"[{"op":"remove","path":"/status/conditions"}]"#;
+            lab.kubectl(&format!(
+                "patch pod waiting-0 --subresource=status --type=json -p {forget}"
+            ));
+            let report = assert_rows(3, &[ALL_OK[0], "kube-scheduler unknown none", ALL_OK[2]]);
+            assert_has(&client(&report, "kube-scheduler")["detail"], &["default/waiting-0"]);
+            assert_eq!(commands(&scan(&[]).stdout), [""; 0]);
+        });
+    }
 }

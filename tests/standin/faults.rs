@@ -203,8 +203,11 @@ fn with_no_descriptor_left_it_still_answers_and_blames_nobody() {
     // With nothing to connect to, the fewest that it ever has open are those that it keeps for good.
     let mut fewest = usize::MAX;
     throughout(ms(500), || fewest = fewest.min(descriptors(sidecar.process.child.id())));
-    limit_descriptors(&sidecar, fewest);
+    // The limit applies to a descriptor's number. If the numbers in use have a gap, `fewest` leaves
+    // one descriptor free, so a lower limit makes sure that a round has failed.
+    limit_descriptors(&sidecar, 3);
     sidecar.process.wait_for_log("too many open files");
+    limit_descriptors(&sidecar, fewest);
     (0..3).for_each(|_| sidecar.stays(200));
 
     limit_descriptors(&sidecar, 1024);

@@ -88,39 +88,12 @@ fn the_prometheus_rule_is_the_rules_file_and_each_alert_has_a_test_and_a_row_in_
 
 #[test]
 #[ignore = "needs root and the real programs: run scripts/cluster-tests"]
-fn prometheus_scrapes_the_metrics_port_and_an_alert_fires() {
-    in_lab(|lab| {
+fn the_alerts_pass_their_promtool_tests() {
+    in_empty_lab(CURRENT, |_| {
         succeed(
             command("promtool test rules rules.test.yaml week.test.yaml")
                 .current_dir(shipped("prometheus")),
         );
-        let soon = lab.config_for(Template::client(SCHEDULER).dates(-355 * DAY, 10 * DAY));
-        let sidecar = pod(lab, &soon, &[METRICS, "--dns=127.0.0.1:53/a"]);
-
-        let public = Port(format!("{NODE_IP}:10280").parse().unwrap());
-        assert_eq!(["/healthz", "/status"].map(|path| public.get(path).0), [404, 404]);
-        fs::write("metrics.txt", public.get("/metrics").1).unwrap();
-        succeed(
-            command("promtool check metrics")
-                .stdin(Stdio::from(fs::File::open("metrics.txt").unwrap())),
-        );
-
-        start_prometheus(lab);
-        let expiring = alert("AuthprobeHeldCertificateExpiring", "");
-        wait_for(&expiring);
-        // With a renewed file, the sidecar will restart the scheduler in time.
-        lab.config().write("scheduler.conf");
-        wait_for(&format!("absent({expiring})"));
-        lab.trust_clients_of(&Pair::new_ca("other-ca").cert);
-        wait_for(&alert("AuthprobeCredentialsBroken", "alertstate='firing'"));
-
-        // Ten times the port's cap. How late `/healthz` gets is for the benchmark to say.
-        let mut flood = Running::start(&mut command(&format!(
-            "wrk -t1 -c320 -d5s http://{}/metrics",
-            public.0
-        )));
-        throughout(secs(3), || assert_has(sidecar.get("/healthz").1, &["credentials-rejected"]));
-        assert_eq!(flood.exit_code(), Some(0));
     });
 }
 
@@ -150,6 +123,42 @@ fn the_pod_monitor_finds_the_ports_that_the_manual_opens() {
 
 mod long {
     use super::*;
+
+    #[test]
+    #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]
+    fn prometheus_scrapes_the_metrics_port_and_an_alert_fires() {
+        in_lab(|lab| {
+            let soon = lab.config_for(Template::client(SCHEDULER).dates(-355 * DAY, 10 * DAY));
+            let sidecar = pod(lab, &soon, &[METRICS, "--dns=127.0.0.1:53/a"]);
+
+            let public = Port(format!("{NODE_IP}:10280").parse().unwrap());
+            assert_eq!(["/healthz", "/status"].map(|path| public.get(path).0), [404, 404]);
+            fs::write("metrics.txt", public.get("/metrics").1).unwrap();
+            succeed(
+                command("promtool check metrics")
+                    .stdin(Stdio::from(fs::File::open("metrics.txt").unwrap())),
+            );
+
+            start_prometheus(lab);
+            let expiring = alert("AuthprobeHeldCertificateExpiring", "");
+            wait_for(&expiring);
+            // With a renewed file, the sidecar will restart the scheduler in time.
+            lab.config().write("scheduler.conf");
+            wait_for(&format!("absent({expiring})"));
+            lab.trust_clients_of(&Pair::new_ca("other-ca").cert);
+            wait_for(&alert("AuthprobeCredentialsBroken", "alertstate='firing'"));
+
+            // Ten times the port's cap. How late `/healthz` gets is for the benchmark to say.
+            let mut flood = Running::start(&mut command(&format!(
+                "wrk -t1 -c320 -d5s http://{}/metrics",
+                public.0
+            )));
+            throughout(secs(3), || {
+                assert_has(sidecar.get("/healthz").1, &["credentials-rejected"])
+            });
+            assert_eq!(flood.exit_code(), Some(0));
+        });
+    }
 
     #[test]
     #[ignore = "needs root and the real programs: run scripts/cluster-tests --long"]

@@ -76,8 +76,17 @@ pub fn run(line: &str) -> String {
 pub fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = isolated(words.next().unwrap());
-    command.args(words);
+    command.args(words).envs(go_settings());
     command
+}
+
+/// The tests run many labs on few cores, and with these variables the Go programs take a quarter
+/// less CPU time. The benchmark does not get them, because it measures some of those programs.
+fn go_settings() -> Vec<(&'static str, &'static str)> {
+    match env!("CARGO_CRATE_NAME") {
+        "cluster" => vec![("GOMAXPROCS", "1"), ("GOGC", "400")],
+        _ => Vec::new(),
+    }
 }
 
 #[track_caller]

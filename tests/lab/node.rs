@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 
-use super::{Lab, NODE_IP, SLOW, binary, command, run, succeed, tools};
+use super::{Lab, NODE_IP, SLOW, binary, command, go_settings, run, succeed, tools};
 use crate::support::{process::finish, wait_up_to};
 
 pub const PAUSE: &str = "lab.test/pause:1";
@@ -116,9 +116,11 @@ fn archive(tag: &str, files: &[(&str, &Path)], entrypoint: &[&str], user: &str) 
     }
     run("tar --dereference -C image/root -cf image/layer.tar .");
     let digest = run("openssl dgst -sha256 -r image/layer.tar");
+    let variables = [("PATH", "/usr/local/bin")].into_iter().chain(go_settings());
+    let variables: Vec<_> = variables.map(|(name, value)| format!("{name}={value}")).collect();
     let config = json!({
         "architecture": "amd64", "os": "linux",
-        "config": {"Entrypoint": entrypoint, "User": user, "Env": ["PATH=/usr/local/bin"]},
+        "config": {"Entrypoint": entrypoint, "User": user, "Env": variables},
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", &digest[..64])]},
     });
     fs::write("image/config.json", config.to_string()).unwrap();

@@ -100,6 +100,7 @@ fn full_disks() {
 
 /// In each case the component runs, on what it loaded earlier, and a restart would end that.
 fn a_component_that_would_not_come_back(lab: &Lab) {
+    lab.wait_for_controllers();
     // The fault is the second component's, and even the first is left alone.
     let key = "/etc/kubernetes/pki/ca.key";
     fs::rename(key, format!("{key}.away")).unwrap();

@@ -171,7 +171,7 @@ fn kubelets_other_faults(lab: &mut Lab) {
     let text = scan(&["--expires-within=30d"]).stdout;
     assert_has(&text, &["rotation is", "get csr"]);
     take_steps(lab, &text);
-    wait_until_well();
+    assert_works(lab);
 }
 
 /// The new CA comes second in the file, and the apiserver already serves with it.

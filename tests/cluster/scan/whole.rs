@@ -241,7 +241,7 @@ mod long {
             let since = std::time::Instant::now();
             while since.elapsed() < secs(130) {
                 lab.assert_schedules();
-                let ended = scan(&[]);
+                let ended = scan(&["--expires-within=200d"]);
                 assert!(ended.code == Some(0) && ended.stdout.lines().count() <= 9, "{ended}");
                 std::thread::sleep(secs(10));
             }

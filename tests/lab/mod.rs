@@ -81,7 +81,7 @@ pub fn command(line: &str) -> Command {
 }
 
 /// The tests run many labs on few cores, and with these variables the Go programs take a quarter
-/// less CPU time. The benchmark does not get them, because it measures some of those programs.
+/// less CPU time. They are not set for the benchmark, because it measures other Go programs.
 fn go_settings() -> Vec<(&'static str, &'static str)> {
     match env!("CARGO_CRATE_NAME") {
         "cluster" => vec![("GOMAXPROCS", "1"), ("GOGC", "400")],
@@ -146,7 +146,8 @@ impl Lab {
 
     pub fn start(&mut self, program: &'static str, flags: &str) {
         self.running.remove(program);
-        // Several labs share few cores, so Go trades memory for less work in its collector.
+        // Even in the benchmark, these programs share few cores, so Go trades memory for less
+        // work in its garbage collector.
         let running = Running::start(command(&format!("{program} {flags}")).env("GOGC", "400"));
         self.running.insert(program, running);
     }

@@ -144,6 +144,7 @@ impl Planner<'_> {
     /// program needs.
     pub(super) fn is_being_revived(&self) -> bool {
         // If an earlier run has already restarted kubelet, the timer must not restart it again.
+        // Both times are whole seconds, and that restart can come in the backup's own second.
         let kubelet_start = self.inventory.kubelet().map_or(0, |kubelet| kubelet.started);
         let counts = |backup: &&Backup| {
             (0..REVIVAL).contains(&(self.now - backup.time))
